@@ -1,0 +1,126 @@
+package interlock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// All returns a Locker that takes every one of up to 1,000 lockers, or none. They
+// may differ in kind, cluster slot and client, and each keeps its own options.
+//
+// It takes them in the order of their Redis keys, so callers that list them in
+// different orders cannot deadlock. The same lock twice is taken once; one key in
+// two modes or on two clients is [ErrInvalid]. A part that is lost while waiting for
+// the rest starts the call over. One lost later loses the whole lease.
+func All(lockers ...Locker) Locker {
+	a := &all{}
+	a.invalid = a.plan(lockers)
+	names := make([]string, len(a.members))
+	for i, member := range a.members {
+		names[i] = member.Name()
+	}
+	a.name = "all(" + strings.Join(names, ", ") + ")"
+	return a
+}
+
+type all struct {
+	description
+	name    string
+	invalid error
+}
+
+// plan flattens, orders and checks the lockers.
+func (a *all) plan(lockers []Locker) error {
+	type part struct {
+		Locker
+		locks []*lock
+	}
+	var parts []part
+	for pending := slices.Clone(lockers); len(pending) > 0; pending = pending[1:] {
+		d, err := describe(pending[0])
+		if err != nil {
+			return err
+		}
+		if d.members != nil {
+			pending = append(pending, d.members...)
+		} else {
+			parts = append(parts, part{pending[0], d.locks})
+		}
+	}
+	slices.SortStableFunc(parts, func(p, q part) int { return cmp.Compare(p.locks[0].key, q.locks[0].key) })
+
+	seen := map[string][]*lock{}
+	for _, p := range parts {
+		if earlier := seen[p.locks[0].key]; slices.EqualFunc(earlier, p.locks, sameRequest) {
+			continue
+		}
+		for _, k := range p.locks {
+			if seen[k.key] != nil {
+				return fmt.Errorf("%w: the key %s is wanted in two modes or on two clients", ErrInvalid, quote(k.key))
+			}
+		}
+		for _, k := range p.locks {
+			seen[k.key] = p.locks
+		}
+		a.members, a.locks = append(a.members, p.Locker), append(a.locks, p.locks...)
+	}
+	a.combined = true
+	return checkCount("number of lockers", int64(len(a.members)), 1, maxParts)
+}
+
+func sameRequest(k, l *lock) bool {
+	return k.client == l.client && k.key == l.key && k.mode == l.mode && k.capacity == l.capacity
+}
+
+func (a *all) Name() string                                { return a.name }
+func (a *all) describe() (description, error)              { return a.description, a.invalid }
+func (a *all) Lock(ctx context.Context) (*Lease, error)    { return a.acquire(ctx, Locker.Lock) }
+func (a *all) TryLock(ctx context.Context) (*Lease, error) { return a.acquire(ctx, Locker.TryLock) }
+
+func (a *all) WithLock(ctx context.Context, fn func(context.Context) error) error {
+	return withLock(ctx, a, fn)
+}
+
+func (a *all) acquire(ctx context.Context, take func(Locker, context.Context) (*Lease, error)) (*Lease, error) {
+	err := cmp.Or(a.invalid, contextError(ctx))
+	for err == nil {
+		g := newGroup(ctx, a.name, len(a.members), len(a.members))
+		if err = a.takeInOrder(ctx, g, take); err == nil {
+			return g.lease, nil
+		}
+		g.lease.discard()
+		if errors.Is(err, errAgain) {
+			err = contextError(ctx)
+		}
+	}
+	return nil, &AcquireError{a.name, err}
+}
+
+func (a *all) takeInOrder(ctx context.Context, g *group, take func(Locker, context.Context) (*Lease, error)) error {
+	wait, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	g.lease.onCancel(cancel)
+	var err error
+	for _, member := range a.members {
+		var part *Lease
+		if part, err = take(member, wait); err != nil {
+			break
+		}
+		if !g.add(part) {
+			part.discard()
+			break
+		}
+	}
+	switch cause := cmp.Or(g.err(), context.Cause(g.lease.ctx)); {
+	case errors.Is(cause, ErrClosed):
+		return cause
+	case cause != nil && ctx.Err() == nil:
+		return errAgain
+	default:
+		return cmp.Or(err, cause)
+	}
+}

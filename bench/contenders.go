@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+
+	"github.com/bsm/redislock"
+	"github.com/go-redsync/redsync/v4"
+	"github.com/go-redsync/redsync/v4/redis/goredis/v9"
+	"github.com/google/uuid"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/rueidis"
+	"github.com/redis/rueidis/rueidislock"
+
+	"github.com/interlock/interlock"
+)
+
+const ttl = 15 * time.Second
+
+// A client is one process's worth of a library: its own connections and state.
+type client struct {
+	lock  func(ctx context.Context, name string) (unlock func() error, err error)
+	close func()
+}
+
+type role int
+
+const (
+	ours role = iota
+	peer
+	floor // a reference that is no lock library: it cannot wait
+)
+
+type contender struct {
+	name    string
+	role    role
+	connect func(addr string) client
+}
+
+var contenders = []contender{
+	{"Mutex", ours, onServer(mutex)},
+	{"Queue", ours, onServer(func(c *interlock.Client, name string) interlock.Locker { return c.Queue(name) })},
+	{"redsync", peer, connectRedsync},
+	{"redislock", peer, connectRedislock},
+	{"rueidislock", peer, connectRueidislock},
+	{"SET NX", floor, connectBare},
+}
+
+type face func(c *interlock.Client, name string) interlock.Locker
+
+func mutex(c *interlock.Client, name string) interlock.Locker { return c.Mutex(name) }
+
+func dial(addr string) *redis.Client { return redis.NewClient(&redis.Options{Addr: addr}) }
+
+func onServer(locker face) func(string) client {
+	return func(addr string) client { return connectInterlock(dial(addr), locker) }
+}
+
+func connectInterlock(rdb redis.UniversalClient, locker face) client {
+	c := interlock.New(rdb)
+	return client{
+		lock: func(ctx context.Context, name string) (func() error, error) {
+			lease, err := locker(c, name).Lock(ctx)
+			return func() error { return lease.Unlock(ctx) }, err
+		},
+		close: func() { check(errors.Join(c.Close(), rdb.Close())) },
+	}
+}
+
+func connectRedsync(addr string) client {
+	rdb := dial(addr)
+	rs := redsync.New(goredis.NewPool(rdb))
+	return client{
+		lock: func(ctx context.Context, name string) (func() error, error) {
+			m := rs.NewMutex(name, redsync.WithExpiry(ttl), redsync.WithTries(math.MaxInt))
+			return func() error {
+				_, err := m.Unlock()
+				return err
+			}, m.LockContext(ctx)
+		},
+		close: func() { check(rdb.Close()) },
+	}
+}
+
+func connectRedislock(addr string) client {
+	rdb := dial(addr)
+	locker := redislock.New(rdb)
+	options := &redislock.Options{RetryStrategy: redislock.LinearBackoff(10 * time.Millisecond)}
+	return client{
+		lock: func(ctx context.Context, name string) (func() error, error) {
+			lock, err := locker.Obtain(ctx, name, ttl, options)
+			return func() error { return lock.Release(context.Background()) }, err
+		},
+		close: func() { check(rdb.Close()) },
+	}
+}
+
+func connectRueidislock(addr string) client {
+	locker, err := rueidislock.NewLocker(rueidislock.LockerOption{
+		ClientOption: rueidis.ClientOption{InitAddress: []string{addr}},
+		KeyValidity:  ttl, KeyMajority: 1, NoLoopTracking: true, TryNextAfter: time.Second,
+	})
+	check(err)
+	return client{
+		lock: func(ctx context.Context, name string) (func() error, error) {
+			_, cancel, err := locker.WithContext(ctx, name)
+			return func() error {
+				cancel()
+				return nil
+			}, err
+		},
+		close: locker.Close,
+	}
+}
+
+var compareAndDelete = redis.NewScript(`if redis.call('GET', KEYS[1]) == ARGV[1] then return redis.call('DEL', KEYS[1]) end return 0`)
+
+func connectBare(addr string) client {
+	rdb := dial(addr)
+	return client{
+		lock: func(ctx context.Context, name string) (func() error, error) {
+			token := uuid.NewString()
+			return func() error {
+				return compareAndDelete.Run(context.Background(), rdb, []string{name}, token).Err()
+			}, rdb.Do(ctx, "set", name, token, "nx", "px", ttl.Milliseconds()).Err()
+		},
+		close: func() { check(rdb.Close()) },
+	}
+}

@@ -1,0 +1,201 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// A figure is one number that a workload yields, and the ratio to the best peer that it must reach.
+type figure struct {
+	name          string
+	lowerIsBetter bool
+	bar           float64
+	absolute      bool // the bar is on the figure itself
+}
+
+type workload struct {
+	name    string
+	far     bool
+	waits   bool // so the floor cannot run it
+	figures []figure
+	run     func(t trial) []float64
+}
+
+// A trial is one run of a workload by one contender.
+type trial struct {
+	connect func() client
+	server  string // the address that bypasses any proxy
+	length  time.Duration
+}
+
+var workloads = []workload{
+	{
+		name: "1 goroutine, uncontended", figures: []figure{{name: "pairs/s", bar: 0.75}},
+		run: func(t trial) []float64 { return t.hammer(1, 1, ownName)[:1] },
+	},
+	{
+		name: "64 goroutines, own names", figures: []figure{{name: "pairs/s", bar: 1.3}},
+		run: func(t trial) []float64 { return t.hammer(1, 64, ownName)[:1] },
+	},
+	{
+		name: "16 contenders", waits: true, run: contend,
+		figures: []figure{{name: "sections/s", bar: 0.65}, {name: "worst wait, ms", lowerIsBetter: true, bar: 0.1}},
+	},
+	{
+		name: "16 contenders, far", far: true, waits: true, run: contend,
+		figures: []figure{{name: "sections/s", bar: 1.25}, {name: "worst wait, ms", lowerIsBetter: true, bar: 0.15}},
+	},
+	{
+		name: "Hand-over, far", far: true, waits: true, run: handOver,
+		figures: []figure{{name: "median, ms", lowerIsBetter: true, bar: 0.6}},
+	},
+	{
+		name: "1,000 blocked", waits: true, run: blocked,
+		figures: []figure{{name: "commands/s", lowerIsBetter: true, bar: 40, absolute: true}},
+	},
+}
+
+func ownName(i int) string { return fmt.Sprint("own:", i) }
+func oneName(int) string   { return "one" }
+
+func contend(t trial) []float64 { return t.hammer(8, 2, oneName) }
+
+func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
+
+// clients returns n clients that have each taken a lock before, and a function that closes them.
+func (t trial) clients(n int) ([]client, func()) {
+	clients := make([]client, n)
+	for i := range clients {
+		clients[i] = t.connect()
+		unlock, err := clients[i].lock(context.Background(), "warm-up")
+		check(err)
+		check(unlock())
+	}
+	return clients, func() {
+		for _, c := range clients {
+			c.close()
+		}
+	}
+}
+
+// hammer locks and unlocks in a loop, and returns the pairs a second and the worst wait.
+func (t trial) hammer(clientCount, goroutines int, name func(int) string) []float64 {
+	clients, closeAll := t.clients(clientCount)
+	defer closeAll()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer time.AfterFunc(t.length, cancel).Stop()
+
+	pairs := make([]int, clientCount*goroutines)
+	worst := make([]time.Duration, len(pairs))
+	var wg sync.WaitGroup
+	for i := range pairs {
+		wg.Go(func() {
+			c, name := clients[i/goroutines], name(i)
+			for ctx.Err() == nil {
+				started := time.Now()
+				unlock, err := c.lock(ctx, name)
+				worst[i] = max(worst[i], time.Since(started)) // A wait that is cut off counts too.
+				if err == nil {
+					err = unlock()
+				}
+				if ctx.Err() == nil {
+					check(err)
+					pairs[i]++
+				}
+			}
+		})
+	}
+	wg.Wait()
+	total := 0
+	for _, n := range pairs {
+		total += n
+	}
+	return []float64{float64(total) / t.length.Seconds(), milliseconds(slices.Max(worst))}
+}
+
+// handOver times from the start of an unlock until another client's lock returns.
+func handOver(t trial) []float64 {
+	clients, closeAll := t.clients(2)
+	defer closeAll()
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	unlock, err := clients[0].lock(ctx, "one")
+	check(err)
+
+	var times []float64
+	for i, end := 1, time.Now().Add(t.length); i == 1 || time.Now().Before(end); i++ {
+		var next func() error
+		acquired := make(chan time.Time)
+		go func() {
+			var err error
+			next, err = clients[i%2].lock(ctx, "one")
+			check(err)
+			acquired <- time.Now()
+		}()
+		// The waiter settles, and the release falls at no fixed point of a polling cycle.
+		time.Sleep(20*time.Millisecond + time.Duration(i*3700%13000)*time.Microsecond)
+		started := time.Now()
+		check(unlock())
+		times = append(times, milliseconds((<-acquired).Sub(started)))
+		unlock = next
+	}
+	check(unlock())
+	return []float64{median(times)}
+}
+
+// blocked counts the commands that clients send while all of their goroutines wait.
+func blocked(t trial) []float64 {
+	clients, closeAll := t.clients(5)
+	defer closeAll()
+	unlock, err := clients[4].lock(context.Background(), "one")
+	check(err)
+	ctx, cancel := context.WithCancel(context.Background())
+	var wg sync.WaitGroup
+	for i := range 1000 {
+		wg.Go(func() {
+			// A peer may give up by itself, on a timeout of its own.
+			for ctx.Err() == nil {
+				_, _ = clients[i%4].lock(ctx, "one")
+			}
+		})
+	}
+	time.Sleep(t.length / 2)
+	commands := countCommands(t.server, t.length)
+	cancel()
+	wg.Wait()
+	check(unlock())
+	return []float64{float64(commands) / t.length.Seconds()}
+}
+
+// countCommands leaves out those that scripts run inside the server.
+func countCommands(addr string, d time.Duration) int64 {
+	conn, err := net.Dial("tcp", addr)
+	check(err)
+	defer conn.Close()
+	_, err = conn.Write([]byte("MONITOR\r\n"))
+	check(err)
+	var count atomic.Int64
+	go func() {
+		lines := bufio.NewScanner(conn)
+		lines.Buffer(nil, 1<<20)
+		for lines.Scan() {
+			if strings.Contains(lines.Text(), " [0 127.") {
+				count.Add(1)
+			}
+		}
+	}()
+	time.Sleep(d)
+	return count.Load()
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}

@@ -1,0 +1,2 @@
+// Package interlock provides distributed locks on Redis.
+package interlock

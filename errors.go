@@ -1,0 +1,114 @@
+package interlock
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/interlock/interlock/internal/transport"
+)
+
+// Errors to test for with [errors.Is]. The error returned names the lock, and
+// wraps any error from Redis or from the context.
+var (
+	// ErrLocked means that Redis said that others hold the lock. A wait that ran
+	// out matches both it and the context's error. An outage alone never matches it.
+	ErrLocked = errors.New("locked")
+	// ErrLeaseLost means that a lease expired, was broken or evicted, was cut off
+	// from Redis, or reached its maximum hold.
+	ErrLeaseLost = errors.New("lease lost")
+	// ErrNotHeld means that a lease was already unlocked or detached.
+	ErrNotHeld = errors.New("lease not held")
+	// ErrDeadlock means that the call would wait for itself.
+	ErrDeadlock = errors.New("deadlock")
+	// ErrQueueFull means that the queue is as long as [WithMaxWaiters] allows.
+	ErrQueueFull = errors.New("queue full")
+	// ErrNotReplicated means that the replicas of [WithReplicas] did not answer in time.
+	ErrNotReplicated = errors.New("not replicated")
+	// ErrClosed means that the [Client] is shutting down or closed.
+	ErrClosed = errors.New("client closed")
+	// ErrInvalid means that an argument or option is out of range or misused.
+	ErrInvalid = errors.New("invalid argument")
+	// ErrWrongKey means that the lock's key holds something else, or a lock in a
+	// newer format. The key is left untouched.
+	ErrWrongKey = errors.New("wrong kind of key")
+)
+
+// An AcquireError is any failure to acquire a lock. From WithLock it means that
+// fn never ran, unless fn returned one itself: then Name tells them apart.
+type AcquireError struct {
+	Name string // of the lock
+	Err  error
+}
+
+// Error names the lock and the cause.
+func (e *AcquireError) Error() string {
+	return fmt.Sprintf("interlock: acquire %s: %v", quote(e.Name), e.Err)
+}
+
+// Unwrap returns the cause.
+func (e *AcquireError) Unwrap() error { return e.Err }
+
+// A lockError names the lock that a cause is about.
+type lockError struct {
+	name string
+	err  error
+}
+
+func (e *lockError) Error() string { return fmt.Sprintf("interlock: %s: %v", quote(e.name), e.err) }
+func (e *lockError) Unwrap() error { return e.err }
+
+// named returns err with the lock's name, unless it is nil or already has one.
+func named(name string, err error) error {
+	if _, has := err.(*lockError); has || err == nil { //nolint:errorlint // Only the outermost counts.
+		return err
+	}
+	return &lockError{name, err}
+}
+
+// quote keeps a message readable when the name in it is long or binary.
+func quote(name string) string {
+	const shown = 200
+	if len(name) > shown {
+		return fmt.Sprintf("%q...", name[:shown])
+	}
+	return fmt.Sprintf("%q", name)
+}
+
+// because returns an error that matches sentinel and gives a reason.
+func because(sentinel error, reason string) error {
+	return fmt.Errorf("%w: %s", sentinel, reason)
+}
+
+// both returns an error that matches whichever of the two are not nil, on one line.
+func both(first, second error) error {
+	switch {
+	case second == nil:
+		return first
+	case first == nil:
+		return second
+	}
+	return fmt.Errorf("%w: %w", first, second)
+}
+
+// contextError returns why ctx cannot be used, or nil.
+func contextError(ctx context.Context) error {
+	if ctx == nil {
+		return because(ErrInvalid, "the context is nil")
+	}
+	err := ctx.Err()
+	if err == nil {
+		return nil
+	}
+	// A lease's cause stays out of the chain: ErrLeaseLost would seem to be about this call.
+	if cause := context.Cause(ctx); !errors.Is(cause, err) {
+		return fmt.Errorf("%w (%s)", err, cause.Error())
+	}
+	return err
+}
+
+// hopeless reports whether a failed acquisition would fail again, however long one waited.
+func hopeless(err error) bool {
+	return errors.Is(err, ErrInvalid) || errors.Is(err, ErrClosed) || errors.Is(err, ErrDeadlock) ||
+		errors.Is(err, ErrWrongKey) || transport.Permanent(err)
+}

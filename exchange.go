@@ -1,0 +1,224 @@
+package interlock
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/interlock/interlock/internal/transport"
+)
+
+const (
+	// A request is sent again after this much silence, and then after twice as much,
+	// because its connection may be dead long before go-redis times out.
+	firstSilence = 500 * time.Millisecond
+	maxSilence   = 4 * time.Second
+
+	firstBackoff = 5 * time.Millisecond
+	maxBackoff   = 250 * time.Millisecond
+
+	// briefly is how long an ordinary call tolerates errors.
+	briefly = time.Second
+)
+
+var errNoAnswer = errors.New("no answer from Redis")
+
+// A request is an operation on one lock, and how hard to try.
+type request struct {
+	key, line string
+	replicas  transport.Replicas
+	urgent    bool
+	// patience is how long to go on after errors. Zero means briefly.
+	patience time.Duration
+	// late, if set, runs when a copy may have taken effect after the exchange ended.
+	late func()
+	// then, if set, runs with the outcome before anyone who waits sees it.
+	then func(reply)
+}
+
+// send sends one copy of a request. done must not block.
+func (c *Client) send(req *request, done func(reply)) *transport.Call {
+	call := &transport.Call{Key: req.key, Line: req.line, Replicas: req.replicas, Urgent: req.urgent}
+	call.Done = func(result transport.Result) {
+		r := parseResult(result)
+		if r.more {
+			c.start(request{key: call.Key, line: settleLine})
+		}
+		done(r)
+	}
+	c.transport.Send(call)
+	return call
+}
+
+// An exchange sends copies of a request until one is answered. It runs on timers
+// and callbacks, so it goes on when nobody waits for it.
+type exchange struct {
+	request
+	client  *Client
+	started time.Time
+	done    chan struct{}
+
+	mu               sync.Mutex
+	timer            *time.Timer
+	latest           *transport.Call
+	silence, backoff time.Duration
+	unanswered       int
+	uncertain, ended bool
+	lastErr          error
+	outcome          reply // set before done is closed
+}
+
+func (c *Client) start(req request) *exchange {
+	x := &exchange{
+		request: req, client: c, started: time.Now(), done: make(chan struct{}),
+		silence: firstSilence, backoff: firstBackoff,
+	}
+	c.exchanges.add()
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.timer = time.AfterFunc(x.silence+x.replicas.Timeout, x.retry)
+	x.sendCopy()
+	return x
+}
+
+// call runs an exchange until it ends, ctx ends or stop is closed.
+func (c *Client) call(ctx context.Context, stop <-chan struct{}, req request) reply {
+	x := c.start(req)
+	select {
+	case <-x.done:
+	case <-ctx.Done():
+		x.end(reply{abandoned: true, err: both(contextError(ctx), x.failure())})
+	case <-stop:
+		x.end(reply{abandoned: true, err: errStopped})
+	}
+	<-x.done
+	return x.outcome
+}
+
+var errStopped = errors.New("stopped")
+
+func (x *exchange) sendCopy() {
+	x.unanswered++
+	if x.late != nil {
+		x.client.exchanges.add()
+	}
+	x.latest = x.client.send(&x.request, x.landed)
+}
+
+// forgetCopy accounts for a copy that landed or was withdrawn.
+func (x *exchange) forgetCopy() {
+	if x.late != nil {
+		x.client.exchanges.done()
+	}
+}
+
+func (x *exchange) retry() {
+	if x.client.closed.Load() && time.Since(x.started) >= closeTimeout {
+		x.end(reply{err: both(errNoAnswer, x.failure())})
+		return
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.ended {
+		return
+	}
+	if x.unanswered > 0 {
+		x.silence = min(2*x.silence, maxSilence)
+	}
+	if !x.latest.Queued() {
+		x.sendCopy()
+	}
+	x.timer.Reset(x.silence + x.replicas.Timeout)
+}
+
+func (x *exchange) landed(r reply) {
+	defer x.forgetCopy()
+	x.mu.Lock()
+	x.unanswered--
+	final := r.err == nil || transport.Permanent(r.err) || time.Since(x.started) >= max(x.patience, briefly)
+	ended := x.ended
+	switch {
+	case ended:
+	case final:
+		x.endLocked(r)
+	default:
+		x.uncertain, x.lastErr = x.uncertain || r.uncertain, r.err
+		x.timer.Reset(jitter(x.backoff))
+		x.backoff = min(2*x.backoff, maxBackoff)
+	}
+	x.mu.Unlock()
+
+	if !ended && final {
+		x.announce()
+	} else if ended && x.late != nil && (r.err == nil || r.uncertain) {
+		x.late()
+	}
+}
+
+// end ends the exchange with the outcome given, unless it has ended.
+func (x *exchange) end(r reply) {
+	x.mu.Lock()
+	ended := x.ended
+	if !ended {
+		x.endLocked(r)
+	}
+	x.mu.Unlock()
+	if !ended {
+		x.announce()
+	}
+}
+
+func (x *exchange) endLocked(r reply) {
+	x.ended = true
+	x.timer.Stop()
+	if x.latest.Withdraw() {
+		x.unanswered--
+		x.forgetCopy()
+	}
+	r.uncertain = r.uncertain || x.uncertain || x.unanswered > 0
+	x.outcome = r
+}
+
+func (x *exchange) announce() {
+	if x.then != nil {
+		x.then(x.outcome)
+	}
+	close(x.done)
+	x.client.exchanges.done()
+}
+
+// failure returns the latest error that the exchange rode out, if any.
+func (x *exchange) failure() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.lastErr
+}
+
+// wait reports whether the exchange ended within d. It goes on regardless.
+func (x *exchange) wait(d time.Duration) bool {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-x.done:
+		return true
+	case <-timer.C:
+		return false
+	}
+}
+
+// jitter returns between half of d and d, so that retries spread out.
+func jitter(d time.Duration) time.Duration { return d/2 + rand.N(d/2+1) }
+
+// sleep waits for d, and returns early with an error if ctx ends or stop is closed.
+func sleep(ctx context.Context, stop <-chan struct{}, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return contextError(ctx)
+	case <-stop:
+		return errStopped
+	}
+}

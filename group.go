@@ -1,0 +1,196 @@
+package interlock
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"reflect"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A description is what All and Majority need to know of a Locker.
+type description struct {
+	locks []*lock
+	// members are the lockers of an All, which an enclosing All orders among its own.
+	members []Locker
+	// combined is true for All and Majority.
+	combined bool
+}
+
+func describe(l Locker) (description, error) {
+	if l == nil || isNilPointer(reflect.ValueOf(l)) {
+		return description{}, because(ErrInvalid, "a locker is nil")
+	}
+	return l.describe()
+}
+
+// Parts returns the leases behind one from [All] or [Majority], and nil for any
+// other. For All they are in the order of their keys. For Majority they are those
+// granted so far, lost ones included. Unlock the whole, not its parts.
+func (l *Lease) Parts() []*Lease {
+	if g, ok := l.backing.(*group); ok {
+		return g.snapshot()
+	}
+	return nil
+}
+
+// A group backs a combined lease, which lives while need of its parts do.
+type group struct {
+	lease      *Lease
+	size, need int
+
+	mu    sync.Mutex
+	parts []*Lease
+	ended map[*Lease]struct{} // parts whose contexts have ended
+	// failed is set once too few parts are live, after which none may join.
+	failed error
+}
+
+// newGroup returns a group that is to have size parts.
+func newGroup(ctx context.Context, name string, size, need int) *group {
+	g := &group{size: size, need: need, ended: map[*Lease]struct{}{}}
+	g.lease = newLease(ctx, name, g)
+	return g
+}
+
+// add makes part one of the group's, or reports that it comes too late.
+func (g *group) add(part *Lease) bool {
+	part.mu.Lock()
+	part.combined = true
+	part.mu.Unlock()
+
+	g.mu.Lock()
+	late := g.lease.ctx.Err() != nil || g.failed != nil
+	if !late {
+		g.parts = append(g.parts, part)
+	}
+	g.mu.Unlock()
+	if late {
+		return false
+	}
+	if g.lease.isPinned() {
+		part.pin()
+	}
+	part.onCancel(func(cause error) { g.partEnded(part, cause) })
+	return true
+}
+
+func (g *group) partEnded(part *Lease, cause error) {
+	g.mu.Lock()
+	g.ended[part] = struct{}{}
+	short := len(g.parts)-len(g.ended) < g.need
+	g.mu.Unlock()
+	if short && g.lease.ctx.Err() == nil {
+		g.lease.cancel(g.lostPart(cause))
+	}
+}
+
+// lostPart returns what the end of a part means for the whole.
+func (g *group) lostPart(cause error) error {
+	if !errors.Is(cause, ErrClosed) && !errors.Is(cause, ErrLeaseLost) {
+		cause = because(ErrLeaseLost, "a part was unlocked")
+	}
+	return named(g.lease.name, cause)
+}
+
+func (g *group) snapshot() []*Lease {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Clone(g.parts)
+}
+
+func (g *group) err() error {
+	live := 0
+	var cause error
+	for _, part := range g.snapshot() {
+		if err := part.Err(); err == nil {
+			live++
+		} else {
+			cause = err
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.failed == nil && live < g.need && cause != nil {
+		g.failed = g.lostPart(cause)
+	}
+	return g.failed
+}
+
+func (g *group) deadline() time.Time {
+	var deadlines []time.Time
+	for _, part := range g.snapshot() {
+		deadlines = append(deadlines, part.Deadline())
+	}
+	slices.SortFunc(deadlines, time.Time.Compare)
+	return deadlines[len(deadlines)-g.need]
+}
+
+func (g *group) fence() int64 { return 0 }
+
+// each runs fn on every part at once. The channel has room for every result.
+func each(parts []*Lease, fn func(*Lease) error) <-chan error {
+	results := make(chan error, len(parts))
+	for _, part := range parts {
+		go func() { results <- fn(part) }()
+	}
+	return results
+}
+
+func (g *group) extend(ctx context.Context, d time.Duration) error {
+	parts := g.snapshot()
+	results := each(parts, func(part *Lease) error { return part.Extend(ctx, d) })
+	var failure error
+	for extended, failed := 0, 0; extended < g.need; {
+		err := <-results
+		if err == nil {
+			extended++
+			continue
+		}
+		if failure == nil || errors.Is(failure, ErrLeaseLost) {
+			failure = err // Whether the whole is lost is for g.err to say.
+		}
+		if failed++; len(parts)-failed < g.need {
+			return cmp.Or(g.err(), failure)
+		}
+	}
+	return nil
+}
+
+// release waits until enough parts are free for someone else to take the whole,
+// and then only a moment for the rest, whose servers may be hanging.
+func (g *group) release(_ *Lease, received bool, timeout time.Duration) error {
+	parts := g.snapshot()
+	results := each(parts, func(part *Lease) error { return part.unlock(received, timeout) })
+	taken, lost := len(parts), 0
+	var failure, loss error
+	var enough <-chan time.Time
+collect:
+	for range parts {
+		select {
+		case err := <-results:
+			switch {
+			case err == nil:
+				taken--
+			case errors.Is(err, ErrLeaseLost), errors.Is(err, ErrNotHeld):
+				taken, lost, loss = taken-1, lost+1, err
+			default:
+				failure = err
+			}
+			if enough == nil && taken <= g.size-g.need {
+				enough = time.After(grace)
+			}
+		case <-enough:
+			break collect
+		}
+	}
+	switch {
+	case lost > 0 && len(parts)-lost < g.need:
+		return g.lostPart(loss)
+	case enough == nil:
+		return failure
+	}
+	return nil
+}

@@ -1,0 +1,274 @@
+package redistest
+
+import (
+	"bytes"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A Proxy carries connections to a server, and mistreats them on demand.
+type Proxy struct {
+	// Addr is where the proxy listens, if it does.
+	Addr, Port string
+
+	upstream func() (net.Conn, error)
+	running  sync.WaitGroup
+	closed   chan struct{}
+
+	mu                  sync.Mutex
+	links               map[*link]struct{}
+	traps               []*Trap
+	delay, messageDelay time.Duration
+	blackHole, refuse   bool
+	loseMessages        bool
+}
+
+// NewProxy returns a Proxy that is reached through Connect alone, without sockets.
+func NewProxy(t T, upstream func() (net.Conn, error)) *Proxy {
+	p := &Proxy{upstream: upstream, links: map[*link]struct{}{}, closed: make(chan struct{})}
+	t.Cleanup(func() {
+		close(p.closed)
+		p.Refuse(true)
+		p.running.Wait()
+	})
+	return p
+}
+
+// Proxy returns a new Proxy to the server that listens on loopback.
+func (s *Server) Proxy() *Proxy {
+	s.t.Helper()
+	p := NewProxy(s.t, func() (net.Conn, error) { return net.Dial("tcp", s.Addr) })
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		s.t.Fatalf("%v", err)
+	}
+	s.t.Cleanup(func() { _ = listener.Close() })
+	p.Addr = listener.Addr().String()
+	_, p.Port, _ = net.SplitHostPort(p.Addr)
+	p.running.Go(func() {
+		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
+			_ = p.serve(conn) // The client sees its connection close.
+		}
+	})
+	return p
+}
+
+// Connect returns an in-memory connection through the proxy.
+func (p *Proxy) Connect() (net.Conn, error) {
+	near, far := net.Pipe()
+	if err := p.serve(far); err != nil {
+		return nil, &net.OpError{Op: "dial", Net: "pipe", Err: err}
+	}
+	return near, nil
+}
+
+func (p *Proxy) set(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+}
+
+// Delay adds d to each direction of every connection.
+func (p *Proxy) Delay(d time.Duration) { p.set(func() { p.delay = d }) }
+
+// DelayMessages adds d to pub/sub messages alone.
+func (p *Proxy) DelayMessages(d time.Duration) { p.set(func() { p.messageDelay = d }) }
+
+// LoseMessages drops pub/sub messages alone.
+func (p *Proxy) LoseMessages(on bool) { p.set(func() { p.loseMessages = on }) }
+
+// BlackHole silently drops all traffic. A connection that lost some stays silent for good.
+func (p *Proxy) BlackHole(on bool) { p.set(func() { p.blackHole = on }) }
+
+// Refuse closes every connection, and each new one while it is on.
+func (p *Proxy) Refuse(on bool) {
+	p.set(func() { p.refuse = on })
+	if on {
+		p.Cut()
+	}
+}
+
+// Cut closes every connection.
+func (p *Proxy) Cut() {
+	p.set(func() {
+		for l := range p.links {
+			l.close()
+		}
+	})
+}
+
+// A Fault is what a Trap does to the request that it catches.
+type Fault int
+
+// The faults. Lose closes the connection, Swallow leaves it open and silent, and
+// Stall waits for Release.
+const (
+	LoseRequest Fault = iota
+	SwallowRequest
+	StallRequest
+	LoseReply
+	SwallowReply
+	StallReply
+)
+
+// A Trap catches one request.
+type Trap struct {
+	// Caught is closed when the request reaches the proxy, and Answered when its reply does.
+	Caught, Answered chan struct{}
+
+	text     []byte
+	fault    Fault
+	released chan struct{}
+}
+
+// Release lets a stalled request or reply go on.
+func (t *Trap) Release() { close(t.released) }
+
+// Trap applies fault to the next request that contains text.
+func (p *Proxy) Trap(text string, fault Fault) *Trap {
+	t := &Trap{
+		Caught: make(chan struct{}), Answered: make(chan struct{}),
+		text: []byte(text), fault: fault, released: make(chan struct{}),
+	}
+	p.set(func() { p.traps = append(p.traps, t) })
+	return t
+}
+
+type link struct {
+	client, server net.Conn
+	silent         bool  // this and trap are under Proxy.mu
+	trap           *Trap // of the request that awaits its reply
+}
+
+func (l *link) close() {
+	_ = l.client.Close()
+	_ = l.server.Close()
+}
+
+type chunk struct {
+	data []byte
+	due  time.Time
+	gate <-chan struct{}
+}
+
+func (p *Proxy) serve(client net.Conn) error {
+	server, err := p.upstream()
+	if err != nil {
+		_ = client.Close()
+		return err
+	}
+	l := &link{client: client, server: server}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.refuse {
+		l.close()
+		return errors.New("connection refused")
+	}
+	p.links[l] = struct{}{}
+	// A stalled request lands even after its client has gone, and is answered.
+	p.pump(client, server, func(c *chunk) bool { return p.judgeRequest(l, c) }, func() {
+		p.mu.Lock()
+		trap := l.trap
+		p.mu.Unlock()
+		if trap != nil && trap.fault == StallRequest {
+			p.await(trap.Answered)
+		}
+		l.close()
+	})
+	p.pump(server, client, func(c *chunk) bool { return p.judgeReply(l, c) }, func() {
+		l.close()
+		p.set(func() { delete(p.links, l) })
+	})
+	return nil
+}
+
+// pump copies the chunks that pass, each at its time and in order, and then calls done.
+func (p *Proxy) pump(from, to net.Conn, pass func(*chunk) bool, done func()) {
+	chunks := make(chan chunk, 1024)
+	p.running.Go(func() {
+		defer close(chunks)
+		buffer := make([]byte, 64<<10)
+		for n, err := from.Read(buffer); err == nil; n, err = from.Read(buffer) {
+			if c := (chunk{data: bytes.Clone(buffer[:n])}); pass(&c) {
+				chunks <- c
+			}
+		}
+	})
+	p.running.Go(func() {
+		defer done()
+		for c := range chunks {
+			if c.gate != nil {
+				p.await(c.gate)
+			}
+			if wait := time.Until(c.due); wait > 0 {
+				select {
+				case <-time.After(wait):
+				case <-p.closed:
+				}
+			}
+			_, _ = to.Write(c.data) // The reading side notices a closed connection.
+		}
+	})
+}
+
+func (p *Proxy) await(event <-chan struct{}) {
+	select {
+	case <-event:
+	case <-p.closed:
+	}
+}
+
+func (p *Proxy) judgeRequest(l *link, c *chunk) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	c.due = time.Now().Add(p.delay)
+	if i := slices.IndexFunc(p.traps, func(t *Trap) bool { return bytes.Contains(c.data, t.text) }); i >= 0 {
+		l.trap = p.traps[i]
+		p.traps = slices.Delete(p.traps, i, i+1)
+		close(l.trap.Caught)
+		l.suffer(c, LoseRequest, SwallowRequest, StallRequest)
+	}
+	return l.passes(p.blackHole)
+}
+
+func (p *Proxy) judgeReply(l *link, c *chunk) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	c.due = time.Now().Add(p.delay)
+	if bytes.Contains(c.data, []byte("$7\r\nmessage\r\n")) {
+		if p.loseMessages {
+			return false
+		}
+		c.due = c.due.Add(p.messageDelay)
+	}
+	if l.trap != nil {
+		l.suffer(c, LoseReply, SwallowReply, StallReply)
+		close(l.trap.Answered)
+		l.trap = nil
+	}
+	return l.passes(p.blackHole)
+}
+
+// suffer applies the link's trap, if its fault is one of this direction's.
+func (l *link) suffer(c *chunk, lose, swallow, stall Fault) {
+	switch l.trap.fault {
+	case lose:
+		l.silent = true
+		l.close()
+	case swallow:
+		l.silent = true
+	case stall:
+		c.gate = l.trap.released
+	default:
+	}
+}
+
+func (l *link) passes(blackHole bool) bool {
+	if blackHole {
+		l.silent = true
+	}
+	return !l.silent
+}

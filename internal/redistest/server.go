@@ -1,0 +1,198 @@
+// Package redistest starts private Redis servers on loopback, and puts faults
+// between them and their clients. It never touches a server that it did not start.
+package redistest
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// T is the part of testing.TB that this package needs, so that programs can use it too.
+type T interface {
+	Helper()
+	Fatalf(format string, args ...any)
+	Skipf(format string, args ...any)
+	Cleanup(func())
+	TempDir() string
+}
+
+// Patience bounds every wait for something that must happen. It is no measure of speed.
+const Patience = 60 * time.Second
+
+// Binary returns the server that REDIS_SERVER names, or redis-server on PATH.
+// Without one it skips the test, or fails it if INTERLOCK_REQUIRE_REDIS is set.
+func Binary(t T) string {
+	t.Helper()
+	named := os.Getenv("REDIS_SERVER")
+	path, err := exec.LookPath(cmp.Or(named, "redis-server"))
+	if err != nil {
+		if named != "" || os.Getenv("INTERLOCK_REQUIRE_REDIS") != "" {
+			t.Fatalf("a real server is required: %v", err)
+		}
+		t.Skipf("no real server: %v", err)
+	}
+	return path
+}
+
+// Server is a Redis process, which ends with the test.
+type Server struct {
+	Addr, Port string
+	// Admin is a direct connection, for setting up and looking.
+	Admin *redis.Client
+
+	t       T
+	dir     string
+	argv    []string
+	process *os.Process
+	exited  chan struct{}
+}
+
+// Start starts a server without persistence. args are more of its arguments.
+func Start(t T, args ...string) *Server {
+	t.Helper()
+	return launch(t, "", args...)
+}
+
+// launch tries again if another process takes a port between its choice and its use.
+func launch(t T, config string, args ...string) *Server {
+	t.Helper()
+	s := &Server{t: t}
+	binary := Binary(t)
+	var err error
+	for range 5 {
+		s.dir, s.Port = t.TempDir(), FreePort(t)
+		s.Addr = net.JoinHostPort("127.0.0.1", s.Port)
+		file := filepath.Join(s.dir, "redis.conf")
+		if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
+			t.Fatalf("%v", err)
+		}
+		s.argv = append([]string{binary, file, "--port", s.Port, "--bind", "127.0.0.1", "--dir", s.dir}, args...)
+		if config == "" {
+			s.argv = append(s.argv, "--save", "", "--repl-diskless-sync-delay", "0")
+		}
+		if err = s.run(); err == nil {
+			s.Admin = redis.NewClient(&redis.Options{Addr: s.Addr})
+			t.Cleanup(func() {
+				_ = s.Admin.Close()
+				s.Kill()
+			})
+			return s
+		}
+	}
+	t.Fatalf("%v", err)
+	return nil
+}
+
+// run waits for the process's own word that it listens, so that no stranger on the port is mistaken for it.
+func (s *Server) run() error {
+	log, err := os.Create(filepath.Join(s.dir, "log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	cmd := exec.Command(s.argv[0], s.argv[1:]...)
+	cmd.Stdout, cmd.Stderr = log, log
+	DieWithParent(cmd)
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	exited := make(chan struct{})
+	s.process, s.exited = cmd.Process, exited
+	go func() {
+		_ = cmd.Wait() // It ends by being killed.
+		close(exited)
+	}()
+	for deadline := time.Now().Add(Patience); ; {
+		text, _ := os.ReadFile(log.Name())
+		if bytes.Contains(text, []byte("Ready to accept")) || bytes.Contains(text, []byte("+monitor")) {
+			return nil
+		}
+		select {
+		case <-time.After(2 * time.Millisecond):
+			if time.Now().Before(deadline) {
+				continue
+			}
+			s.Kill()
+		case <-exited:
+		}
+		text, _ = os.ReadFile(log.Name())
+		return fmt.Errorf("%s did not start:\n%s", s.argv[0], text)
+	}
+}
+
+// Kill ends the server without notice.
+func (s *Server) Kill() {
+	_ = s.process.Kill() // It may have ended already.
+	<-s.exited
+}
+
+// Restart brings the server back on its port, empty.
+func (s *Server) Restart() {
+	s.t.Helper()
+	s.Kill()
+	if err := s.run(); err != nil {
+		s.t.Fatalf("%v", err)
+	}
+}
+
+// Process is the server's process.
+func (s *Server) Process() *os.Process { return s.process }
+
+// Do runs a command that must succeed, and returns its reply as text.
+func (s *Server) Do(args ...any) string {
+	s.t.Helper()
+	reply, err := s.Admin.Do(context.Background(), args...).Result()
+	if err != nil {
+		s.t.Fatalf("%v: %v", args, err)
+	}
+	return fmt.Sprint(reply)
+}
+
+// FreePort returns a loopback port that was free a moment ago. It is below those that
+// the system hands to outgoing connections, which could take it during a Restart,
+// and so is the one 10,000 above it, which a cluster node uses too.
+func FreePort(t T) string {
+	t.Helper()
+	var err error
+	for range 100 {
+		port := strconv.Itoa(12000 + rand.N(10000))
+		if _, used := ports.LoadOrStore(port, true); used {
+			continue
+		}
+		var listener net.Listener
+		if listener, err = net.Listen("tcp", "127.0.0.1:"+port); err == nil {
+			_ = listener.Close()
+			t.Cleanup(func() { ports.Delete(port) })
+			return port
+		}
+	}
+	t.Fatalf("no free port: %v", err)
+	return ""
+}
+
+// ports are those of this process's running tests, whose servers may be down for now.
+var ports sync.Map
+
+// Until waits for a state that gives no signal of its own.
+func Until(t T, what string, reached func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; !reached(); pause = min(2*pause, 20*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+		time.Sleep(pause)
+	}
+}

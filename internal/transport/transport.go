@@ -1,0 +1,202 @@
+// Package transport runs one Lua script for many callers.
+//
+// go-redis cannot interrupt a read, and it repeats commands silently. Here a call
+// is handed to a sender goroutine, so its caller can walk away, and it goes out
+// once, so its caller knows what may have run. Calls that arrive while the senders
+// are busy travel together; none ever waits for a batch to fill.
+package transport
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+const (
+	// With two batches in flight, Redis works on one while the other is read.
+	maxSenders = 2
+	// maxBatch bounds the urgent calls in a batch, and likewise the others.
+	maxBatch = 128
+	// patience is how long calls wait behind busy senders before they get a new one.
+	patience = 2 * time.Millisecond
+)
+
+// Replicas asks for Count replicas to acknowledge a call within Timeout.
+type Replicas struct {
+	Count   int
+	Timeout time.Duration
+}
+
+// A Call gives the script one key and one argument, and gets one string back.
+type Call struct {
+	Key, Line string
+	Replicas  Replicas
+	// Urgent calls do not wait behind a backlog of others.
+	Urgent bool
+	// Done runs once, unless the call is withdrawn. It must not block.
+	Done func(Result)
+
+	taken atomic.Bool
+}
+
+// Withdraw reports whether it stopped the call from being sent.
+func (c *Call) Withdraw() bool { return !c.taken.Swap(true) }
+
+// Queued reports whether the call has yet to be sent. A nil call has not.
+func (c *Call) Queued() bool { return c != nil && !c.taken.Load() }
+
+// Result is the outcome of a Call.
+type Result struct {
+	Reply string
+	Err   error
+	// Sent is no later than the moment at which Redis ran the call.
+	Sent time.Time
+	// Uncertain means that the call may have run, or may yet, without a reply.
+	Uncertain bool
+	// Replicated means that the replicas asked for, if any, have the call's writes.
+	Replicated bool
+}
+
+// Transport sends calls. It starts goroutines only when there is work.
+type Transport struct {
+	rdb         redis.UniversalClient
+	source, sha string
+	// mergeAfter is when, in Unix nanoseconds, a script call may again take several keys.
+	mergeAfter atomic.Int64
+
+	mu             sync.Mutex
+	urgent, normal []*Call
+	// busy counts the senders of this generation. A stall starts a new generation.
+	busy, generation int
+	idle             []chan int
+	lastTaken        time.Time
+	watchdog         *time.Timer
+	watching, closed bool
+}
+
+// New returns a Transport for a script that answers KEYS[i] and ARGV[i] with
+// element i of an array of strings. Running a call twice must be harmless.
+func New(rdb redis.UniversalClient, source string) *Transport {
+	return &Transport{rdb: rdb, source: source, sha: redis.NewScript(source).Hash()}
+}
+
+// Send queues a call and returns at once.
+func (t *Transport) Send(c *Call) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c.Urgent {
+		t.urgent = append(t.urgent, c)
+	} else {
+		t.normal = append(t.normal, c)
+	}
+	t.staff()
+}
+
+// Close ends the idle senders. Send still works, on senders that exit when done.
+func (t *Transport) Close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	for _, wake := range t.idle {
+		close(wake)
+	}
+	t.idle = nil
+}
+
+// staff makes sure that someone will take the queued calls.
+func (t *Transport) staff() {
+	switch {
+	case t.busy >= maxSenders:
+		t.watch()
+	case len(t.idle) > 0:
+		t.busy++
+		last := len(t.idle) - 1
+		t.idle[last] <- t.generation
+		t.idle = t.idle[:last]
+	default:
+		t.busy++
+		go t.sender(t.generation)
+	}
+}
+
+func (t *Transport) watch() {
+	if t.watching {
+		return
+	}
+	t.watching = true
+	if t.watchdog == nil {
+		t.watchdog = time.AfterFunc(patience, t.replaceStalled)
+	} else {
+		t.watchdog.Reset(patience)
+	}
+}
+
+// replaceStalled writes off senders that are stuck on a connection or a shard.
+func (t *Transport) replaceStalled() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.watching = false
+	if len(t.urgent)+len(t.normal) == 0 {
+		return
+	}
+	if time.Since(t.lastTaken) >= patience {
+		t.generation++
+		t.busy = 0
+	}
+	t.staff()
+	t.watch()
+}
+
+// sender stays between batches, because a new goroutine must first grow its stack.
+func (t *Transport) sender(generation int) {
+	wake := make(chan int, 1)
+	for open := true; open; generation, open = <-wake {
+		for {
+			batch, stay := t.take(generation, wake)
+			if len(batch) > 0 {
+				t.route(batch)
+			} else if stay {
+				break
+			} else {
+				return
+			}
+		}
+	}
+}
+
+// take returns the next batch. Without one, it reports whether the sender is now idle.
+func (t *Transport) take(generation int, wake chan int) (batch []*Call, stay bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if generation == t.generation {
+		batch, t.urgent = fill(batch, t.urgent)
+		batch, t.normal = fill(batch, t.normal)
+		if len(batch) > 0 {
+			t.lastTaken = time.Now()
+			return batch, true
+		}
+		t.busy--
+	}
+	if t.closed || len(t.idle) >= maxSenders {
+		return nil, false
+	}
+	t.idle = append(t.idle, wake)
+	return nil, true
+}
+
+// fill moves up to maxBatch calls that were not withdrawn from queue to batch.
+func fill(batch, queue []*Call) (filled, rest []*Call) {
+	limit := len(batch) + maxBatch
+	for i, c := range queue {
+		if len(batch) == limit {
+			return batch, queue[i:]
+		}
+		queue[i] = nil
+		if !c.taken.Swap(true) {
+			batch = append(batch, c)
+		}
+	}
+	return batch, nil
+}

@@ -1,0 +1,218 @@
+package interlock
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+	"time"
+)
+
+// A Lease is the right to a lock until a deadline that moves on as the lease is
+// renewed. It is safe for concurrent use. One that is never unlocked is renewed
+// until its client closes or its maximum hold is reached.
+//
+// Work under a lease must stop when [Lease.Context] ends. A paused process cannot
+// notice that in time, so a store that must never see a stale write checks [Lease.Fence].
+type Lease struct {
+	name    string
+	backing backing
+	outer   *Lease // the innermost lease in the acquiring context
+	ctx     context.Context
+	stop    context.CancelCauseFunc
+
+	mu       sync.Mutex
+	finished error // why the lease was given up, or was lost before that
+	repeated error // what a further Unlock returns
+	pinned   bool  // work that Close cannot stop is running under it
+	combined bool  // it is a part of another lease
+	watchers []context.CancelCauseFunc
+}
+
+// backing is what a Lease stands on: a *hold, or a *group of other leases.
+type backing interface {
+	err() error
+	deadline() time.Time
+	fence() int64
+	extend(ctx context.Context, d time.Duration) error
+	// release applies the minimum hold only to a lease that a caller received.
+	release(l *Lease, received bool, timeout time.Duration) error
+}
+
+type leaseKey struct{}
+
+func newLease(ctx context.Context, name string, b backing) *Lease {
+	l := &Lease{name: name, backing: b, outer: FromContext(ctx)}
+	l.ctx, l.stop = context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), leaseKey{}, l))
+	return l
+}
+
+// FromContext returns the innermost lease that ctx descends from, or nil. That is
+// the lease of the enclosing WithLock, or the one whose [Lease.Context] was used.
+func FromContext(ctx context.Context) *Lease {
+	if ctx == nil {
+		return nil
+	}
+	l, _ := ctx.Value(leaseKey{}).(*Lease)
+	return l
+}
+
+// Name returns the name of the lock.
+func (l *Lease) Name() string { return l.name }
+
+// Context returns a context with the values of the acquiring one, which ends with
+// the lease. Its [context.Cause] then matches [ErrLeaseLost], [ErrClosed] or, after
+// Unlock, [ErrNotHeld].
+func (l *Lease) Context() context.Context { return l.ctx }
+
+// Fence returns a number, below 2^53, that is larger than that of every earlier
+// grant on this name. A store that refuses writes with a lower fence than it has
+// seen is safe even from a holder that was paused. It is 0 for a combined lease:
+// use those of its [Lease.Parts].
+func (l *Lease) Fence() int64 { return l.backing.fence() }
+
+// Deadline returns until when this process may trust the lease, as of now. A lease
+// that was just handed over has a few seconds at most, until its first renewal.
+// Once the lease is over, the deadline is not in the future.
+func (l *Lease) Deadline() time.Time {
+	deadline := l.backing.deadline()
+	if now := time.Now(); deadline.After(now) && l.Err() != nil {
+		return now
+	}
+	return deadline
+}
+
+// Err returns nil while the lease is live, and then why it is not. It reads the
+// clock, so it is right straight after a pause too.
+func (l *Lease) Err() error {
+	err := named(l.name, l.backing.err())
+	l.mu.Lock()
+	finished := l.finished
+	l.mu.Unlock()
+	if err = cmp.Or(finished, err); err != nil {
+		l.cancel(err)
+	}
+	return err
+}
+
+// Extend makes the lease last at least d from now (10 ms to 30 days), even if this
+// process dies or loses Redis. It never shortens the lease, and renewal never
+// shortens an extension. If d reaches past [WithMaxHold], the lease is extended to
+// that limit and the error is [ErrInvalid].
+func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
+	err := cmp.Or(checkDuration("extension", d, minLease, maxLease), l.Err(), contextError(ctx))
+	if err == nil {
+		err = l.backing.extend(ctx, d)
+	}
+	return named(l.name, err)
+}
+
+// Unlock ends the lease's context and then releases the lock. It returns
+// [ErrLeaseLost] if the lease was already gone, and [ErrNotHeld] when repeated.
+//
+// It ignores the cancellation of ctx and a deadline that has passed, so that a
+// deferred Unlock works at shutdown. It waits for Redis until a future deadline of
+// ctx or for 2 s, whichever is first; then it returns why, and the release is
+// retried in the background.
+func (l *Lease) Unlock(ctx context.Context) error {
+	timeout := releaseTimeout
+	if ctx != nil {
+		if deadline, ok := ctx.Deadline(); ok {
+			if left := time.Until(deadline); left > 0 {
+				timeout = min(timeout, left)
+			}
+		}
+	}
+	return l.unlock(true, timeout)
+}
+
+// discard gives back a lease that no caller received.
+func (l *Lease) discard() { _ = l.unlock(false, grace) }
+
+func (l *Lease) unlock(received bool, timeout time.Duration) error {
+	lost := l.Err()
+	if repeated := l.finish(lost); repeated != nil {
+		return repeated
+	}
+	if lost != nil {
+		timeout = min(timeout, grace) // Redis may be why it was lost.
+	}
+	err := l.backing.release(l, received, timeout)
+	return cmp.Or(lost, named(l.name, err))
+}
+
+// finish gives the lease up. If that was done before, it returns the error for a repeat.
+func (l *Lease) finish(lost error) (repeated error) {
+	l.mu.Lock()
+	if repeated = l.repeated; repeated == nil {
+		l.repeated = named(l.name, ErrNotHeld)
+		l.finished = cmp.Or(lost, l.repeated)
+	}
+	cause := l.finished
+	l.mu.Unlock()
+	l.cancel(cause)
+	return repeated
+}
+
+// finishUnlessPinned reports whether it gave the lease up, whose context has ended.
+func (l *Lease) finishUnlessPinned(cause error) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.pinned || l.finished != nil {
+		return false
+	}
+	l.finished, l.repeated = cause, cause
+	return true
+}
+
+func (l *Lease) pin() {
+	l.mu.Lock()
+	l.pinned = true
+	l.mu.Unlock()
+	for _, part := range l.Parts() {
+		part.pin()
+	}
+}
+
+func (l *Lease) isPinned() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.pinned
+}
+
+// cancel ends the context, and whatever depends on it, before it returns.
+func (l *Lease) cancel(cause error) {
+	l.stop(cause)
+	l.mu.Lock()
+	watchers := slices.Clone(l.watchers)
+	l.mu.Unlock()
+	for _, watcher := range watchers {
+		watcher(context.Cause(l.ctx))
+	}
+}
+
+// onCancel is like context.AfterFunc, but fn has run by the time that the lock is
+// released. It may run more than once, and must not block.
+func (l *Lease) onCancel(fn context.CancelCauseFunc) {
+	l.mu.Lock()
+	l.watchers = append(l.watchers, fn)
+	l.mu.Unlock()
+	if cause := context.Cause(l.ctx); cause != nil {
+		fn(cause)
+	}
+}
+
+// ownHold returns the hold of a live lease that stands alone.
+func (l *Lease) ownHold() (*hold, error) {
+	if l == nil || l.backing == nil {
+		return nil, because(ErrInvalid, "the lease is nil")
+	}
+	h, single := l.backing.(*hold)
+	l.mu.Lock()
+	combined := l.combined
+	l.mu.Unlock()
+	if !single || combined {
+		return nil, because(ErrInvalid, "the lease is combined with others")
+	}
+	return h, l.Err()
+}

@@ -1,0 +1,205 @@
+package interlock
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"math"
+	"net/url"
+	"time"
+
+	"github.com/interlock/interlock/internal/transport"
+)
+
+// Forever means no limit, in [WithMaxWait] and [WithMaxHold].
+const Forever time.Duration = math.MaxInt64
+
+const (
+	minLease    = 10 * time.Millisecond
+	maxLease    = 30 * 24 * time.Hour
+	maxName     = 1024
+	maxOwner    = 256
+	maxMetadata = 4096
+	maxCapacity = 1_000_000_000
+	maxParts    = 1000
+)
+
+// A ClientOption configures a [Client]. Every [Option] is one, and there sets the
+// default for the client's locks.
+type ClientOption interface {
+	applyToClient(*clientSettings)
+}
+
+// An Option configures a lock. A value out of range makes the lock's methods
+// return [ErrInvalid].
+type Option interface {
+	ClientOption
+	applyToLock(*settings)
+}
+
+type settings struct {
+	ttl, maxWait     time.Duration
+	minHold, maxHold time.Duration
+	renewal          bool
+	maxWaiters       int
+	reentry          Reentry
+	replicas         transport.Replicas
+	metadata         string // as it travels
+	metadataSize     int
+}
+
+type clientSettings struct {
+	defaults      settings
+	prefix, owner string
+	logger        *slog.Logger
+	observers     []func(context.Context, Event)
+}
+
+func defaultSettings() settings {
+	return settings{ttl: 15 * time.Second, renewal: true, maxWait: Forever, maxHold: Forever, maxWaiters: 100_000}
+}
+
+type lockOption func(*settings)
+
+func (o lockOption) applyToLock(s *settings)         { o(s) }
+func (o lockOption) applyToClient(s *clientSettings) { o(&s.defaults) }
+
+type clientOption func(*clientSettings)
+
+func (o clientOption) applyToClient(s *clientSettings) { o(s) }
+
+// WithTTL sets the length of the lease, from 10 ms to 30 days. The default is 15 s.
+// It is how long a dead holder can block others, not how long a job may take: the
+// lease is renewed about every third of it.
+func WithTTL(d time.Duration) Option {
+	return lockOption(func(s *settings) { s.ttl = d })
+}
+
+// WithRenewal turns background renewal on (the default) or off. Without it a
+// lease lasts one TTL from its grant, unless [Lease.Extend] is called.
+func WithRenewal(on bool) Option {
+	return lockOption(func(s *settings) { s.renewal = on })
+}
+
+// WithMaxWait limits the wait for a lock, but not the work done under it.
+// With 0, no call waits. The default is [Forever].
+func WithMaxWait(d time.Duration) Option {
+	return lockOption(func(s *settings) { s.maxWait = d })
+}
+
+// WithMaxHold makes a lease lost d after its grant, so that a job that hangs
+// cannot keep the lock. It takes 10 ms to 30 days, or the default, [Forever].
+func WithMaxHold(d time.Duration) Option {
+	return lockOption(func(s *settings) { s.maxHold = d })
+}
+
+// WithMinHold keeps the lock taken until d after its grant, although an earlier
+// Unlock or Close returns at once. With TryLock, it lets one of several replicas
+// run a short job on each tick. d may not exceed 30 days or the maximum hold.
+func WithMinHold(d time.Duration) Option {
+	return lockOption(func(s *settings) { s.minHold = d })
+}
+
+// WithMaxWaiters makes a call return [ErrQueueFull] when n are already waiting.
+// The default is 100,000.
+func WithMaxWaiters(n int) Option {
+	return lockOption(func(s *settings) { s.maxWaiters = n })
+}
+
+// WithMetadata attaches up to 4 KiB of keys and values to each hold and wait, for
+// [Client.Inspect] to show. The map is copied, and replaces the client's default.
+func WithMetadata(metadata map[string]string) Option {
+	values, size := url.Values{}, 0
+	for key, value := range metadata {
+		values.Set(key, value)
+		size += len(key) + len(value)
+	}
+	encoded := values.Encode()
+	return lockOption(func(s *settings) { s.metadata, s.metadataSize = encoded, size })
+}
+
+// WithReentry sets what a call does when its context descends from a live lease
+// on the same client and name. The default is [ReentryFail].
+func WithReentry(r Reentry) Option {
+	return lockOption(func(s *settings) { s.reentry = r })
+}
+
+// WithReplicas makes grants, upgrades and renewals count only once n replicas have
+// them, which each may await for timeout (1 ms or more). A grant that they miss is
+// given back, with [ErrNotReplicated]. The default is 0 replicas.
+func WithReplicas(n int, timeout time.Duration) Option {
+	return lockOption(func(s *settings) { s.replicas = transport.Replicas{Count: n, Timeout: timeout} })
+}
+
+// WithPrefix sets what goes before a lock's name to make its key, and before the
+// name of the client's pub/sub channel. The default is "interlock:". It may be empty.
+func WithPrefix(prefix string) ClientOption {
+	return clientOption(func(s *clientSettings) { s.prefix = prefix })
+}
+
+// WithOwner sets how the client is shown to others, by [Client.Inspect] and in
+// [ErrLocked] messages. It takes up to 256 bytes. The default is host:pid.
+func WithOwner(owner string) ClientOption {
+	return clientOption(func(s *clientSettings) { s.owner = owner })
+}
+
+// WithLogger logs each step at Debug level, and lost leases and degraded operation
+// at Warn level. Records are written as [WithObserver] delivers events.
+func WithLogger(logger *slog.Logger) ClientOption {
+	return clientOption(func(s *clientSettings) { s.logger = logger })
+}
+
+// WithObserver adds a function that receives every [Event], with a context that has
+// the values of the acquiring call's. It may be given several times.
+//
+// Each observer is called in order on a goroutine of its own, shortly after the
+// event, so one that blocks or panics costs no lease. One that falls 65,536 events
+// behind misses events. [Client.Close] waits for those not yet delivered.
+func WithObserver(observe func(context.Context, Event)) ClientOption {
+	return clientOption(func(s *clientSettings) { s.observers = append(s.observers, observe) })
+}
+
+func (s *settings) validate() error {
+	err := cmp.Or(
+		checkDuration("TTL", s.ttl, minLease, maxLease),
+		checkDuration("maximum wait", s.maxWait, 0, Forever),
+		checkCount("maximum waiters", int64(s.maxWaiters), 0, math.MaxInt64),
+		checkCount("size of the metadata in bytes", int64(s.metadataSize), 0, maxMetadata),
+		checkCount("re-entry strategy", int64(s.reentry), int64(ReentryFail), int64(ReentryWait)),
+		checkCount("number of replicas", int64(s.replicas.Count), 0, math.MaxInt32),
+		checkDuration("replica timeout", s.replicas.Timeout, time.Duration(min(s.replicas.Count, 1))*time.Millisecond, maxLease),
+	)
+	if err == nil && s.maxHold != Forever {
+		err = checkDuration("maximum hold", s.maxHold, minLease, maxLease)
+	}
+	return cmp.Or(err, checkDuration("minimum hold", s.minHold, 0, min(s.maxHold, maxLease)))
+}
+
+func checkName(name string) error {
+	return checkCount("length of the name in bytes", int64(len(name)), 1, maxName)
+}
+
+func checkCount(what string, n, low, high int64) error {
+	if n >= low && n <= high {
+		return nil
+	}
+	if high == math.MaxInt64 {
+		return fmt.Errorf("%w: %s is %d, want %d or more", ErrInvalid, what, n, low)
+	}
+	return fmt.Errorf("%w: %s is %d, want %d to %d", ErrInvalid, what, n, low, high)
+}
+
+func checkDuration(what string, d, low, high time.Duration) error {
+	if d >= low && d <= high {
+		return nil
+	}
+	limit := high.String()
+	switch high {
+	case maxLease:
+		limit = "30 days (720h)"
+	case Forever:
+		limit = "Forever"
+	}
+	return fmt.Errorf("%w: %s is %v, want %v to %s", ErrInvalid, what, d, low, limit)
+}

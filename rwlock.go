@@ -1,0 +1,84 @@
+package interlock
+
+import (
+	"cmp"
+	"context"
+	"time"
+)
+
+// An RWMutex admits one writer or any number of readers, in order of arrival at
+// Redis. Consecutive readers enter together, each with a lease of its own. A reader
+// that arrives after a waiting writer waits, so neither side starves. As a [Locker]
+// it is the write side.
+//
+// A read inside a read, through the context, shares the outer hold. A write inside
+// a read is [ErrDeadlock]: use [RWMutex.Upgrade].
+type RWMutex struct {
+	lock
+	reader lock
+}
+
+// RWMutex returns the reader-writer lock of that name.
+func (c *Client) RWMutex(name string, opts ...Option) *RWMutex {
+	k := c.newLock(name, ModeExclusive, opts)
+	rw := &RWMutex{lock: k, reader: k}
+	rw.reader.mode = ModeRead
+	return rw
+}
+
+// RLock is Lock for reading.
+func (rw *RWMutex) RLock(ctx context.Context) (*Lease, error) { return rw.reader.Lock(ctx) }
+
+// TryRLock is TryLock for reading.
+func (rw *RWMutex) TryRLock(ctx context.Context) (*Lease, error) { return rw.reader.TryLock(ctx) }
+
+// WithRLock is WithLock for reading.
+func (rw *RWMutex) WithRLock(ctx context.Context, fn func(context.Context) error) error {
+	return rw.reader.WithLock(ctx, fn)
+}
+
+// RLocker returns the read side as a [Locker].
+func (rw *RWMutex) RLocker() Locker { return &rw.reader }
+
+// Upgrade turns the read lease l into a write lease with a new fence. It keeps
+// reading while it waits for the other holders, ahead of the queue, so no writer
+// gets in between. If it fails, as when ctx ends, l still reads. While another
+// reader is upgrading it returns [ErrDeadlock] at once: unlock, so that one can go on.
+//
+// l must be this lock's, not combined with others, and not shared through re-entry.
+// A failure is an [*AcquireError].
+func (rw *RWMutex) Upgrade(ctx context.Context, l *Lease) error {
+	started := time.Now()
+	h, err := rw.holdOf(ctx, l)
+	if err == nil {
+		err = h.upgrade(ctx, l, rw.maxWait, started)
+	}
+	if err != nil {
+		return rw.failed(ctx, started, err)
+	}
+	return nil
+}
+
+// Downgrade turns the write lease l into a read lease, and lets in the readers at
+// the head of the queue. No writer gets in between. If Redis cannot be reached,
+// l is a read lease all the same, and Redis is told in the background.
+//
+// l must be this lock's, not combined with others, and not shared through re-entry.
+func (rw *RWMutex) Downgrade(ctx context.Context, l *Lease) error {
+	h, err := rw.holdOf(ctx, l)
+	if err == nil {
+		err = h.downgrade(ctx)
+	}
+	return named(rw.name, err)
+}
+
+func (rw *RWMutex) holdOf(ctx context.Context, l *Lease) (*hold, error) {
+	if _, err := rw.describe(); err != nil {
+		return nil, err
+	}
+	h, err := l.ownHold()
+	if err == nil && (h.client != rw.client || h.name != rw.name) {
+		err = because(ErrInvalid, "the lease belongs to another lock or client")
+	}
+	return h, cmp.Or(err, contextError(ctx))
+}

@@ -1,0 +1,105 @@
+package interlock
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+)
+
+// SyncLocker adapts l to code that wants a [sync.Locker]. Prefer WithLock where you
+// can: such code cannot be stopped when its lease is lost.
+//
+// Lock retries outages, and panics only where it can never succeed: a bad argument,
+// a closed client, a wrong key, or missing permissions. Outages, a lost lease and a
+// failed Unlock go to onError, which may be nil and may run on any goroutine. As
+// with WithLock, [Client.Close] does not release the lock before Unlock.
+func SyncLocker(l Locker, onError func(error)) sync.Locker {
+	if onError == nil {
+		onError = func(error) {}
+	}
+	s := &syncLocker{locker: l, onError: onError}
+	d, err := describe(l)
+	if s.invalid = err; slices.ContainsFunc(d.locks, func(k *lock) bool { return k.mode == ModeExclusive }) {
+		s.turn = make(chan struct{}, 1)
+	}
+	return s
+}
+
+type syncLocker struct {
+	locker  Locker
+	onError func(error)
+	invalid error
+	// turn keeps this process's goroutines apart even when a lease is lost, since
+	// they may guard memory with it. It is nil for a lock that can be shared.
+	turn chan struct{}
+
+	mu   sync.Mutex
+	held []watchedLease
+}
+
+type watchedLease struct {
+	*Lease
+	unwatch func() bool
+}
+
+func (s *syncLocker) Lock() {
+	if s.invalid != nil {
+		panic(&AcquireError{Err: s.invalid})
+	}
+	s.takeTurn()
+	locked := false
+	defer func() {
+		if !locked {
+			s.endTurn()
+		}
+	}()
+	for {
+		lease, err := lockAndPin(context.Background(), s.locker)
+		if err == nil {
+			unwatch := context.AfterFunc(lease.ctx, func() { s.onError(context.Cause(lease.ctx)) })
+			s.mu.Lock()
+			s.held, locked = append(s.held, watchedLease{lease, unwatch}), true
+			s.mu.Unlock()
+			return
+		}
+		if hopeless(err) {
+			panic(err)
+		}
+		if !errors.Is(err, ErrLocked) {
+			s.onError(err)
+		}
+		time.Sleep(jitter(pollInterval))
+	}
+}
+
+func (s *syncLocker) Unlock() {
+	s.mu.Lock()
+	if len(s.held) == 0 {
+		s.mu.Unlock()
+		s.onError(because(ErrNotHeld, "Unlock without Lock"))
+		return
+	}
+	lease := s.held[0]
+	s.held = slices.Delete(s.held, 0, 1)
+	s.mu.Unlock()
+	defer s.endTurn()
+
+	reported := !lease.unwatch() && errors.Is(context.Cause(lease.ctx), ErrLeaseLost)
+	if err := lease.Unlock(context.Background()); err != nil && !reported {
+		s.onError(err)
+	}
+}
+
+func (s *syncLocker) takeTurn() {
+	if s.turn != nil {
+		s.turn <- struct{}{}
+	}
+}
+
+func (s *syncLocker) endTurn() {
+	if s.turn != nil {
+		<-s.turn
+	}
+}
