@@ -48,7 +48,7 @@ func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[State, erro
 func (c *Client) scan(ctx context.Context, match string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		var primaries []redis.UniversalClient
-		if err := c.detached(ctx, func() (err error) {
+		if err := c.detached(ctx, func(ctx context.Context) (err error) {
 			primaries, err = transport.Primaries(ctx, c.rdb)
 			return err
 		}); err != nil {
@@ -59,7 +59,7 @@ func (c *Client) scan(ctx context.Context, match string) iter.Seq2[string, error
 			for cursor, more := uint64(0), true; more; more = cursor != 0 {
 				var keys []string
 				var next uint64
-				if err := c.detached(ctx, func() (err error) {
+				if err := c.detached(ctx, func(ctx context.Context) (err error) {
 					keys, next, err = primary.ScanType(ctx, cursor, match, scanCount, "zset").Result()
 					return err
 				}); err != nil {
@@ -79,12 +79,12 @@ func (c *Client) scan(ctx context.Context, match string) iter.Seq2[string, error
 
 // detached runs a go-redis call that the caller can walk away from. After an
 // error, fn may still be running.
-func (c *Client) detached(ctx context.Context, fn func() error) error {
+func (c *Client) detached(ctx context.Context, fn func(context.Context) error) error {
 	if err := cmp.Or(c.invalid, c.usable(), contextError(ctx)); err != nil {
 		return err
 	}
 	result := make(chan error, 1)
-	go func() { result <- fn() }()
+	go func() { result <- fn(context.WithoutCancel(ctx)) }()
 	select {
 	case err := <-result:
 		return err

@@ -90,7 +90,7 @@ func (k *lock) check(ctx context.Context) error {
 }
 
 // firstTTL is the length of a fresh grant.
-func (k *lock) firstTTL() time.Duration { return min(k.ttl, k.maxHold) }
+func (k *lock) firstTTL() time.Duration { return min(k.ttl, k.maxHold).Truncate(time.Millisecond) }
 
 // Name returns the name that the lock was made with.
 func (k *lock) Name() string { return k.name }

@@ -18,7 +18,7 @@ import (
 var scriptFiles embed.FS
 
 // script is the state machine. Each file uses what those before it define.
-var script = joinScripts("format", "uncontended", "store", "admission", "operations", "dispatch")
+var script = joinScripts("format", "uncontended", "contended", "store", "admission", "operations", "dispatch")
 
 func joinScripts(names ...string) string {
 	var source strings.Builder
@@ -70,7 +70,7 @@ func (l line) span(d time.Duration) line { return l.number(d.Microseconds()) }
 // holder adds the part of a request that says who is asking.
 func (l line) holder(k *lock) line {
 	c := k.client
-	return l.span(k.firstTTL()).number(int64(len(c.prefix))).word(c.id).word(c.owner).word(k.metadata)
+	return l.number(k.firstTTL().Milliseconds()).number(int64(len(c.prefix))).word(c.id).word(c.owner).word(k.metadata)
 }
 
 func acquireLine(k *lock, token string, maxWaiters int) string {

@@ -1,8 +1,5 @@
 -- Who is alive, who may enter, and the hand-over.
 
-local SESSION_TTL = 3000000
-local HEARTBEAT = 1000000
-
 -- Entries that one operation may expire, drop or admit. A script blocks the
 -- whole server, so the operations of a call share the allowance.
 local STEPS = math.max(2, math.floor(64 / #KEYS))
@@ -13,16 +10,16 @@ local function next_stamp(lock)
   return lock.last
 end
 
-local function reply(status, entry)
-  return format('%s %d %d %d %d', status, now, entry.stamp, entry.fence, entry.deadline)
-end
-
 -- Messages wait until the lock is written, because a refused write takes nothing back.
 local function notify(lock, entry, text)
   local messages = lock.messages or {}
   lock.messages = messages
   messages[#messages + 1] = sub(lock.key, 1, tonumber(entry.prefix)) .. entry.client
   messages[#messages + 1] = entry.token .. ' ' .. text
+end
+
+local function announce_grant(lock, entry)
+  notify(lock, entry, format('held %d %d %d %d', now, entry.stamp, entry.fence, entry.deadline))
 end
 
 local function live_session(lock, client)
@@ -39,7 +36,6 @@ end
 
 local function prolong(lock, client, session)
   session.deadline = now + SESSION_TTL
-  lock.alive = math.max(lock.alive, session.deadline)
   put_session(lock, client, session)
 end
 
@@ -116,11 +112,11 @@ end
 
 local function expire_holders(lock)
   while lock.holders > 0 do
-    local deadline, token = first_holder(lock)
-    if deadline > now or not step(lock) then
+    local holder = first_holder(lock)
+    if holder.deadline > now or not step(lock) then
       return
     end
-    remove(lock, get_entry(lock, token))
+    remove(lock, holder)
   end
 end
 
@@ -129,13 +125,12 @@ local function admit_upgrader(lock)
   take_entry(lock, entry)
   entry.mode, entry.fence, lock.upgrader = EXCLUSIVE, next_stamp(lock), false
   put_entry(lock, entry)
-  notify(lock, entry, reply('held', entry))
+  announce_grant(lock, entry)
 end
 
 local function admit_waiters(lock)
   while lock.waiters > 0 and not lock.exclusive do
-    local _, token = first_waiter(lock)
-    local head = get_entry(lock, token)
+    local head = first_waiter(lock)
     local session = session_of(lock, head)
     if session and not fits(lock, head) then
       lock.blocked_until = session.deadline
@@ -147,7 +142,7 @@ local function admit_waiters(lock)
     if session then
       -- The waiter may have died, so until it renews it has only what its session had.
       grant(lock, head, session.deadline)
-      notify(lock, head, reply('held', head))
+      announce_grant(lock, head)
     end
   end
 end
@@ -163,15 +158,15 @@ end
 
 -- When the mere passing of time could next let someone in, or 0.
 local function next_change(lock)
-  local time = lock.holders > 0 and first_holder(lock) or 0
+  local time = lock.holders > 0 and first_holder(lock).deadline or 0
   return math.min(time, lock.blocked_until or time)
 end
 
 -- A hold that ends before the next heartbeat would keep the next in line
 -- waiting for nothing, so that one is told when to look.
 local function announce_brief_hold(lock)
-  local token = lock.upgrader or lock.waiters > 0 and select(2, first_waiter(lock))
-  if token then
-    notify(lock, get_entry(lock, token), format('queued %d 0 0 %d', now, next_change(lock)))
+  local entry = lock.upgrader and get_entry(lock, lock.upgrader) or lock.waiters > 0 and first_waiter(lock)
+  if entry then
+    notify(lock, entry, format('queued %d 0 0 %d', now, next_change(lock)))
   end
 end

@@ -1,4 +1,4 @@
--- Runs the operations that uncontended.lua left: open, operate, close, publish.
+-- Runs the operations that the shortcuts left: open, operate, close, publish.
 
 local function run(key, line)
   local lock, refusal = open(key)

@@ -3,15 +3,16 @@
 -- words, acts on the lock at KEYS[i]. The script returns one reply for each.
 --
 -- A lock is a sorted set whose scores are all 0, which makes it an ordered map.
--- Times are microseconds of the server's clock. The members, in their order:
+-- Times are microseconds of the server's clock, in 16 digits where they sort.
+-- The members, in their order:
 --
---   #interlock 1 <last> <exclusive> <holders> <permits> <waiters> <alive> <upgrader>
---   d<deadline><token>   the holders, by when they expire
---   q<ticket><token>     the waiters, in order of service
---   s<client> <deadline> <first> <waiters>
---   t<token> <state> <stamp> <fence> <deadline> <sequence> <mode> <request>
+--   #interlock 1 <last> <exclusive> <holders> <permits> <waiters> <upgrader>
+--   d<deadline><token> <state> <stamp> <fence> <sequence> <mode> <request>   a holder
+--   q<ticket><token> w 0 0 0 <mode> <request>                                a waiter
+--   s<client> <deadline> <first> <waiters>                                   a session
+--   t<token> <place>      where the token's entry is: d<deadline> or q<ticket>
 --
--- with <request> = <permits> <capacity> <ttl> <prefix> <client> <owner> <metadata>.
+-- with <request> = <permits> <capacity> <ttl in ms> <prefix> <client> <owner> <metadata>.
 -- docs/format.md explains each field.
 --
 -- A reply is: <status> <now> <stamp> <fence> <deadline> <waiters> <more> <text>
@@ -19,18 +20,13 @@
 --
 -- Numbers become text through '%d' alone: tostring and .. round them.
 
-local VERSION = '#interlock 1 '
 local EXCLUSIVE, READ, PERMITS = 'x', 'r', 'p'
 local WAITING, HOLDING, RELEASED = 'w', 'h', 'r'
+local SESSION_TTL, HEARTBEAT = 3000000, 1000000
 
 local call, format, match, sub, tonumber = redis.call, string.format, string.match, string.sub, tonumber
 
 local clock = call('TIME')
-local now = tonumber(clock[1]) * 1000000 + tonumber(clock[2])
+local now = clock[1] * 1000000 + tonumber(clock[2])
 
 local replies = {}
-
--- Rounds up, and adds one because Redis counts from the start of this millisecond.
-local function expire_at(key, deadline)
-  call('PEXPIRE', key, format('%d', (deadline - now) / 1000 + 2))
-end

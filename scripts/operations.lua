@@ -11,12 +11,7 @@ end
 
 -- For a waiter, <deadline> is when to look again and <text> names a holder.
 local function waiting(status, lock, ticket)
-  local owner = ''
-  if lock.holders > 0 then
-    local _, token = first_holder(lock)
-    owner = match(get_entry(lock, token).request, '^%d+ %d+ %d+ %d+ %S+ (%S*)')
-  end
-  return status, ticket, 0, next_change(lock), owner
+  return status, ticket, 0, next_change(lock), lock.holders > 0 and first_holder(lock).owner
 end
 
 -- The dead stay in the queue until they reach its head, and must not fill it.
@@ -47,7 +42,7 @@ function operations.acquire(lock, token, arguments)
   if entry then
     lock.changed = true -- WAIT covers only what its own connection wrote.
   else
-    entry = parse_entry(token, 't w 0 0 0 0 ' .. request)
+    entry = new_entry(token, request)
     if lock.waiters == 0 and fits(lock, entry) then
       grant(lock, entry, math.huge)
     elseif limit == '0' then
@@ -145,7 +140,7 @@ function operations.beat(lock, client, echo)
   settle(lock)
   local front = 0
   if session and session.waiters > 0 then
-    front = math.max(session.first, (first_waiter(lock)))
+    front = math.max(session.first, first_waiter(lock).stamp)
   end
   return 'beat', front, 0, next_change(lock)
 end
@@ -194,9 +189,9 @@ end
 -- for each entry: <token> <state> <stamp> <fence> <deadline> <mode> <request>.
 function operations.page(lock, cursor)
   local members = range(lock, '(' .. cursor, '(r', format('%d', STEPS))
-  local lines = { members[STEPS] or '' }
+  local lines = { members[STEPS] and sub(members[STEPS], 1, 39) .. '!' or '' }
   for _, member in ipairs(members) do
-    local entry = get_entry(lock, (select(2, split_index(member))))
+    local entry = entry_at(lock, member)
     local live = is_live(lock, entry)
     if live then
       lines[#lines + 1] = format('%s %s %d %d %d %s ', entry.token, entry.state, entry.stamp, entry.fence,

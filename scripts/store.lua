@@ -1,8 +1,8 @@
--- Reads and writes one lock. Only this file and uncontended.lua know the members.
+-- Reads and writes one lock. Only this file and the shortcuts know the members.
 --
 -- Changes gather in lock.pending (member -> present) and go out together.
 -- Entries and sessions are read once and then live in lock.entries and
--- lock.sessions; the two indexes are read from Redis, after a flush.
+-- lock.sessions. Their order is read from Redis, after a flush.
 
 local function flush(lock)
   local pending = lock.pending
@@ -53,11 +53,6 @@ local function record(lock, id)
   return call('ZRANGEBYLEX', lock.key, '[' .. id, '(' .. id .. '!')[1]
 end
 
--- Returns the time and the token in a member of an index.
-local function split_index(member)
-  return tonumber(sub(member, 2, 17)), sub(member, 18)
-end
-
 -- Returns the lock at key, or nil and the reply for a key that is not ours.
 local function open(key)
   local members = redis.pcall('ZRANGE', key, '0', '1')
@@ -71,8 +66,8 @@ local function open(key)
     end
     return nil, 'wrong 0 0 0 0 0 0 a ' .. kind .. ' that is no lock'
   end
-  local last, exclusive, holders, permits, waiters, alive, upgrader =
-    match(members[1] or VERSION .. '0 0 0 0 0 0 ', '^#interlock 1 (%d+) (%d) (%d+) (%d+) (%d+) (%d+) (.*)')
+  local last, exclusive, holders, permits, waiters, upgrader =
+    match(members[1] or '#interlock 1 0 0 0 0 0 ', '^#interlock 1 (%d+) (%d) (%d+) (%d+) (%d+) (%S*)$')
   if not last then
     local newer = match(members[1], '^#interlock (%d+) ')
     return nil, 'wrong 0 0 0 0 0 0 ' .. (newer and 'a lock in format ' .. newer or 'a zset that is no lock')
@@ -80,39 +75,51 @@ local function open(key)
   return {
     key = key, header = members[1], entries = {}, sessions = {},
     last = tonumber(last), exclusive = exclusive == '1', holders = tonumber(holders),
-    permits = tonumber(permits), waiters = tonumber(waiters), alive = tonumber(alive),
+    permits = tonumber(permits), waiters = tonumber(waiters),
     upgrader = upgrader ~= '' and upgrader, soonest = holders ~= '0' and members[2],
   }
 end
 
--- Entries: one for each holder and each waiter.
+-- Entries: one for each holder and each waiter. A waiter's stamp is its ticket.
 
-local function parse_entry(token, member)
-  local state, stamp, fence, deadline, sequence, mode, request, permits, capacity, ttl, prefix, client =
-    match(member, '^%S+ (.) (%d+) (%d+) (%d+) (%d+) (.) ((%d+) (%d+) (%d+) (%d+) (%S+) .*)')
+local function new_entry(token, mode_and_request)
+  local mode, request, permits, capacity, ttl, prefix, client, owner =
+    match(mode_and_request, '^(.) ((%d+) (%d+) (%d+) (%d+) (%S+) (%S*) .*)')
   return {
-    token = token, member = member, state = state, stamp = tonumber(stamp), fence = tonumber(fence),
-    deadline = tonumber(deadline), sequence = tonumber(sequence), mode = mode, request = request,
-    permits = tonumber(permits), capacity = tonumber(capacity), ttl = tonumber(ttl),
-    prefix = prefix, client = client, index = false,
+    token = token, member = false, state = WAITING, stamp = 0, fence = 0, deadline = 0, sequence = 0,
+    mode = mode, request = request, permits = tonumber(permits), capacity = tonumber(capacity),
+    ttl = ttl * 1000, prefix = prefix, client = client, owner = owner,
   }
 end
 
-local function index_of(entry)
-  if entry.state == WAITING then
-    return format('q%016d%s', entry.stamp, entry.token)
+local function entry_at(lock, member)
+  local token = sub(member, 18, 39)
+  local entry = lock.entries[token]
+  if not entry then
+    local state, stamp, fence, sequence, rest = match(member, '^(.) (%d+) (%d+) (%d+) ()', 41)
+    local time = tonumber(sub(member, 2, 17))
+    entry = new_entry(token, sub(member, rest))
+    entry.member, entry.state, entry.stamp = member, state, time
+    if state ~= WAITING then
+      entry.stamp, entry.fence, entry.sequence = tonumber(stamp), tonumber(fence), tonumber(sequence)
+      entry.deadline = time
+    end
+    lock.entries[token] = entry
   end
-  return format('d%016d%s', entry.deadline, entry.token)
+  return entry
 end
 
 local function get_entry(lock, token)
   local entry = lock.entries[token]
-  if entry == nil then
-    local member = record(lock, 't' .. token)
-    entry = member and parse_entry(token, member) or false
-    lock.entries[token] = entry
+  if entry ~= nil then
+    return entry
   end
-  return entry
+  local pointer = record(lock, 't' .. token)
+  return pointer and entry_at(lock, record(lock, sub(pointer, 25) .. token))
+end
+
+local function pointer_to(entry)
+  return 't' .. entry.token .. ' ' .. sub(entry.member, 1, 17)
 end
 
 local function count(lock, entry, step)
@@ -122,37 +129,40 @@ local function count(lock, entry, step)
     lock.holders = lock.holders + step
     lock.permits = lock.permits + step * entry.permits
     lock.exclusive = step > 0 and entry.mode == EXCLUSIVE
-    lock.soonest = step > 0 and lock.holders == 1 and entry.index
+    lock.soonest = step > 0 and lock.holders == 1 and entry.member
   end
 end
 
 -- To change an entry: take it, set its fields, put it.
 local function take_entry(lock, entry)
   replace(lock, entry.member)
-  replace(lock, entry.index or index_of(entry))
+  replace(lock, pointer_to(entry))
   count(lock, entry, -1)
   lock.entries[entry.token] = false
 end
 
 local function put_entry(lock, entry)
-  entry.index = index_of(entry)
-  entry.member = format('t%s %s %d %d %d %d %s %s', entry.token, entry.state,
-    entry.stamp, entry.fence, entry.deadline, entry.sequence, entry.mode, entry.request)
+  if entry.state == WAITING then
+    entry.member = format('q%016d%s w 0 0 0 %s ', entry.stamp, entry.token, entry.mode) .. entry.request
+  else
+    entry.member = format('d%016d%s %s %016d %016d %d %s ', entry.deadline, entry.token, entry.state,
+      entry.stamp, entry.fence, entry.sequence, entry.mode) .. entry.request
+  end
   replace(lock, nil, entry.member)
-  replace(lock, nil, entry.index)
+  replace(lock, nil, pointer_to(entry))
   count(lock, entry, 1)
   lock.entries[entry.token] = entry
 end
 
--- Returns the deadline and the token of the holder that expires first. There must be one.
+-- Returns the holder that expires first. There must be one.
 local function first_holder(lock)
   lock.soonest = lock.soonest or range(lock, '[d', '(e', '1')[1]
-  return split_index(lock.soonest)
+  return entry_at(lock, lock.soonest)
 end
 
--- Returns the ticket and the token of the head of the queue. There must be one.
+-- Returns the head of the queue. There must be one.
 local function first_waiter(lock)
-  return split_index(range(lock, '[q', '(r', '1')[1])
+  return entry_at(lock, range(lock, '[q', '(r', '1')[1])
 end
 
 -- Sessions: one for each client with waiters, which all live by its deadline.
@@ -175,7 +185,7 @@ end
 -- A session without waiters is removed.
 local function put_session(lock, client, session)
   local member = session.waiters > 0
-    and format('s%s %d %d %d', client, session.deadline, session.first, session.waiters)
+    and format('s%s %d %016d %d', client, session.deadline, session.first, session.waiters)
   replace(lock, session.member, member)
   session.member = member
   lock.sessions[client] = member and session
@@ -192,17 +202,16 @@ local function close(lock)
   if not lock.changed then
     return
   end
-  replace(lock, lock.header, format('%s%d %s %d %d %d %d %s', VERSION, lock.last, lock.exclusive and '1' or '0',
-    lock.holders, lock.permits, lock.waiters, lock.alive, lock.upgrader or ''))
+  replace(lock, lock.header, format('#interlock 1 %016d %s %d %d %d %s', lock.last, lock.exclusive and '1' or '0',
+    lock.holders, lock.permits, lock.waiters, lock.upgrader or ''))
   flush(lock)
 
   -- The key outlives its last fence, or a coarse clock could give that fence again.
-  local deadline = math.max(lock.last, lock.waiters > 0 and lock.alive or now)
-  if lock.holders == 1 then
-    deadline = math.max(deadline, (first_holder(lock)))
-  elseif lock.holders > 1 then
-    local latest = call('ZREVRANGEBYLEX', lock.key, '(e', '[d', 'LIMIT', '0', '1')[1]
-    deadline = math.max(deadline, (split_index(latest)))
+  local deadline = math.max(lock.last + 1, lock.waiters > 0 and now + SESSION_TTL or now)
+  if lock.holders > 0 then
+    local latest = lock.holders == 1 and lock.soonest
+      or call('ZREVRANGEBYLEX', lock.key, '(e', '[d', 'LIMIT', '0', '1')[1]
+    deadline = math.max(deadline, tonumber(sub(latest, 2, 17)))
   end
-  expire_at(lock.key, deadline)
+  call('PEXPIRE', lock.key, format('%d', math.ceil((deadline - now) / 1000)))
 end

@@ -1,42 +1,37 @@
--- The two commonest cases: taking a lock that has no key, and releasing one that
--- nobody else uses. They do what operations.lua would, but Lua builds every
--- function anew on each call, so answering before the rest is defined saves that.
+-- Lua builds every function anew on each call, which costs more than the common
+-- cases do. So this file and contended.lua answer those before the rest is defined.
+-- Both are mere shortcuts: each case does exactly what operations.lua would, or
+-- writes nothing and leaves the reply false. The model check runs with and without them.
+--
+-- Here: taking a lock that has no key, and releasing one that nobody else uses.
+
+local members -- the first three of the key last looked at
 do
-  local function acquire(key, line)
-    local token, mode, request, permits, ttl = match(line, '^acquire (%S+) %d+ (.) ((%d+) %d+ (%d+) .*)')
-    if not token or call('EXISTS', key) == 1 then
-      return false
-    end
-    local deadline = now + tonumber(ttl)
-    local fence, ends = format('%d', now), format('%016d', deadline)
-    local grant = fence .. ' ' .. fence .. ' ' .. ends
-    call('ZADD', key,
-      '0', 't' .. token .. ' h ' .. grant .. ' 0 ' .. mode .. ' ' .. request,
-      '0', 'd' .. ends .. token,
-      '0', VERSION .. fence .. (mode == EXCLUSIVE and ' 1 1 ' or ' 0 1 ') .. permits .. ' 0 0 ')
-    expire_at(key, deadline)
-    return 'held ' .. fence .. ' ' .. grant
-  end
-
-  local function release(key, line)
-    local token = match(line, '^release (%S+) 0$')
-    if not token then
-      return false
-    end
-    local members = redis.pcall('ZRANGE', key, '0', '1')
-    local last = members[2] and match(members[1], '^#interlock 1 (%d+) %d 1 %d+ 0 ')
-    if not last or sub(members[2], 18) ~= token
-      or tonumber(sub(members[2], 2, 17)) <= now or tonumber(last) >= now then
-      return false
-    end
-    call('DEL', key)
-    return 'done'
-  end
-
   local answered = true
   for i = 1, #KEYS do
-    replies[i] = acquire(KEYS[i], ARGV[i]) or release(KEYS[i], ARGV[i])
-    answered = answered and replies[i]
+    local key, line, reply = KEYS[i], ARGV[i], false
+    local name = sub(line, 1, 7)
+    members = (name == 'acquire' or name == 'release') and redis.pcall('ZRANGE', key, '0', '2')
+
+    if name == 'acquire' and not members[1] and not members.err then
+      local token, start, mode, permits, ttl = match(line, '^(%S+) %d+ ()(.) (%d+) %d+ (%d+)', 9)
+      local stamp, deadline = format('%016d', now), format('%016d', now + ttl * 1000)
+      call('ZADD', key,
+        '0', 'd' .. deadline .. token .. ' h ' .. stamp .. ' ' .. stamp .. ' 0 ' .. sub(line, start),
+        '0', 't' .. token .. ' d' .. deadline,
+        '0', '#interlock 1 ' .. stamp .. (mode == EXCLUSIVE and ' 1 1 ' or ' 0 1 ') .. permits .. ' 0 ')
+      call('PEXPIRE', key, ttl)
+      reply = 'held ' .. stamp .. ' ' .. stamp .. ' ' .. stamp .. ' ' .. deadline
+
+    elseif name == 'release' and members[2] and sub(line, 31) == ' 0' then
+      local last, holder = match(members[1], '^#interlock 1 (%d+) %d 1 %d+ 0 $'), members[2]
+      if last and tonumber(last) < now and tonumber(sub(holder, 2, 17)) > now
+        and sub(holder, 18, 41) == sub(line, 9, 31) .. HOLDING then
+        call('DEL', key)
+        reply = 'done'
+      end
+    end
+    replies[i], answered = reply, answered and reply
   end
   if answered then
     return replies

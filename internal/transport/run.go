@@ -29,12 +29,12 @@ func (*command) NoRetry() bool { return true }
 
 func (t *Transport) newCommand(calls []*Call, withSource bool) *command {
 	args := make([]any, 3+2*len(calls))
-	args[0], args[1], args[2] = "evalsha", &t.sha, len(calls)
+	args[0], args[1], args[2] = "evalsha", t.sha, len(calls)
 	if withSource {
-		args[0], args[1] = "eval", &t.source
+		args[0], args[1] = "eval", t.source
 	}
 	for i, call := range calls {
-		args[3+i], args[3+len(calls)+i] = call.Key, &call.Line
+		args[3+i], args[3+len(calls)+i] = call.Key, call.Line
 	}
 	return &command{StringSliceCmd: redis.NewStringSliceCmd(context.Background(), args...), calls: calls}
 }
