@@ -59,15 +59,20 @@ type world struct {
 func virtually(t *testing.T, test func(*world)) {
 	t.Helper()
 	synctest.Test(t, func(t *testing.T) {
-		w := &world{T: t, mem: memredis.New(), tune: func(*redis.Options) {}}
-		w.admin = redis.NewClient(memredis.Options(w.mem.Connect))
-		t.Cleanup(func() {
-			_ = w.admin.Close()
-			w.mem.Close()
-			time.Sleep(time.Minute) // Calls that were walked away from run into their timeouts.
-		})
-		test(w)
+		// Calls that were walked away from run into their timeouts.
+		t.Cleanup(func() { time.Sleep(time.Minute) })
+		test(virtualWorld(t))
 	})
+}
+
+func virtualWorld(t *testing.T) *world {
+	w := &world{T: t, mem: memredis.New(), tune: func(*redis.Options) {}}
+	w.admin = redis.NewClient(memredis.Options(w.mem.Connect))
+	t.Cleanup(func() {
+		_ = w.admin.Close()
+		w.mem.Close()
+	})
+	return w
 }
 
 func realWorld(t *testing.T, args ...string) *world {

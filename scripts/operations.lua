@@ -157,7 +157,7 @@ end
 -- Replies held or gone. A repeat finds the new token, and replies held.
 function operations.transfer(lock, token, arguments)
   local new_token, holder, metadata = match(arguments, '^(%S+) (%d+ %d+ %S+ %S*) (.*)')
-  local entry = live_entry(lock, token) or live_entry(lock, new_token)
+  local entry = live_entry(lock, new_token) or live_entry(lock, token)
   if not entry or entry.state ~= HOLDING then
     return 'gone'
   end

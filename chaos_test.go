@@ -1,0 +1,205 @@
+//go:build unix
+
+package interlock_test
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/redistest"
+)
+
+var (
+	chaosLength = flag.Duration("chaos", 4*time.Second, "how long TestChaos injects faults")
+	chaosSeed   = flag.Uint64("chaos.seed", 0, "seed of its faults and choices, which does not fix their timing; 0 picks one")
+)
+
+const (
+	chaosTTL      = time.Second
+	chaosCapacity = 3
+)
+
+// TestChaos mistreats real processes, and then checks what they recorded.
+func TestChaos(t *testing.T) {
+	w := realWorld(t)
+	seed := cmp.Or(*chaosSeed, rand.Uint64())
+	t.Logf("-chaos.seed=%d", seed)
+	random := rand.New(rand.NewPCG(seed, 0))
+	servers := []*world{w, realWorld(t), realWorld(t)} // The other two serve Majority.
+
+	out, lines := w.pipe()
+	var history []string
+	reading := w.do(func(context.Context) error {
+		for lines.Scan() {
+			history = append(history, lines.Text())
+		}
+		return lines.Err()
+	})
+
+	workers := make([]child, 4)
+	proxies := make([][]*redistest.Proxy, len(workers))
+	start := func(i int) {
+		args := []string{fmt.Sprint(random.Uint64())}
+		for _, proxy := range proxies[i] {
+			args = append(args, proxy.Addr)
+		}
+		workers[i] = w.spawn("chaos", out, args...)
+	}
+	for i := range workers {
+		for _, server := range servers {
+			proxies[i] = append(proxies[i], server.server.Proxy())
+		}
+		start(i)
+	}
+
+	// Each fault returns its cure.
+	faults := map[string]func(i int, p *redistest.Proxy) func(){
+		"kill": func(i int, _ *redistest.Proxy) func() {
+			workers[i].kill()
+			return func() { start(i) }
+		},
+		"pause": func(i int, _ *redistest.Proxy) func() {
+			w.ok(workers[i].Process.Signal(syscall.SIGSTOP))
+			return func() { w.ok(workers[i].Process.Signal(syscall.SIGCONT)) }
+		},
+		"partition": func(_ int, p *redistest.Proxy) func() {
+			p.BlackHole(true)
+			return func() { p.BlackHole(false) }
+		},
+		"reset": func(_ int, p *redistest.Proxy) func() {
+			p.Cut()
+			return p.Cut
+		},
+		"delay": func(_ int, p *redistest.Proxy) func() {
+			p.Delay(50 * ms)
+			p.DelayMessages(chaosTTL)
+			return func() { p.Delay(0); p.DelayMessages(0) }
+		},
+	}
+	names, injected := slices.Sorted(maps.Keys(faults)), map[string]int{}
+	cures := make([]func(), len(workers))
+	for end := time.Now().Add(*chaosLength); time.Now().Before(end); time.Sleep(time.Duration(random.IntN(600)) * ms) {
+		i := random.IntN(len(workers))
+		if cures[i] != nil {
+			cures[i]()
+			cures[i] = nil
+		} else if random.IntN(2) == 0 {
+			name := names[random.IntN(len(names))]
+			cures[i] = faults[name](i, proxies[i][max(0, random.IntN(5)-2)])
+			injected[name]++
+		}
+	}
+	for i, cure := range cures {
+		if cure != nil {
+			cure()
+		}
+		for _, proxy := range proxies[i] {
+			proxy.Cut()
+		}
+	}
+
+	// A worker succeeds only once each of its goroutines has got through every job again.
+	w.finish(workers...)
+	w.ok(out.Close())
+	w.ok(reading.result())
+	for _, server := range servers {
+		server.empty()
+	}
+	summary, err := checkHistory(history)
+	w.ok(err)
+	t.Logf("faults: %v; %s", injected, summary)
+}
+
+// A tenure is a stretch of time throughout which a lease was provably live.
+type tenure struct {
+	name                     string
+	mode                     interlock.Mode
+	permits, fence, from, to int64
+}
+
+// checkHistory reads lines of two kinds, which begin with the same tenure:
+//
+//	live <name> <mode> <permits> <fence> <from> <to>   the lease was live until <to>
+//	write <name> <mode> <permits> <fence> <from> <to>  it writes to a store, live or not
+func checkHistory(lines []string) (summary string, err error) {
+	type write struct {
+		tenure
+		until int64
+	}
+	until := map[tenure]int64{}
+	accepted := map[string]tenure{} // the store: the latest write that it took, by name
+	var refused []write
+	for _, line := range lines {
+		var what string
+		var t tenure
+		var at int64
+		if _, err := fmt.Sscan(line, &what, &t.name, &t.mode, &t.permits, &t.fence, &t.from, &at); err != nil {
+			return "", fmt.Errorf("%q: %w", line, err)
+		}
+		switch last := accepted[t.name]; {
+		case what == "live":
+			until[t] = at
+		case t.fence < last.fence:
+			refused = append(refused, write{t, at})
+		case t.from < last.from:
+			return "", fmt.Errorf("the store took a write from %+v after one from %+v", t, last)
+		default:
+			accepted[t.name] = t
+		}
+	}
+	for _, r := range refused {
+		if until[r.tenure] > r.until {
+			return "", fmt.Errorf("the store refused a write from %+v, which was live", r.tenure)
+		}
+	}
+
+	byName := map[string][]tenure{}
+	for t, to := range until {
+		t.to = to
+		byName[t.name] = append(byName[t.name], t)
+	}
+	var counts []string
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		if err := checkTenures(byName[name]); err != nil {
+			return "", err
+		}
+		counts = append(counts, fmt.Sprint(name, " ", len(byName[name])))
+	}
+	if len(counts) < len(chaosNames) {
+		return "", fmt.Errorf("some lock was never held: %v", counts)
+	}
+	return fmt.Sprintf("leases: %s; stale writes refused: %d", strings.Join(counts, ", "), len(refused)), nil
+}
+
+func checkTenures(tenures []tenure) error {
+	slices.SortFunc(tenures, func(a, b tenure) int { return cmp.Compare(a.from, b.from) })
+	var live []tenure
+	var fence int64 // of the latest exclusive tenure
+	for _, t := range tenures {
+		live = slices.DeleteFunc(live, func(earlier tenure) bool { return earlier.to < t.from })
+		permits := t.permits
+		for _, other := range live {
+			if permits += other.permits; permits > chaosCapacity || t.mode == interlock.ModeExclusive || other.mode == interlock.ModeExclusive {
+				return fmt.Errorf("%+v was live together with %+v", t, live)
+			}
+		}
+		live = append(live, t)
+		if t.mode == interlock.ModeExclusive && t.fence != 0 {
+			if t.fence <= fence {
+				return fmt.Errorf("%+v came after the fence %d", t, fence)
+			}
+			fence = t.fence
+		}
+	}
+	return nil
+}

@@ -1,0 +1,165 @@
+//go:build unix
+
+package interlock_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/interlock/interlock"
+)
+
+func init() { roles["chaos"] = chaosWorker }
+
+var chaosNames = []string{"mutex", "queue", "semaphore", "rwmutex", "majority"}
+
+// A drudge is one goroutine of a chaos worker.
+type drudge struct {
+	*interlock.Client
+	servers []*interlock.Client
+	random  *rand.Rand
+}
+
+// chaosWorker does random jobs until its input ends, and then each job once more.
+func chaosWorker(args []string) {
+	seed, err := strconv.ParseUint(args[0], 10, 64)
+	fatal(err)
+	var clients []*interlock.Client
+	for _, addr := range args[1:] {
+		options := &redis.Options{Addr: addr}
+		dialects[seed%4].tune(options)
+		clients = append(clients, interlock.New(redis.NewClient(options), interlock.WithTTL(chaosTTL)))
+	}
+	stormy, calm := context.WithCancel(background)
+	var wg sync.WaitGroup
+	for i := range uint64(3) {
+		d := &drudge{clients[0], clients, rand.New(rand.NewPCG(seed, i))}
+		wg.Go(func() {
+			jobs := d.jobs()
+			for stormy.Err() == nil {
+				ctx, cancel := context.WithTimeout(stormy, time.Duration(1+d.random.IntN(1000))*ms)
+				expectable(jobs[d.random.IntN(len(jobs))](ctx))
+				cancel()
+			}
+			for _, job := range jobs {
+				for err := job(background); err != nil; err = job(background) {
+					expectable(err)
+				}
+			}
+		})
+	}
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	calm()
+	wg.Wait()
+	for _, c := range clients {
+		fatal(c.Close())
+	}
+}
+
+// expectable ends the worker on an error that no fault explains.
+func expectable(err error) {
+	var scriptErr redis.Error
+	if errors.Is(err, interlock.ErrInvalid) || errors.Is(err, interlock.ErrWrongKey) || errors.Is(err, interlock.ErrClosed) || errors.As(err, &scriptErr) {
+		log.Fatal(err)
+	}
+}
+
+func (d *drudge) jobs() []func(context.Context) error {
+	const write, read = interlock.ModeExclusive, interlock.ModeRead
+	simple := func(l interlock.Locker, mode interlock.Mode) func(context.Context) error {
+		return func(ctx context.Context) error {
+			return l.WithLock(ctx, func(ctx context.Context) error { return d.work(interlock.FromContext(ctx), mode, 0) })
+		}
+	}
+	var voters []interlock.Locker
+	for _, server := range d.servers {
+		voters = append(voters, server.Mutex("majority"))
+	}
+	return []func(context.Context) error{
+		simple(d.Mutex("mutex"), write),
+		simple(d.Mutex("mutex", interlock.WithMinHold(10*ms), interlock.WithMaxHold(100*ms)), write),
+		simple(d.Queue("queue"), write),
+		simple(d.RWMutex("rwmutex"), write),
+		simple(d.RWMutex("rwmutex").RLocker(), read),
+		simple(interlock.Majority(voters...), write),
+		d.permits, d.upgrade, d.both, d.reenter, d.handOver,
+	}
+}
+
+// work records that a lease is live, and writes to the store without checking again.
+func (d *drudge) work(lease *interlock.Lease, mode interlock.Mode, permits int64) error {
+	tenure := fmt.Sprint(lease.Name(), " ", mode, " ", permits, lease.Fence(), time.Now().UnixMicro())
+	steps := 2
+	if d.random.IntN(50) == 0 {
+		steps = 100 // This needs renewals.
+	}
+	for range steps {
+		now := time.Now().UnixMicro()
+		if err := lease.Err(); err != nil {
+			return err
+		}
+		fmt.Println("live", tenure, now)
+		time.Sleep(time.Duration(d.random.IntN(10)) * ms)
+		if mode == interlock.ModeExclusive && lease.Fence() != 0 {
+			fmt.Println("write", tenure, now)
+		}
+	}
+	return nil
+}
+
+func (d *drudge) permits(ctx context.Context) error {
+	n := 1 + d.random.Int64N(chaosCapacity)
+	return d.Semaphore("semaphore", chaosCapacity).WithPermits(ctx, n, func(ctx context.Context) error {
+		return d.work(interlock.FromContext(ctx), interlock.ModePermits, n)
+	})
+}
+
+func (d *drudge) upgrade(ctx context.Context) error {
+	rw := d.RWMutex("rwmutex")
+	return rw.WithRLock(ctx, func(ctx context.Context) error {
+		lease := interlock.FromContext(ctx)
+		err := rw.Upgrade(ctx, lease)
+		if err == nil {
+			err = errors.Join(d.work(lease, interlock.ModeExclusive, 0), rw.Downgrade(context.WithoutCancel(ctx), lease))
+		}
+		return errors.Join(err, d.work(lease, interlock.ModeRead, 0))
+	})
+}
+
+func (d *drudge) both(ctx context.Context) error {
+	return interlock.All(d.Queue("queue"), d.Mutex("mutex")).WithLock(ctx, func(ctx context.Context) error {
+		return d.work(interlock.FromContext(ctx).Parts()[d.random.IntN(2)], interlock.ModeExclusive, 0)
+	})
+}
+
+func (d *drudge) reenter(ctx context.Context) error {
+	mutex := d.Mutex("mutex", interlock.WithReentry(interlock.ReentryExtend))
+	return mutex.WithLock(ctx, func(ctx context.Context) error {
+		return errors.Join(mutex.WithLock(ctx, nothing), d.work(interlock.FromContext(ctx), interlock.ModeExclusive, 0))
+	})
+}
+
+func (d *drudge) handOver(ctx context.Context) error {
+	lease, err := d.Queue("queue").Lock(ctx)
+	if err != nil {
+		return err
+	}
+	handle, err := lease.Detach(ctx)
+	if err != nil {
+		return errors.Join(err, lease.Unlock(ctx))
+	}
+	if lease, err = d.Resume(context.WithoutCancel(ctx), handle); err != nil {
+		return err
+	}
+	return errors.Join(d.work(lease, interlock.ModeExclusive, 0), lease.Unlock(ctx))
+}

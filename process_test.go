@@ -1,0 +1,182 @@
+//go:build unix
+
+package interlock_test
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/redistest"
+)
+
+func init() {
+	roles["permit"] = permitWorker
+	roles["teller"] = teller
+}
+
+// A child is the test binary in one of its roles.
+type child struct {
+	*exec.Cmd
+	stdin io.WriteCloser
+}
+
+func (w *world) spawn(role string, stdout *os.File, args ...string) child {
+	w.Helper()
+	cmd := exec.Command(os.Args[0], args...)
+	cmd.Env = append(os.Environ(), roleVariable+"="+role, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
+	cmd.Stdout, cmd.Stderr = stdout, os.Stderr
+	redistest.DieWithParent(cmd)
+	stdin, err := cmd.StdinPipe()
+	w.ok(errors.Join(err, cmd.Start()))
+	c := child{cmd, stdin}
+	w.Cleanup(c.kill)
+	return c
+}
+
+func (c child) kill() {
+	_ = c.Process.Kill()
+	_, _ = c.Process.Wait()
+}
+
+// finish closes the child's input, and waits for it to succeed.
+func (w *world) finish(children ...child) {
+	w.Helper()
+	for _, c := range children {
+		_ = c.stdin.Close()
+	}
+	for _, c := range children {
+		w.ok(w.do(func(context.Context) error { return c.Wait() }).result())
+	}
+}
+
+// pipe returns a file for children to write lines to, and the lines in the order written.
+func (w *world) pipe() (*os.File, *bufio.Scanner) {
+	r, writer, err := os.Pipe()
+	w.ok(err)
+	w.Cleanup(func() { _ = errors.Join(r.Close(), writer.Close()) })
+	return writer, bufio.NewScanner(r)
+}
+
+func fatal(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// permitWorker takes one of five permits, and keeps it until its input ends.
+func permitWorker(args []string) {
+	id, overruns := args[1], args[1] == "1"
+	locks := interlock.New(redis.NewClient(&redis.Options{Addr: args[0]}), interlock.WithTTL(2*time.Second), interlock.WithRenewal(!overruns))
+	lease, err := locks.Semaphore("pool", 5).Lock(background)
+	fatal(err)
+	fmt.Println("enter", id)
+	if overruns {
+		<-lease.Context().Done()
+		fmt.Println("leave", id)
+	}
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	if !overruns {
+		fmt.Println("leave", id)
+		fatal(lease.Unlock(background))
+	} else if first, second := lease.Unlock(background), lease.Unlock(background); !errors.Is(first, interlock.ErrLeaseLost) || !errors.Is(second, interlock.ErrNotHeld) {
+		log.Fatalf("the two unlocks gave %v and %v", first, second)
+	}
+}
+
+func TestPermitsAmongProcessesThatDieAndOverrun(t *testing.T) {
+	t.Parallel()
+	w := realWorld(t)
+	n := w.node(never)
+	out, lines := w.pipe()
+	inside, entered := map[string]bool{}, 0
+	awaitEntries := func(count int) {
+		w.ok(w.do(func(context.Context) error {
+			for entered < count && lines.Scan() {
+				if what, id, _ := strings.Cut(lines.Text(), " "); what == "leave" {
+					delete(inside, id)
+				} else if inside[id], entered = true, entered+1; len(inside) > 5 {
+					return fmt.Errorf("inside: %v", inside)
+				}
+			}
+			return nil
+		}).result())
+	}
+	var workers []child
+	for i := range 10 {
+		workers = append(workers, w.spawn("permit", out, w.server.Addr, fmt.Sprint(i)))
+		awaitEntries(min(i+1, 5))
+	}
+	workers[0].kill()
+	fmt.Fprintln(out, "leave 0")
+	awaitEntries(7)
+	w.until("the other three wait", func() bool { return len(n.state("pool").Waiters) == 3 })
+	w.finish(workers[1])
+	w.assert(len(n.state("pool").Holders) == 5 && len(n.state("pool").Waiters) == 3, "after the stale unlocks: %v", n.state("pool"))
+	w.finish(workers[2:]...)
+	awaitEntries(10)
+
+	w.must(n.Semaphore("pool", 5).TryAcquire(background, 5))
+	w.taken(n.Semaphore("pool", 5))
+}
+
+const accounts = 5
+
+// teller makes random transfers on four goroutines, reading and then writing.
+func teller(addrs []string) {
+	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs})
+	n := &node{Client: interlock.New(rdb, never)}
+	var wg sync.WaitGroup
+	for range 4 {
+		wg.Go(func() {
+			for range 25 {
+				pair := rand.Perm(accounts)
+				from, to := fmt.Sprint("account:", pair[0]), fmt.Sprint("account:", pair[1])
+				both := interlock.All(kinds[pair[0]%4].make(n, from), kinds[pair[1]%4].make(n, to))
+				fatal(both.WithLock(background, func(ctx context.Context) error {
+					a, errA := rdb.Get(ctx, from).Int()
+					b, errB := rdb.Get(ctx, to).Int()
+					amount := rand.N(a + 1)
+					return errors.Join(errA, errB, rdb.Set(ctx, from, a-amount, 0).Err(), rdb.Set(ctx, to, b+amount, 0).Err())
+				}))
+			}
+		})
+	}
+	wg.Wait()
+	fatal(n.Close())
+}
+
+func TestTransfersAmongProcesses(t *testing.T) {
+	w, c := &world{T: t}, redistest.StartCluster(t, false)
+	n := clusterNode(w, c)
+	for i := range accounts {
+		w.ok(n.rdb.Set(background, fmt.Sprint("account:", i), 1000, 0).Err())
+	}
+	var tellers []child
+	for range 4 {
+		tellers = append(tellers, w.spawn("teller", os.Stdout, c.Addrs()...))
+	}
+	w.finish(tellers...)
+
+	total, moved := 0, false
+	for i := range accounts {
+		balance, err := n.rdb.Get(background, fmt.Sprint("account:", i)).Int()
+		w.ok(err)
+		total, moved = total+balance, moved || balance != 1000
+	}
+	w.assert(total == 1000*accounts && moved, "the total is %d", total)
+	w.assert(len(n.list("*")) == 0, "stray holds: %v", n.list("*"))
+}
