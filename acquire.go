@@ -98,13 +98,14 @@ func (a *acquisition) obtain(ctx context.Context, h *hold) (reply, error) {
 	if a.waits {
 		maxWaiters = a.maxWaiters
 	}
-	r := h.join(ctx, request{line: acquireLine(a.lock, h.token, maxWaiters), replicas: a.replicas, patience: a.patience()})
+	r := h.join(ctx, request{line: acquireLine(a.lock, h.token, maxWaiters), patience: a.patience()})
 	direct := r.status == statusHeld
+	asked := false
 	if r.status == statusQueued {
-		r = a.await(ctx, h, r)
+		r, asked = a.await(ctx, h, r)
 	}
-	// A message says nothing of replicas, and a slow grant has little time left.
-	if r.status == statusHeld && (r.sent.IsZero() || r.replicated && time.Until(r.trusted()) < a.workable()) {
+	if r.status == statusHeld && !asked && (a.replicas.Count > 0 || time.Until(r.trusted()) < a.workable()) {
+		// Only a keep waits for replicas: an acquire that did would leave a waiter without heartbeats.
 		r = a.ask(ctx, h)
 	}
 	switch {
@@ -147,8 +148,8 @@ func (a *acquisition) refused(ctx context.Context, h *hold, r reply) error {
 	return errAgain // The place or the grant was lost.
 }
 
-// await waits in the queue, and returns the reply or message that ends the wait.
-func (a *acquisition) await(ctx context.Context, h *hold, queued reply) reply {
+// await waits in the queue, and returns the message that ends the wait, or what it learnt by asking.
+func (a *acquisition) await(ctx context.Context, h *hold, queued reply) (r reply, asked bool) {
 	a.refusal = queued
 	c := a.client
 	c.reporter.report(ctx, Event{Kind: EventQueued, Name: a.name, Mode: a.mode, Position: int(queued.waiters), Waited: time.Since(a.started)})
@@ -157,16 +158,13 @@ func (a *acquisition) await(ctx context.Context, h *hold, queued reply) reply {
 	for {
 		r, err := h.listen(ctx)
 		if err != nil {
-			return reply{err: err}
+			return reply{err: err}, false
 		}
 		if r.status == statusHeld && r.stamp > queued.stamp {
-			if a.replicas.Count == 0 {
-				r.date(c.waiting.clock(beat))
-			}
-			return r
+			return r.dated(c.waiting.clock(beat)), false
 		}
 		if r = a.ask(ctx, h); r.status != statusQueued {
-			return r
+			return r, true
 		}
 	}
 }

@@ -7,10 +7,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
 // All returns a Locker that takes every one of up to 1,000 lockers, or none. They
-// may differ in kind, cluster slot and client, and each keeps its own options.
+// may differ in kind, cluster slot and client, and each keeps its own options,
+// except that the shortest [WithMaxWait] bounds the whole call.
 //
 // It takes them in the order of their Redis keys, so callers that list them in
 // different orders cannot deadlock. The same lock twice is taken once; one key in
@@ -78,26 +80,40 @@ func sameRequest(k, l *lock) bool {
 
 func (a *all) Name() string                                { return a.name }
 func (a *all) describe() (description, error)              { return a.description, a.invalid }
-func (a *all) Lock(ctx context.Context) (*Lease, error)    { return a.acquire(ctx, Locker.Lock) }
-func (a *all) TryLock(ctx context.Context) (*Lease, error) { return a.acquire(ctx, Locker.TryLock) }
+func (a *all) Lock(ctx context.Context) (*Lease, error)    { return a.acquire(ctx, a.maxWait()) }
+func (a *all) TryLock(ctx context.Context) (*Lease, error) { return a.acquire(ctx, 0) }
 
 func (a *all) WithLock(ctx context.Context, fn func(context.Context) error) error {
 	return withLock(ctx, a, fn)
 }
 
-func (a *all) acquire(ctx context.Context, take func(Locker, context.Context) (*Lease, error)) (*Lease, error) {
-	err := cmp.Or(a.invalid, contextError(ctx))
-	for err == nil {
+func (a *all) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error) {
+	if err := cmp.Or(a.invalid, contextError(ctx)); err != nil {
+		return nil, &AcquireError{a.name, err}
+	}
+	ctx, cancel := limitWait(ctx, maxWait)
+	defer cancel()
+	take := Locker.Lock
+	if maxWait == 0 {
+		take = Locker.TryLock
+	}
+	for lapses := 1; ; lapses++ {
 		g := newGroup(ctx, a.name, len(a.members), len(a.members))
-		if err = a.takeInOrder(ctx, g, take); err == nil {
+		err := a.takeInOrder(ctx, g, take)
+		if err == nil {
+			g.lease.withhold(false)
 			return g.lease, nil
 		}
 		g.lease.discard()
 		if errors.Is(err, errAgain) {
-			err = contextError(ctx)
+			if err = contextError(ctx); maxWait == 0 && lapses == maxLapses {
+				err = because(errTooSlow, "the first parts expire before the last are taken")
+			}
+		}
+		if err != nil {
+			return nil, &AcquireError{a.name, err}
 		}
 	}
-	return nil, &AcquireError{a.name, err}
 }
 
 func (a *all) takeInOrder(ctx context.Context, g *group, take func(Locker, context.Context) (*Lease, error)) error {
@@ -115,7 +131,12 @@ func (a *all) takeInOrder(ctx context.Context, g *group, take func(Locker, conte
 			break
 		}
 	}
-	switch cause := cmp.Or(g.err(), context.Cause(g.lease.ctx)); {
+	for _, part := range g.snapshot() {
+		if h, single := part.backing.(*hold); single && err == nil {
+			err = h.refresh(wait)
+		}
+	}
+	switch cause := g.ending(); {
 	case errors.Is(cause, ErrClosed):
 		return cause
 	case cause != nil && ctx.Err() == nil:

@@ -87,8 +87,56 @@ func TestAllAndALostPart(t *testing.T) {
 
 		breakA()
 		w.lost(lease)
-		w.taken(b.Mutex("b")) // The work may still be stopping.
+		w.lost(lease.Parts()[1]) // So it is not renewed for ever.
+		w.taken(b.Mutex("b"))    // The work may still be stopping.
 		w.is(lease.Unlock(background), interlock.ErrLeaseLost)
+		w.empty()
+	})
+}
+
+func TestAllAfterALongWait(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(w *world) {
+		n := w.ready()
+		for _, opt := range []interlock.Option{interlock.WithRenewal(false), interlock.WithMaxHold(15 * time.Second)} {
+			blocker := w.lock(n.Mutex("b"))
+			call := n.queue(interlock.All(n.Mutex("a", opt), n.Mutex("b")))
+			time.Sleep(14700 * ms)
+			w.unlock(blocker)
+			w.assert(time.Until(call.granted().Deadline()) > time.Second, "the lease has no time to work with")
+			w.unlock(call.lease)
+		}
+
+		w.lock(n.Mutex("b"))
+		start := time.Now()
+		restarting := interlock.All(n.Mutex("a", interlock.WithMaxHold(time.Second)), n.Mutex("b", interlock.WithMaxWait(2500*ms)))
+		w.is(failure(restarting.Lock(w.timeout(time.Minute))), interlock.ErrLocked, context.DeadlineExceeded)
+		w.took(start, 2500*ms, 2500*ms)
+	})
+}
+
+func TestCloseDuringAllAppliesNoMinimumHold(t *testing.T) {
+	everywhere(t, func(w *world) {
+		n, other := w.ready(never, interlock.WithMinHold(time.Hour)), w.ready(never)
+		w.lock(other.Mutex("b"))
+		call := n.queue(interlock.All(n.Mutex("a"), n.Mutex("b")))
+		w.ok(n.Close())
+		w.is(call.result(), interlock.ErrClosed)
+		w.free(other.Mutex("a"))
+	})
+}
+
+func TestLostAllSparesAHoldThatItShares(t *testing.T) {
+	everywhere(t, func(w *world) {
+		n := w.ready(never, interlock.WithReentry(interlock.ReentryShare))
+		outer := w.lock(n.Mutex("a"))
+		whole := w.must(interlock.All(n.Mutex("a"), n.Mutex("b")).Lock(outer.Context()))
+		_, err := n.BreakAll(background, "b")
+		w.ok(err)
+		w.lost(whole)
+		w.is(whole.Unlock(background), interlock.ErrLeaseLost)
+		w.agrees(n, outer)
+		w.unlock(outer)
 		w.empty()
 	})
 }

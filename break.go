@@ -41,14 +41,15 @@ func (c *Client) evict(ctx context.Context, name string, fences []int64) (broken
 		if holder.token == "" || fences != nil && !slices.Contains(fences, fence) {
 			continue
 		}
+		own := c.findHold(holder.token)
 		r := c.query(ctx, name, evictLine(holder.token, fence))
 		switch {
 		case r.err != nil:
 			return broken, r.err
 		case r.status == statusDone || r.uncertain:
 			broken++
-			if h := c.findHold(holder.token); h != nil && r.status == statusDone {
-				h.lose(errBroken)
+			if own != nil && (r.status == statusDone || fence == 0) {
+				own.lose(errBroken) // This client's holders know by the time that the call returns.
 			}
 		default:
 			missed = append(missed, holder.Fence)

@@ -34,15 +34,18 @@ type Client struct {
 	owner    string // as it travels
 	invalid  error
 
-	transport *transport.Transport
-	inbox     *inbox.Inbox
-	reporter  reporter
-	waiting   heartbeats
-	warned    atomic.Bool // about pub/sub
+	transport   *transport.Transport
+	inbox       *inbox.Inbox
+	reporter    reporter
+	waiting     heartbeats
+	warned      atomic.Bool // about pub/sub
+	born        time.Time
+	silentSince atomic.Int64 // nanoseconds after born; 0 after an answer
 
-	mu      sync.Mutex
-	holds   registry[hold] // by token, from before the first request
-	closing chan struct{}  // closed under mu: no more holds
+	mu        sync.Mutex
+	holds     registry[hold]     // by token, from before the first request
+	giveBacks registry[exchange] // by a handle's token: the undoing of a failed Resume
+	closing   chan struct{}      // closed under mu: no more holds
 
 	unfinished, exchanges tally
 	closed                atomic.Bool
@@ -69,6 +72,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		invalid:   cmp.Or(invalid, checkCount("length of the owner in bytes", int64(len(s.owner)), 0, maxOwner)),
 		transport: transport.New(rdb, script),
 		closing:   make(chan struct{}),
+		born:      time.Now(),
 	}
 	c.reporter.init(s.logger, s.observers)
 	c.inbox = inbox.New(rdb, c.prefix+c.id, inbox.Owner{

@@ -187,6 +187,7 @@ func TestDeploymentSentinelFailover(t *testing.T) {
 		return s.Sentinel.Says(s.Replica.Port, "sentinel", "get-master-addr-by-name", s.Name)
 	})
 	scene.finish()
+	w.lock(b.Mutex("held"))
 	w.until("messages flow again", func() bool { return interlock.Listening(b.Client) })
 	w.is(failure(a.Mutex("job", interlock.WithReplicas(1, 50*ms)).Lock(background)), interlock.ErrNotReplicated)
 }
@@ -274,12 +275,14 @@ func TestFaultReplicationStalls(t *testing.T) {
 		blocker := w.lock(kind(n, "handed over"))
 		waiter := n.queue(kind(n, "handed over", impatient))
 		link.BlackHole(true)
+		n.queue(kind(n, "handed over", interlock.WithReplicas(1, time.Hour))).cancel() // Joining does not wait for replicas.
 
 		w.is(failure(kind(n, "direct", impatient, interlock.WithMinHold(time.Hour)).Lock(background)), interlock.ErrNotReplicated)
 		w.unlock(w.lock(kind(n, "direct")))
 		// The repeat comes on a fresh connection, where WAIT succeeds unless the script writes.
-		n.proxy.Trap("acquire ", redistest.LoseReply)
-		w.is(failure(kind(n, "repeated", impatient).Lock(background)), interlock.ErrNotReplicated)
+		other := w.ready(never)
+		other.proxy.Trap("keep ", redistest.LoseReply)
+		w.is(failure(kind(other, "repeated", impatient).Lock(background)), interlock.ErrNotReplicated)
 
 		w.unlock(blocker)
 		w.is(waiter.result(), interlock.ErrNotReplicated)

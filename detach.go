@@ -61,7 +61,8 @@ func (h *hold) detachable(l *Lease) error {
 
 // Resume adopts the hold that [Lease.Detach] left, with the same fence and a new
 // token. So a handle works once: one that is used or has lapsed is [ErrLeaseLost],
-// and a malformed one [ErrInvalid]. After any other error it may be tried again.
+// and a malformed one [ErrInvalid]. After any other error the hold goes back to
+// the handle as soon as Redis can be reached, and the call may be repeated.
 //
 // The client must have the prefix of the one that detached. Its defaults and opts
 // apply from here on, except that the minimum and maximum hold still count from the
@@ -90,6 +91,9 @@ func (c *Client) Resume(ctx context.Context, handle string, opts ...Option) (*Le
 }
 
 func (k *lock) resume(ctx context.Context, p parcel, started time.Time) (*Lease, error) {
+	if err := k.client.awaitGiveBack(ctx, p.token); err != nil {
+		return nil, err
+	}
 	h := newHold(ctx, k)
 	h.terms = p.terms
 	if err := k.client.register(h); err != nil {
@@ -99,6 +103,7 @@ func (k *lock) resume(ctx context.Context, p parcel, started time.Time) (*Lease,
 	if r.holds() {
 		r = k.client.call(ctx, h.over, request{key: k.key, line: keepLine(h.token, p.terms, k.ttl, k.maxHold), replicas: k.replicas})
 	}
+	r.deadline = min(r.deadline, h.limit())
 	var lease *Lease
 	err := r.err
 	switch {
@@ -116,7 +121,40 @@ func (k *lock) resume(ctx context.Context, p parcel, started time.Time) (*Lease,
 	err = h.explain(err)
 	// The hold goes back to the handle, for the next try.
 	if x := h.abandon(transferLine(k, h.token, p.token)); x != nil {
+		k.client.noteGiveBack(p.token, x)
 		x.wait(grace)
 	}
 	return nil, err
+}
+
+func (c *Client) noteGiveBack(token string, x *exchange) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.giveBacks.put(token, x)
+	go func() {
+		<-x.done
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if c.giveBacks.items[token] == x {
+			c.giveBacks.remove(token)
+		}
+	}()
+}
+
+// awaitGiveBack keeps a second try from taking the handle for used, when the first used it.
+func (c *Client) awaitGiveBack(ctx context.Context, token string) error {
+	c.mu.Lock()
+	x := c.giveBacks.items[token]
+	c.mu.Unlock()
+	if x == nil {
+		return nil
+	}
+	select {
+	case <-x.done:
+		return nil
+	case <-ctx.Done():
+		return contextError(ctx)
+	case <-c.closing:
+		return ErrClosed
+	}
 }

@@ -73,9 +73,9 @@ func TestFailedResumeGivesTheHoldBack(t *testing.T) {
 		claim := n.proxy.Trap("keep ", redistest.SwallowRequest)
 		call := w.begin(func(ctx context.Context) (*interlock.Lease, error) { return n.Resume(ctx, handle) })
 		w.wait(claim.Caught, "the hold to have moved")
+		n.proxy.Trap("transfer ", redistest.SwallowRequest)
 		call.cancel()
 		w.is(call.result(), context.Canceled)
-		w.until("the clean-up is done", func() bool { return interlock.Footprint(n.Client) == 0 })
 		w.agrees(n, w.must(n.Resume(background, handle)))
 	})
 }
@@ -92,8 +92,23 @@ func TestHandleLapsesAndKeepsItsLimits(t *testing.T) {
 		w.lost(w.must(n.Resume(background, handle)))
 		w.took(start, 900*ms, time.Second)
 
+		w.lost(w.must(n.Resume(background, w.detach(w.lock(n.Mutex("stricter"))), interlock.WithMaxHold(time.Second))))
+
 		w.unlock(w.must(n.Resume(background, w.detach(w.lock(n.Mutex("job", interlock.WithMinHold(time.Hour)))))))
 		w.taken(n.Mutex("job"))
+	})
+}
+
+func TestReleaseOfAResumedHoldOutlastsAnOutage(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(w *world) {
+		n := w.ready()
+		lease := w.must(n.Resume(background, w.detach(w.lock(n.Mutex("job", never)))))
+		n.proxy.Refuse(true)
+		w.says(lease.Unlock(background), "no answer")
+		time.Sleep(time.Minute)
+		n.proxy.Refuse(false)
+		w.empty()
 	})
 }
 

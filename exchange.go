@@ -43,13 +43,25 @@ func (c *Client) send(req *request, done func(reply)) *transport.Call {
 	call := &transport.Call{Key: req.key, Line: req.line, Replicas: req.replicas, Urgent: req.urgent}
 	call.Done = func(result transport.Result) {
 		r := parseResult(result)
+		if r.err == nil {
+			c.silentSince.Store(0)
+		}
 		if r.more {
 			c.start(request{key: call.Key, line: settleLine})
 		}
 		done(r)
 	}
+	c.silentSince.CompareAndSwap(0, int64(time.Since(c.born))+1)
 	c.transport.Send(call)
 	return call
+}
+
+// silence is how long requests have gone without any answer.
+func (c *Client) silence() time.Duration {
+	if since := c.silentSince.Load(); since != 0 {
+		return time.Since(c.born) - time.Duration(since)
+	}
+	return 0
 }
 
 // An exchange sends copies of a request until one is answered. It runs on timers

@@ -147,6 +147,21 @@ func TestFaultAcquireLandsAfterTheUnlock(t *testing.T) {
 	})
 }
 
+func TestFaultAcquireLandsDuringTheUnlock(t *testing.T) {
+	faulty(t, func(w *world, kind kind) {
+		n := w.ready(never)
+		firstCopy := n.proxy.Trap("acquire ", redistest.StallRequest)
+		lease := w.lock(kind(n, "job"))
+		release := n.proxy.Trap("release ", redistest.StallRequest)
+		unlock := w.do(lease.Unlock)
+		w.wait(release.Caught, "the release")
+		firstCopy.Release()
+		w.empty() // The late copy's clean-up has overtaken the release.
+		release.Release()
+		w.ok(unlock.result())
+	})
+}
+
 func TestFaultCallsReturnWhenRedisHangs(t *testing.T) {
 	faulty(t, func(w *world, kind kind) {
 		w.tune = chain(w.tune, func(o *redis.Options) { o.ReadTimeout = 30 * time.Second })

@@ -19,6 +19,15 @@ type description struct {
 	combined bool
 }
 
+// maxWait is the shortest of the locks', which bounds a call on all of them.
+func (d description) maxWait() time.Duration {
+	shortest := Forever
+	for _, k := range d.locks {
+		shortest = min(shortest, k.maxWait)
+	}
+	return shortest
+}
+
 func describe(l Locker) (description, error) {
 	if l == nil || isNilPointer(reflect.ValueOf(l)) {
 		return description{}, because(ErrInvalid, "a locker is nil")
@@ -52,15 +61,19 @@ type group struct {
 func newGroup(ctx context.Context, name string, size, need int) *group {
 	g := &group{size: size, need: need, ended: map[*Lease]struct{}{}}
 	g.lease = newLease(ctx, name, g)
+	g.lease.withheld = true
 	return g
 }
 
 // add makes part one of the group's, or reports that it comes too late.
 func (g *group) add(part *Lease) bool {
 	part.mu.Lock()
-	part.combined = true
+	part.whole = g.lease
 	part.mu.Unlock()
 
+	if g.need < g.size {
+		_ = g.err() // After a pause, a late vote must not hide that the majority had lapsed.
+	}
 	g.mu.Lock()
 	late := g.lease.ctx.Err() != nil || g.failed != nil
 	if !late {
@@ -82,8 +95,19 @@ func (g *group) partEnded(part *Lease, cause error) {
 	g.ended[part] = struct{}{}
 	short := len(g.parts)-len(g.ended) < g.need
 	g.mu.Unlock()
-	if short && g.lease.ctx.Err() == nil {
-		g.lease.cancel(g.lostPart(cause))
+	if !short || g.lease.ctx.Err() != nil {
+		return
+	}
+	if cause = g.lostPart(cause); errors.Is(cause, ErrClosed) {
+		g.lease.cancel(cause)
+	} else {
+		g.lease.forfeit(cause)
+	}
+}
+
+func (g *group) forfeit(_ *Lease, cause error) {
+	for _, part := range g.snapshot() {
+		part.forfeit(cause)
 	}
 }
 
@@ -94,6 +118,9 @@ func (g *group) lostPart(cause error) error {
 	}
 	return named(g.lease.name, cause)
 }
+
+// ending returns why the group is over, or is asked to stop.
+func (g *group) ending() error { return cmp.Or(g.err(), context.Cause(g.lease.ctx)) }
 
 func (g *group) snapshot() []*Lease {
 	g.mu.Lock()
@@ -161,9 +188,9 @@ func (g *group) extend(ctx context.Context, d time.Duration) error {
 
 // release waits until enough parts are free for someone else to take the whole,
 // and then only a moment for the rest, whose servers may be hanging.
-func (g *group) release(_ *Lease, received bool, timeout time.Duration) error {
+func (g *group) release(_ *Lease, timeout time.Duration) error {
 	parts := g.snapshot()
-	results := each(parts, func(part *Lease) error { return part.unlock(received, timeout) })
+	results := each(parts, func(part *Lease) error { return part.unlock(timeout) })
 	taken, lost := len(parts), 0
 	var failure, loss error
 	var enough <-chan time.Time

@@ -168,6 +168,7 @@ func (n *node) warm() *node {
 	n.w.unlock(n.w.lock(n.Mutex("warm-up", never, interlock.WithMinHold(0), interlock.WithReplicas(0, 0))))
 	n.w.until("the node has subscribed", func() bool { return interlock.Listening(n.Client) })
 	n.await(interlock.EventReleased, 1)
+	time.Sleep(ms) // In virtual time too, what follows is after the subscription.
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.events = nil

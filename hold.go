@@ -29,13 +29,15 @@ type hold struct {
 	over      chan struct{}
 	announced atomic.Bool // a message told of a holder about to expire
 
-	mu      sync.Mutex
-	cause   error
-	leases  []*Lease
-	entered bool   // Redis may have an entry for the token
-	undo    string // the operation that took the entry back, once one was sent
-	closing bool   // the client is shutting down
-	retired bool   // the client has closed: no more renewals
+	mu          sync.Mutex
+	cause       error
+	leases      []*Lease
+	entered     bool   // Redis may have an entry for the token
+	undo        string // the operation that took the entry back, once one was sent
+	undoneTwice bool   // a late acquire caused a second release
+	received    bool   // a caller has had one of its leases, so the minimum hold applies
+	closing     bool   // the client is shutting down
+	retired     bool   // the client has closed: no more renewals
 
 	terms     terms
 	confirmed int64 // the latest sequence that Redis is known to have
@@ -64,6 +66,7 @@ func (h *hold) join(ctx context.Context, req request) reply {
 	r := h.client.call(ctx, h.over, req)
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.longest = max(h.longest, r.left()) // A resumed hold may have been extended.
 	h.entered = r.uncertain || r.holds() || r.status == statusQueued
 	return r
 }
@@ -106,6 +109,7 @@ func (h *hold) begin(grant reply, started time.Time) (*Lease, error) {
 	}
 	h.leases = append(h.leases, lease)
 	h.terms.stamp, h.terms.fence = grant.stamp, grant.fence
+	grant.deadline = min(grant.deadline, h.limit())
 	h.since, h.trusted, h.expires = time.Now(), grant.trusted(), grant.deadline
 	h.confirmed = h.terms.sequence
 	h.unsure = h.client.inbox.SubscribedSince(grant.sent)
@@ -156,7 +160,8 @@ func (h *hold) end(cause error) bool {
 // still be stopping, and what is left of the lease in Redis is its time to do so.
 func (h *hold) lose(cause error) {
 	h.mu.Lock()
-	leases := h.loseLocked(cause)
+	h.loseLocked(cause)
+	leases := slices.Clone(h.leases) // Even if another goroutine is telling them just now.
 	h.mu.Unlock()
 	h.cancel(leases)
 }

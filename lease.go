@@ -22,10 +22,11 @@ type Lease struct {
 	stop    context.CancelCauseFunc
 
 	mu       sync.Mutex
-	finished error // why the lease was given up, or was lost before that
-	repeated error // what a further Unlock returns
-	pinned   bool  // work that Close cannot stop is running under it
-	combined bool  // it is a part of another lease
+	finished error  // why the lease was given up, or was lost before that
+	repeated error  // what a further Unlock returns
+	pinned   bool   // work that Close cannot stop is running under it
+	withheld bool   // no caller has received it
+	whole    *Lease // the combined lease that it is a part of
 	watchers []context.CancelCauseFunc
 }
 
@@ -35,8 +36,9 @@ type backing interface {
 	deadline() time.Time
 	fence() int64
 	extend(ctx context.Context, d time.Duration) error
-	// release applies the minimum hold only to a lease that a caller received.
-	release(l *Lease, received bool, timeout time.Duration) error
+	release(l *Lease, timeout time.Duration) error
+	// forfeit stops renewing for a lease that is lost with its whole.
+	forfeit(l *Lease, cause error)
 }
 
 type leaseKey struct{}
@@ -123,13 +125,38 @@ func (l *Lease) Unlock(ctx context.Context) error {
 			}
 		}
 	}
-	return l.unlock(true, timeout)
+	return l.unlock(timeout)
 }
 
 // discard gives back a lease that no caller received.
-func (l *Lease) discard() { _ = l.unlock(false, grace) }
+func (l *Lease) discard() {
+	l.withhold(true)
+	_ = l.unlock(grace) // A failed release is retried, and nobody is left to tell.
+}
 
-func (l *Lease) unlock(received bool, timeout time.Duration) error {
+func (l *Lease) withhold(on bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.withheld = on
+}
+
+func (l *Lease) received() bool {
+	l.mu.Lock()
+	withheld, whole := l.withheld, l.whole
+	l.mu.Unlock()
+	return !withheld && (whole == nil || whole.received())
+}
+
+// forfeit makes the lease lost. Unlock still releases what is left of it.
+func (l *Lease) forfeit(cause error) {
+	l.mu.Lock()
+	l.finished = cmp.Or(l.finished, cause)
+	l.mu.Unlock()
+	l.cancel(cause)
+	l.backing.forfeit(l, cause)
+}
+
+func (l *Lease) unlock(timeout time.Duration) error {
 	lost := l.Err()
 	if repeated := l.finish(lost); repeated != nil {
 		return repeated
@@ -137,7 +164,7 @@ func (l *Lease) unlock(received bool, timeout time.Duration) error {
 	if lost != nil {
 		timeout = min(timeout, grace) // Redis may be why it was lost.
 	}
-	err := l.backing.release(l, received, timeout)
+	err := l.backing.release(l, timeout)
 	return cmp.Or(lost, named(l.name, err))
 }
 
@@ -158,10 +185,10 @@ func (l *Lease) finish(lost error) (repeated error) {
 func (l *Lease) finishUnlessPinned(cause error) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.pinned || l.finished != nil {
+	if l.pinned || l.repeated != nil {
 		return false
 	}
-	l.finished, l.repeated = cause, cause
+	l.finished, l.repeated = cmp.Or(l.finished, cause), cause
 	return true
 }
 
@@ -209,7 +236,7 @@ func (l *Lease) ownHold() (*hold, error) {
 	}
 	h, single := l.backing.(*hold)
 	l.mu.Lock()
-	combined := l.combined
+	combined := l.whole != nil
 	l.mu.Unlock()
 	if !single || combined {
 		return nil, because(ErrInvalid, "the lease is combined with others")

@@ -20,7 +20,7 @@ import (
 // A server that restarts empty forgets its vote, and must stay away for a TTL.
 // Semaphores are [ErrInvalid], because a majority cannot bound them.
 func Majority(lockers ...Locker) Locker {
-	m := &majority{voters: slices.Clone(lockers), name: "majority()", maxWait: Forever}
+	m := &majority{voters: slices.Clone(lockers), name: "majority()"}
 	m.invalid = m.plan()
 	return m
 }
@@ -28,8 +28,8 @@ func Majority(lockers ...Locker) Locker {
 type majority struct {
 	description
 	voters  []Locker
+	clients []*Client // of the voters
 	name    string
-	maxWait time.Duration
 	invalid error
 }
 
@@ -41,7 +41,7 @@ func (m *majority) plan() error {
 			return err
 		}
 		k := d.locks[0]
-		m.name, m.maxWait = m.voters[0].Name(), min(m.maxWait, k.maxWait)
+		m.name = m.voters[0].Name()
 		switch {
 		case d.combined:
 			return because(ErrInvalid, "a majority is made of single locks, one on each server")
@@ -49,10 +49,10 @@ func (m *majority) plan() error {
 			return because(ErrInvalid, "a majority cannot bound the permits of a semaphore")
 		case len(m.locks) > 0 && k.mode != m.locks[0].mode:
 			return because(ErrInvalid, "a majority cannot mix reading and writing")
-		case slices.ContainsFunc(m.locks, func(l *lock) bool { return l.client == k.client }):
+		case slices.Contains(m.clients, k.client):
 			return because(ErrInvalid, "the same client is given twice, and a server has one vote")
 		}
-		m.locks = append(m.locks, k)
+		m.locks, m.clients = append(m.locks, k), append(m.clients, k.client)
 	}
 	// All orders by the first key, which must not depend on the order of the arguments.
 	slices.SortFunc(m.locks, func(k, l *lock) int {
@@ -63,7 +63,7 @@ func (m *majority) plan() error {
 
 func (m *majority) Name() string                                { return m.name }
 func (m *majority) describe() (description, error)              { return m.description, m.invalid }
-func (m *majority) Lock(ctx context.Context) (*Lease, error)    { return m.acquire(ctx, m.maxWait) }
+func (m *majority) Lock(ctx context.Context) (*Lease, error)    { return m.acquire(ctx, m.maxWait()) }
 func (m *majority) TryLock(ctx context.Context) (*Lease, error) { return m.acquire(ctx, 0) }
 
 func (m *majority) WithLock(ctx context.Context, fn func(context.Context) error) error {
@@ -77,16 +77,19 @@ func (m *majority) acquire(ctx context.Context, maxWait time.Duration) (*Lease, 
 	ctx, cancel := limitWait(ctx, maxWait)
 	defer cancel()
 	var locked error // Once Redis has said so, outages are ridden out.
-	for round := 1; ; round++ {
+	for {
 		started := time.Now()
-		lease, err := m.vote(ctx, time.Duration(min(round, 50))*grace)
+		lease, err := m.vote(ctx)
 		switch {
 		case err == nil:
 			return lease, nil
 		case errors.Is(err, ErrLocked):
 			locked = err
 		case errors.Is(err, errAgain):
-			continue
+			if err = contextError(ctx); err == nil {
+				continue
+			}
+			return nil, &AcquireError{m.name, both(locked, err)}
 		case ctx.Err() != nil || locked == nil || hopeless(err):
 			if ctx.Err() != nil {
 				err = both(locked, err)
@@ -103,55 +106,69 @@ func (m *majority) acquire(ctx context.Context, maxWait time.Duration) (*Lease, 
 	}
 }
 
+// A ballot is one server's answer.
+type ballot struct {
+	voter int
+	err   error
+}
+
 // vote is one try on every server. Those that answer after the majority still join it.
-func (m *majority) vote(ctx context.Context, patience time.Duration) (*Lease, error) {
+func (m *majority) vote(ctx context.Context) (*Lease, error) {
 	g := newGroup(ctx, m.name, len(m.voters), len(m.voters)/2+1)
-	votes := make(chan error, g.size)
+	ballots := make(chan ballot, g.size)
 	// The lease's own context would make each part look nested in the whole.
 	tries, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	g.lease.onCancel(cancel)
-	for _, voter := range m.voters {
+	awaited := make([]time.Time, g.size)
+	for i, voter := range m.voters {
+		awaited[i] = time.Now().Add(tieTimeout - m.clients[i].silence())
 		go func() {
 			part, err := voter.TryLock(tries)
 			if err == nil && !g.add(part) {
 				part.discard()
 			}
-			votes <- err
+			ballots <- ballot{i, err}
 		}()
 	}
-	err := countVotes(ctx, g, votes, patience)
-	if cmp.Or(g.err(), g.lease.ctx.Err()) != nil && ctx.Err() == nil {
+	err := count(ctx, g, ballots, awaited)
+	if g.ending() != nil {
 		err = errAgain // A part ended during the vote.
 	}
 	if err != nil {
 		g.lease.discard()
 		return nil, err
 	}
+	g.lease.withhold(false)
 	return g.lease, nil
 }
 
-func countVotes(ctx context.Context, g *group, votes <-chan error, patience time.Duration) error {
-	started := time.Now()
+// tieTimeout is the silence after which a server is not awaited to break a tie.
+// Rivals that each sat on a minority while they waited would shut everyone out.
+const tieTimeout = 250 * time.Millisecond
+
+// count returns nil once a majority has granted. awaited says until when each voter may break a tie.
+func count(ctx context.Context, g *group, ballots <-chan ballot, awaited []time.Time) error {
 	var granted, refused, failed int
 	var refusal, failure error
-	var split <-chan time.Time
+	var tie <-chan time.Time
 	for granted < g.need {
 		select {
-		case err := <-votes:
-			if cause, ok := errors.AsType[*AcquireError](err); ok {
-				err = cause.Err
+		case b := <-ballots:
+			awaited[b.voter] = time.Time{}
+			if cause, ok := errors.AsType[*AcquireError](b.err); ok {
+				b.err = cause.Err
 			}
 			switch {
-			case err == nil:
+			case b.err == nil:
 				granted++
-			case errors.Is(err, ErrLocked):
-				refused, refusal = refused+1, err
+			case errors.Is(b.err, ErrLocked):
+				refused, refusal = refused+1, b.err
 			default:
 				if failed++; failure == nil || hopeless(failure) {
-					failure = err // The vote is hopeless only if every failure is.
+					failure = b.err // The vote is hopeless only if every failure is.
 				}
 			}
-		case <-split:
+		case <-tie:
 			return refusal
 		case <-ctx.Done():
 			return contextError(ctx)
@@ -159,11 +176,10 @@ func countVotes(ctx context.Context, g *group, votes <-chan error, patience time
 		switch spare := g.size - g.need; {
 		case failed > spare:
 			return fmt.Errorf("no majority: %d of %d servers failed: %w", failed, g.size, failure)
-		case refused > spare, granted < g.need && granted+refused+failed == g.size:
+		case refused > spare:
 			return refusal
-		case split == nil && refused > 0 && granted+refused >= g.need:
-			// The servers that could break the tie may be hanging.
-			split = time.After(time.Since(started) + patience)
+		case refused > 0 && granted+refused >= g.need, granted+refused+failed == g.size:
+			tie = time.After(time.Until(slices.MaxFunc(awaited, time.Time.Compare)))
 		}
 	}
 	return nil

@@ -146,6 +146,21 @@ func TestMajorityRecoversFromASplitVote(t *testing.T) {
 	})
 }
 
+func TestMajorityCrowdGetsThroughWithAServerDown(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(w *world) {
+		servers := []*world{w, virtualWorld(w.T), virtualWorld(w.T)}
+		var voters []voter
+		for i := range 8 {
+			voters = append(voters, newVoter(servers, never))
+			voters[i][i%2].proxy.Delay(ms)
+			voters[i][2:].hang()
+		}
+		ctx := w.timeout(10 * time.Second)
+		w.together(len(voters), func(i int) error { return voters[i].majority().WithLock(ctx, nothing) })
+	})
+}
+
 func TestMajorityWaitsNoLongerThanAsked(t *testing.T) {
 	fiveServers(t, func(w *world, servers []*world) {
 		v := newVoter(servers, never)

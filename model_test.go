@@ -174,8 +174,8 @@ func (l *lab) draw(t *rapid.T, modes []Mode) operation {
 	p := pick(t, "party", slices.Concat(l.model.holders, l.model.holders, l.model.waiters, []party{pick(t, "earlier", l.asked...)})...)
 	switch name {
 	case "release":
-		minHold := pick(t, "minimum hold", 0, 0, 0, 700*time.Millisecond)
-		return operation{releaseLine(p.token, minHold), func(m *model) status { return m.release(p.token, minHold.Microseconds()) }}
+		notBefore := pick(t, "not before", 0, 0, 0, p.stamp+700_000)
+		return operation{releaseLine(p.token, notBefore), func(m *model) status { return m.release(p.token, notBefore) }}
 	case "beat":
 		return operation{beatLine(&Client{id: p.client}, false), func(m *model) status { return m.beat(p.client) }}
 	case "transfer":

@@ -31,22 +31,17 @@ const (
 
 // enter applies the rules of re-entry, and acquires a fresh hold where they allow it.
 func (a *acquisition) enter(ctx context.Context, maxWait time.Duration) (*Lease, error) {
-	if a.reentry == ReentryWait {
-		return a.fresh(ctx, maxWait)
-	}
 	nested := false
 	var conflict error
-	for outer := FromContext(ctx); outer != nil; outer = outer.outer {
-		for _, h := range a.holdsIn(outer) {
-			lease, err := h.share(ctx, a.lock)
-			switch {
-			case lease != nil:
-				return a.shared(ctx, h, lease, maxWait)
-			case err == nil:
-				nested = true
-			case errors.Is(err, ErrDeadlock), errors.Is(err, ErrClosed):
-				conflict = err
-			}
+	for _, h := range a.outerHolds(ctx) {
+		lease, err := h.share(ctx, a.lock)
+		switch {
+		case lease != nil:
+			return a.shared(ctx, h, lease, maxWait)
+		case err == nil:
+			nested = true
+		case errors.Is(err, ErrDeadlock), errors.Is(err, ErrClosed):
+			conflict = err
 		}
 	}
 	if conflict != nil {
@@ -58,6 +53,17 @@ func (a *acquisition) enter(ctx context.Context, maxWait time.Duration) (*Lease,
 		err = because(ErrDeadlock, "the caller holds this lock already, and would have to wait for more of it")
 	}
 	return lease, err
+}
+
+// outerHolds returns the live holds on this lock that ctx descends from, innermost first.
+func (k *lock) outerHolds(ctx context.Context) (holds []*hold) {
+	if k.reentry == ReentryWait {
+		return nil
+	}
+	for outer := FromContext(ctx); outer != nil; outer = outer.outer {
+		holds = append(holds, k.holdsIn(outer)...)
+	}
+	return holds
 }
 
 // holdsIn returns the holds on this lock that a live lease stands on.
@@ -100,7 +106,7 @@ func (a *acquisition) shared(ctx context.Context, h *hold, lease *Lease, maxWait
 	wait, cancel := limitWait(ctx, maxWait)
 	defer cancel()
 	if _, err := h.renew(wait, a.ttl); err != nil {
-		_ = lease.unlock(true, grace) // The outer lease was received, and this may be the last.
+		lease.discard()
 		return nil, err
 	}
 	return lease, nil

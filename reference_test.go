@@ -148,14 +148,14 @@ func (m *model) keep(token string, t terms, extension, maxHold int64) status {
 	return statusHeld
 }
 
-func (m *model) release(token string, minHold int64) status {
+func (m *model) release(token string, notBefore int64) status {
 	defer m.settle()
 	switch h := find(m.holders, token); {
 	case h == nil && find(m.waiters, token) == nil:
 		return statusGone
 	case h != nil && h.released:
-	case h != nil && minHold > 0 && h.stamp+minHold > m.now:
-		h.released, h.deadline = true, h.stamp+minHold
+	case h != nil && notBefore > m.now:
+		h.released, h.deadline = true, notBefore
 		if m.upgrader == token {
 			m.upgrader = ""
 		}

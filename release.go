@@ -32,15 +32,16 @@ func (h *hold) undoAgain() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.undo != "" {
+		h.undoneTwice = true
 		h.sendUndo(nil)
 	}
 }
 
 // drop takes a lease off the hold. After the last one, it starts the release.
-func (h *hold) drop(lease *Lease, minHold time.Duration) (x *exchange) {
+func (h *hold) drop(lease *Lease) (x *exchange) {
+	received := lease.received()
 	h.mu.Lock()
-	h.leases = slices.DeleteFunc(h.leases, func(l *Lease) bool { return l == lease })
-	if len(h.leases) > 0 {
+	if !h.remove(lease, received) || len(h.leases) > 0 {
 		h.mu.Unlock()
 		return nil
 	}
@@ -49,11 +50,38 @@ func (h *hold) drop(lease *Lease, minHold time.Duration) (x *exchange) {
 		event := h.describeEvent(Event{Kind: EventReleased})
 		then = func(r reply) { h.reportRelease(event, r) }
 	}
-	h.undo = releaseLine(h.token, minHold)
+	var notBefore int64
+	if h.minHold > 0 && h.received {
+		notBefore = h.terms.stamp + h.minHold.Microseconds()
+	}
+	h.undo = releaseLine(h.token, notBefore)
 	x = h.sendUndo(then)
 	h.mu.Unlock()
 	h.client.forget(h)
 	return x
+}
+
+// remove reports whether the lease was on the hold. It needs h.mu.
+func (h *hold) remove(lease *Lease, received bool) bool {
+	i := slices.Index(h.leases, lease)
+	if i >= 0 {
+		h.leases, h.received = slices.Delete(h.leases, i, i+1), h.received || received
+	}
+	return i >= 0
+}
+
+// forfeit loses the hold, unless another lease shares it: then that one carries on.
+func (h *hold) forfeit(lease *Lease, cause error) {
+	received := lease.received()
+	var lost []*Lease
+	h.mu.Lock()
+	if len(h.leases) > 1 {
+		h.remove(lease, received)
+	} else if slices.Contains(h.leases, lease) {
+		lost = h.loseLocked(cause)
+	}
+	h.mu.Unlock()
+	h.cancel(lost)
 }
 
 func (h *hold) reportRelease(e Event, r reply) {
@@ -64,18 +92,19 @@ func (h *hold) reportRelease(e Event, r reply) {
 }
 
 // wasGone reports whether the reply to a release proves that the lease was lost.
-// It does not if an earlier copy may have released it, or it may have expired since.
+// It does not if another copy may have released it, or it may have expired since.
 func (h *hold) wasGone(r reply) bool {
-	return r.err == nil && r.status != statusDone && !r.uncertain && time.Now().Before(h.deadline())
+	if r.err != nil || r.status == statusDone || r.uncertain {
+		return false
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return !h.undoneTwice && time.Now().Before(h.trusted)
 }
 
 // release is the hold's part of Unlock: it waits for Redis for at most timeout.
-func (h *hold) release(lease *Lease, received bool, timeout time.Duration) error {
-	var minHold time.Duration
-	if received {
-		minHold = h.minHold
-	}
-	x := h.drop(lease, minHold)
+func (h *hold) release(lease *Lease, timeout time.Duration) error {
+	x := h.drop(lease)
 	switch {
 	case x == nil:
 		return nil
@@ -97,7 +126,7 @@ func (h *hold) close() (x *exchange) {
 	h.mu.Unlock()
 	for _, lease := range leases {
 		if lease.finishUnlessPinned(named(h.name, both(ErrClosed, ErrNotHeld))) {
-			x = h.drop(lease, h.minHold)
+			x = h.drop(lease)
 		}
 	}
 	if slices.ContainsFunc(leases, (*Lease).isPinned) {

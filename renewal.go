@@ -45,11 +45,7 @@ func (h *hold) untilTick() time.Duration {
 func (h *hold) tick() {
 	_ = h.live(func() error { // If the hold is over, there is nothing more to do.
 		if h.wantsRenewal() && !h.renewing.Queued() {
-			var extension time.Duration
-			if h.renewal {
-				extension = h.ttl
-			}
-			req := h.keepRequest(extension)
+			req := h.keepRequest(0)
 			h.renewing = h.client.send(&req, req.then)
 		}
 		// An answer resets the timer. Without one, the next copy goes out regardless.
@@ -68,8 +64,12 @@ func (h *hold) verifySoon() {
 	}
 }
 
-// keepRequest asks for the current terms and an extension. It needs h.mu.
+// keepRequest asks for the current terms and an extension. Its answer puts off
+// the next renewal, so with renewal on it is one too. It needs h.mu.
 func (h *hold) keepRequest(extension time.Duration) request {
+	if h.renewal {
+		extension = max(extension, h.ttl)
+	}
 	asked, writing := h.terms, h.heldMode() == ModeExclusive
 	h.longest = max(h.longest, extension)
 	return request{
@@ -97,6 +97,7 @@ func (h *hold) kept(r reply, asked terms, writing bool) {
 			h.failure = h.notReplicatedError()
 			return nil
 		}
+		r.deadline = min(r.deadline, h.limit()) // Resume may have set a stricter limit than Redis saw.
 		if trusted := r.trusted(); trusted.After(h.trusted) {
 			h.trusted = trusted
 		}
@@ -105,7 +106,7 @@ func (h *hold) kept(r reply, asked terms, writing bool) {
 			h.report(Event{Kind: EventExtended})
 		}
 		h.confirmed = max(h.confirmed, asked.sequence)
-		h.failure, h.unsure = nil, false
+		h.failure, h.unsure = nil, h.unsure && h.client.inbox.SubscribedSince(r.sent)
 		h.timer.Reset(h.untilTick())
 		return nil
 	})
@@ -155,6 +156,24 @@ func (h *hold) extend(ctx context.Context, d time.Duration) error {
 	if err == nil && left < d {
 		err = fmt.Errorf("%w: extension is %v, but the maximum hold of %v leaves %v",
 			ErrInvalid, d, h.maxHold, left.Round(time.Millisecond))
+	}
+	return err
+}
+
+// refresh gives a hold that has waited for others time to work with, or reports
+// errAgain if its maximum hold leaves too little. A shared hold is not ours to judge.
+func (h *hold) refresh(ctx context.Context) error {
+	short := func() bool {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		return len(h.leases) == 1 && time.Until(h.trusted) < h.workable()
+	}
+	if !short() {
+		return nil
+	}
+	left, err := h.renew(ctx, h.ttl)
+	if err == nil && left < h.workable() {
+		return errAgain
 	}
 	return err
 }

@@ -3,6 +3,7 @@ package interlock
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 )
 
@@ -46,10 +47,13 @@ func (rw *RWMutex) RLocker() Locker { return &rw.reader }
 // reader is upgrading it returns [ErrDeadlock] at once: unlock, so that one can go on.
 //
 // l must be this lock's, not combined with others, and not shared through re-entry.
-// A failure is an [*AcquireError].
+// It keeps the options that it was acquired with. A failure is an [*AcquireError].
 func (rw *RWMutex) Upgrade(ctx context.Context, l *Lease) error {
 	started := time.Now()
 	h, err := rw.holdOf(ctx, l)
+	if err == nil && slices.ContainsFunc(rw.outerHolds(ctx), func(outer *hold) bool { return outer != h }) {
+		err = because(ErrDeadlock, "the caller has another hold on this lock")
+	}
 	if err == nil {
 		err = h.upgrade(ctx, l, rw.maxWait, started)
 	}

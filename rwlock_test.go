@@ -213,6 +213,35 @@ func TestDowngradeAdmitsTheReadersAtTheHead(t *testing.T) {
 	})
 }
 
+func TestOtherRequestsDoNotCrowdOutRenewal(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(w *world) {
+		n := w.ready(interlock.WithTTL(time.Second))
+		rw := n.RWMutex("doc")
+		lease := w.lock(rw)
+		for range 30 {
+			time.Sleep(100 * ms)
+			w.ok(errors.Join(rw.Downgrade(background, lease), rw.Upgrade(background, lease), lease.Extend(background, 10*ms)))
+			w.assert(time.Until(lease.Deadline()) > 500*ms, "the lease is running down")
+		}
+	})
+}
+
+func TestUpgradeAndReentry(t *testing.T) {
+	everywhere(t, func(w *world) {
+		n := w.ready(never)
+		rw := n.RWMutex("doc")
+		permit, mine := w.lock(n.Semaphore("doc", 1)), w.lock(rw.RLocker())
+		w.is(rw.Upgrade(permit.Context(), mine), interlock.ErrDeadlock)
+
+		upgrade := n.upgrading(mine)
+		w.must(rw.RLock(mine.Context()))
+		w.unlock(permit)
+		w.is(upgrade.result(), interlock.ErrInvalid)
+		w.unlock(w.lock(rw.RLocker()))
+	})
+}
+
 func TestLateDowngradeChangesNothing(t *testing.T) {
 	everywhere(t, func(w *world) {
 		n := w.ready(never)

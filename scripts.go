@@ -95,8 +95,9 @@ func keepLine(token string, t terms, extension, maxHold time.Duration) string {
 		number(t.sequence).word(t.mode.letter()).number(t.fence))
 }
 
-func releaseLine(token string, minHold time.Duration) string {
-	return string(newLine("release", token).span(minHold))
+// releaseLine leaves a hold in place until notBefore, on the server's clock.
+func releaseLine(token string, notBefore int64) string {
+	return string(newLine("release", token).number(notBefore))
 }
 
 func beatLine(c *Client, echo bool) string {

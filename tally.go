@@ -49,7 +49,7 @@ func (t *tally) wait(ctx context.Context) bool {
 }
 
 // A registry is a map that gives its memory back when a crowd has left it.
-type registry[V hold | heartbeat] struct {
+type registry[V hold | heartbeat | exchange] struct {
 	items map[string]*V
 	peak  int
 }

@@ -23,12 +23,13 @@ type clockReading struct {
 	now  int64
 }
 
-// date ties a message to an earlier reading, since it may itself be arbitrarily
-// late. If the two disagree, as after a failover, the message stays undated.
-func (r *reply) date(reading clockReading) {
+// dated ties a message to an earlier reading, since it may itself be arbitrarily
+// late. If the two disagree, as after a failover, the message earns no trust.
+func (r *reply) dated(reading clockReading) reply {
 	dated := *r
 	dated.sent, dated.now, dated.replicated = reading.sent, reading.now, true
-	if time.Until(dated.trusted()) <= r.left() {
-		*r = dated
+	if time.Until(dated.trusted()) > r.left() {
+		return *r
 	}
+	return dated
 }

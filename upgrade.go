@@ -54,10 +54,16 @@ func (h *hold) upgrade(ctx context.Context, lease *Lease, maxWait time.Duration,
 
 	fence, err := h.awaitUpgrade(wait, maxWait > 0)
 	if err == nil {
-		return h.live(func() error {
+		err = h.live(func() error {
+			if len(h.leases) > 1 {
+				return errShared // A nested read began during the wait.
+			}
 			h.reportChange(time.Since(started), func() { h.upgrading, h.terms.fence = false, fence })
 			return nil
 		})
+	}
+	if err == nil {
+		return nil
 	}
 	h.cancelUpgrade()
 	if cause := context.Cause(lease.ctx); cause != nil {

@@ -39,9 +39,7 @@ function operations.acquire(lock, token, arguments)
   lock.newcomer = true
   settle(lock)
   local entry = lock.header and live_entry(lock, token)
-  if entry then
-    lock.changed = true -- WAIT covers only what its own connection wrote.
-  else
+  if not entry then
     entry = new_entry(token, request)
     if lock.waiters == 0 and fits(lock, entry) then
       grant(lock, entry, math.huge)
@@ -73,6 +71,7 @@ end
 -- Keeps the hold granted at <stamp> (0: whenever) for its first full TTL and for
 -- <extension> from now, but not past <max hold> (0: none). Never shortens it.
 -- With a <sequence> above the last one seen, it also moves to <mode>.
+-- It always writes, because WAIT covers only what its own connection wrote.
 -- Replies held, upgrading, refused (another is upgrading), queued or gone.
 function operations.keep(lock, token, arguments)
   local stamp, extension, max_hold, sequence, mode, fence = match(arguments, '^(%d+) (%d+) (%d+) (%d+) (.) (%d+)')
@@ -106,17 +105,16 @@ function operations.keep(lock, token, arguments)
   return holding(entry.mode == mode and 'held' or 'refused', entry)
 end
 
--- release <token> <min hold>
--- Gives up a hold or a place. A hold younger than <min hold> stays until it is that old.
+-- release <token> <not before>
+-- Gives up a hold or a place. A hold stays, beyond renewal, until the time <not before>.
 -- Replies done or gone. A repeat changes nothing, and may reply either.
-function operations.release(lock, token, min_hold)
+function operations.release(lock, token, not_before)
   local entry = live_entry(lock, token)
   if entry and entry.state ~= RELEASED then
     remove(lock, entry)
-    local deadline = entry.stamp + tonumber(min_hold)
-    if entry.state == HOLDING and min_hold ~= '0' and deadline > now then
+    if entry.state == HOLDING and tonumber(not_before) > now then
       entry.state = RELEASED
-      put_holder(lock, entry, deadline)
+      put_holder(lock, entry, tonumber(not_before))
     end
   end
   settle(lock)
