@@ -1,0 +1,144 @@
+//go:build unix
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+var (
+	// fatalSignals end a wait for the lock. Once the command runs, all are passed on to it.
+	fatalSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
+	otherSignals = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGCONT}
+)
+
+// A job is the command and its descendants: a process group, which can be stopped as one.
+type job struct {
+	group  int
+	exited chan int // the command's exit code
+	// lifeline is the input of a guard process, which kills the group if it closes without a word.
+	lifeline io.WriteCloser
+	guard    *exec.Cmd
+	terminal *os.File // the controlling one, or nil
+}
+
+func startJob(cmd *exec.Cmd) (*job, error) {
+	self, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	j := &job{exited: make(chan int, 1), guard: exec.Command(self, guardCommand)}
+	j.guard.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if j.lifeline, err = j.guard.StdinPipe(); err != nil {
+		return nil, err
+	}
+	if err := j.guard.Start(); err != nil {
+		return nil, fmt.Errorf("start the guard process: %w", err)
+	}
+
+	runtime.LockOSThread() // Linux takes the end of this thread for the parent's death.
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	dieWithParent(cmd.SysProcAttr)
+	if err := cmd.Start(); err != nil {
+		j.close()
+		return nil, err
+	}
+	j.group = cmd.Process.Pid
+	_, _ = fmt.Fprintln(j.lifeline, j.group) // If the guard is gone, nobody else can do its job.
+	j.terminal, _ = os.OpenFile("/dev/tty", os.O_RDWR, 0)
+	signal.Ignore(syscall.SIGTTOU) // Or taking the terminal back would stop this process.
+	go j.watch()
+	return j, nil
+}
+
+const guardCommand = "internal-guard"
+
+// guard outlives a killed interlock just long enough to kill its job.
+func guard() error {
+	var group int
+	var word string
+	if n, _ := fmt.Fscan(os.Stdin, &group, &word); n == 1 && group > 1 {
+		return syscall.Kill(-group, syscall.SIGKILL)
+	}
+	return nil
+}
+
+func (j *job) close() {
+	j.moveTerminal(j.group, syscall.Getpgrp())
+	_, _ = fmt.Fprintln(j.lifeline, "done")
+	_ = j.lifeline.Close()
+	_ = j.guard.Wait()
+}
+
+// watch does the job control that the shell cannot do for a group that it does not know.
+func (j *job) watch() {
+	for {
+		var status syscall.WaitStatus
+		_, err := syscall.Wait4(j.group, &status, syscall.WUNTRACED, nil)
+		switch {
+		case errors.Is(err, syscall.EINTR):
+		case err != nil:
+			j.exited <- exitCannotRun
+			return
+		case status.Exited():
+			j.exited <- status.ExitStatus()
+			return
+		case status.Signaled():
+			j.exited <- exitSignal + int(status.Signal())
+			return
+		case status.Stopped() && status.StopSignal() != syscall.SIGSTOP:
+			j.stopped(status.StopSignal())
+		}
+	}
+}
+
+// stopped lends the job the terminal only when it asks, so that a pager further
+// down a pipeline keeps it otherwise. A suspended job suspends this process too.
+func (j *job) stopped(by syscall.Signal) {
+	switch {
+	case by != syscall.SIGTSTP && j.moveTerminal(syscall.Getpgrp(), j.group):
+		j.signal(syscall.SIGCONT)
+	case j.moveTerminal(j.group, syscall.Getpgrp()):
+		_ = syscall.Kill(0, syscall.SIGSTOP) // The keystroke was meant for the shell's whole job.
+	default:
+		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+	}
+}
+
+// moveTerminal reports whether one process group had the terminal, and the other now has.
+func (j *job) moveTerminal(from, to int) bool {
+	if j.terminal == nil {
+		return false
+	}
+	fd := int(j.terminal.Fd())
+	owner, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
+	return err == nil && owner == from && unix.IoctlSetPointerInt(fd, unix.TIOCSPGRP, to) == nil
+}
+
+func (j *job) signal(s os.Signal) { _ = syscall.Kill(-j.group, s.(syscall.Signal)) }
+
+// stop gives the whole group patience to end, since children may outlast the command.
+func (j *job) stop(patience time.Duration) {
+	j.signal(syscall.SIGTERM)
+	j.signal(syscall.SIGCONT)
+	for end := time.Now().Add(patience); time.Now().Before(end) && syscall.Kill(-j.group, 0) == nil; {
+		time.Sleep(10 * time.Millisecond)
+	}
+	j.signal(syscall.SIGKILL)
+	<-j.exited
+}
+
+func isTerminal(f *os.File) bool {
+	_, err := unix.IoctlGetWinsize(int(f.Fd()), unix.TIOCGWINSZ)
+	return err == nil
+}

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+var (
+	fatalSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM}
+	otherSignals []os.Signal
+)
+
+// A job is the command and its descendants.
+type job struct {
+	process *os.Process
+	exited  chan int // the command's exit code
+}
+
+func startJob(cmd *exec.Cmd) (*job, error) {
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	j := &job{cmd.Process, make(chan int, 1)}
+	go func() {
+		_ = cmd.Wait() // The exit code says it all.
+		j.exited <- cmd.ProcessState.ExitCode()
+	}()
+	return j, nil
+}
+
+// signal has nothing to do: the console tells every process that is attached to it.
+func (j *job) signal(os.Signal) {}
+
+// stop ends the job at once, since Windows has no SIGTERM.
+func (j *job) stop(time.Duration) {
+	if exec.Command("taskkill", "/T", "/F", "/PID", strconv.Itoa(j.process.Pid)).Run() != nil {
+		_ = j.process.Kill()
+	}
+	<-j.exited
+}
+
+func (j *job) close() {}
+
+const guardCommand = "internal-guard"
+
+func guard() error { return usage("unknown command %q", guardCommand) }
+
+func isTerminal(f *os.File) bool {
+	var mode uint32
+	return syscall.GetConsoleMode(syscall.Handle(f.Fd()), &mode) == nil
+}

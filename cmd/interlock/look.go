@@ -1,0 +1,135 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/interlock/interlock"
+)
+
+// parseLooking parses the arguments of ls, inspect and break. A "--" may go before a NAME with a dash.
+func parseLooking(flags *flag.FlagSet, args []string) (words []string, asJSON bool, err error) {
+	flags.BoolVar(&asJSON, "json", false, "")
+	words, rest, err := parse(flags, args)
+	return append(words, rest...), asJSON, err
+}
+
+func list(s *server, flags *flag.FlagSet, args []string) error {
+	words, asJSON, err := parseLooking(flags, args)
+	if err != nil {
+		return err
+	} else if len(words) > 1 {
+		return usage("ls takes one PATTERN; quote it, or the shell expands it")
+	}
+	c, err := s.connect()
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	states := []interlock.State{}
+	for state, err := range c.List(context.Background(), cmp.Or(words...)) {
+		if err != nil {
+			return err
+		}
+		states = append(states, state)
+	}
+	slices.SortFunc(states, func(a, b interlock.State) int { return cmp.Compare(a.Name, b.Name) })
+	if asJSON {
+		return printJSON(states)
+	}
+
+	rows := [][]string{{"NAME", "MODE", "HOLDERS", "WAITERS", "OLDEST HOLDER", "AGE", "LEFT"}}
+	for _, state := range states {
+		var oldest interlock.Entry
+		if len(state.Holders) > 0 {
+			oldest = state.Holders[0]
+		}
+		rows = append(rows, []string{
+			state.Name, string(oldest.Mode), strconv.Itoa(len(state.Holders)), strconv.Itoa(len(state.Waiters)),
+			oldest.Owner, span(oldest.Since, c.now()), span(c.now(), oldest.Expires),
+		})
+	}
+	return printTable(rows)
+}
+
+func inspect(s *server, flags *flag.FlagSet, args []string) error {
+	words, asJSON, err := parseLooking(flags, args)
+	if err != nil {
+		return err
+	} else if len(words) != 1 {
+		return usage("inspect takes one NAME")
+	}
+	c, err := s.connect()
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	state, err := c.Inspect(context.Background(), words[0])
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return printJSON(state)
+	case len(state.Holders)+len(state.Waiters) == 0:
+		_, err := fmt.Println(state)
+		return err
+	}
+	rows := [][]string{entryColumns}
+	for _, holder := range state.Holders {
+		rows = append(rows, entryRow("holder", holder, c.now()))
+	}
+	for i, waiter := range state.Waiters {
+		rows = append(rows, entryRow(fmt.Sprint("waiter ", i+1), waiter, c.now()))
+	}
+	return printTable(rows)
+}
+
+func breakLock(s *server, flags *flag.FlagSet, args []string) error {
+	fence, owner, all := flags.Int64("fence", 0, ""), flags.String("owner", "", ""), flags.Bool("all", false, "")
+	words, asJSON, err := parseLooking(flags, args)
+	ways := slices.DeleteFunc([]bool{given(flags, "fence"), given(flags, "owner"), *all}, func(on bool) bool { return !on })
+	if err != nil {
+		return err
+	} else if len(words) != 1 || len(ways) != 1 {
+		return usage("break takes one NAME, and one of --fence, --owner and --all")
+	}
+	c, err := s.connect()
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	state, err := c.Inspect(context.Background(), words[0])
+	if err != nil {
+		return err
+	}
+
+	broken, rows := []interlock.Entry{}, [][]string{entryColumns}
+	for _, holder := range state.Holders {
+		if holder.Fence == 0 {
+			return exit{exitNoMatch, fmt.Errorf("%q is another library's lock, and is left alone", state.Name)}
+		}
+		if !*all && holder.Fence != *fence && (!given(flags, "owner") || holder.Owner != *owner) {
+			continue
+		}
+		var found bool
+		if found, err = c.Break(context.Background(), state.Name, holder.Fence); err != nil {
+			break // Those already broken are still shown.
+		}
+		if found {
+			broken, rows = append(broken, holder), append(rows, entryRow("broken", holder, c.now()))
+		}
+	}
+	if err == nil && len(broken) == 0 {
+		err = exit{exitNoMatch, fmt.Errorf("no such holder of %v", state)}
+	}
+	if asJSON {
+		return cmp.Or(printJSON(broken), err)
+	} else if len(broken) > 0 {
+		return cmp.Or(printTable(rows), err)
+	}
+	return err
+}

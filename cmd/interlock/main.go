@@ -1,0 +1,178 @@
+// Command interlock is flock for a fleet: it runs a command under a distributed
+// lock, and shows and breaks locks. See interlock --help.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/interlock/interlock"
+)
+
+const help = `interlock runs commands under distributed locks on Redis, and shows and breaks them.
+
+Usage:
+  interlock run [flags] NAME -- COMMAND [ARGUMENT...]
+  interlock ls [--json] [PATTERN]
+  interlock inspect [--json] NAME
+  interlock break [--json] NAME (--fence N | --owner OWNER | --all)
+
+Flags of run:
+  --wait DURATION        give up after this long; 0 does not wait (default: for ever)
+  --ttl DURATION         how long the lock outlives a dead holder (default 15s)
+  --min-hold DURATION    keep the lock taken this long, even if the command is quicker
+  --max-hold DURATION    lose the lock, and stop the command, after this long
+  --read                 share the lock with other readers
+  --capacity N           treat the lock as a semaphore of N permits
+  --permits N            take N of them (default 1)
+  --owner TEXT           how others see this process (default host:pid)
+  --kill-after DURATION  time from SIGTERM to SIGKILL once the lock is lost (default 5s)
+
+The command runs without a shell, with the lock's fence in INTERLOCK_FENCE.
+
+Flags of every command:
+  --redis ADDRESS        redis://, rediss://, unix:// or host:port
+                         (default: $REDIS_URL, or else localhost:6379)
+  --sentinel PRIMARY     ADDRESS is a Sentinel that watches the primary of this name
+  --cluster              ADDRESS is a node of a Cluster (usually detected)
+  --prefix TEXT          what goes before NAME in its key (default "interlock:")
+
+Examples:
+  interlock run deploy -- ./deploy.sh production
+  interlock run --wait 0 --min-hold 30s nightly -- ./report.sh
+  interlock run --capacity 4 encoders -- ffmpeg -i in.mov out.mp4
+  interlock ls 'invoice:*'
+  interlock inspect deploy
+  interlock break deploy --owner web-3:4182
+
+Exit codes:
+  0    success; run exits with the command's status, or 128 plus its signal
+  1    break found no such holder
+  64   wrong usage
+  69   Redis is unreachable or refused, or the key is no lock
+  75   the lock stayed busy, and the command did not run
+  76   the lock was lost while the command ran
+  126  the command could not be started
+  127  the command was not found
+`
+
+const (
+	exitNoMatch     = 1
+	exitUsage       = 64
+	exitUnavailable = 69
+	exitBusy        = 75
+	exitLost        = 76
+	exitCannotRun   = 126
+	exitNotFound    = 127
+	exitSignal      = 128
+)
+
+// An exit ends the program with a code, and with a message unless err is nil.
+type exit struct {
+	code int
+	err  error
+}
+
+func (e exit) Error() string { return fmt.Sprint(e.err) }
+
+func usage(format string, args ...any) error {
+	return exit{exitUsage, fmt.Errorf(format+" (see interlock --help)", args...)}
+}
+
+func main() {
+	logging.Disable()
+	err := dispatch(os.Args[1:])
+	e, explicit := errors.AsType[exit](err)
+	switch {
+	case err == nil:
+		return
+	case errors.Is(err, flag.ErrHelp):
+		fmt.Print(help)
+		return
+	case explicit:
+	case errors.Is(err, interlock.ErrInvalid):
+		e = exit{exitUsage, err}
+	default:
+		e = exit{exitUnavailable, err}
+	}
+	if e.err != nil {
+		say("%v", e.err)
+	}
+	os.Exit(e.code)
+}
+
+// secrets matches the password of an address that was typed in the wrong place.
+var secrets = regexp.MustCompile(`(://)[^"]*(@)|(password=)[^&"\s]*`)
+
+// say writes one line to the standard error.
+func say(format string, args ...any) {
+	line := strings.TrimPrefix(fmt.Sprintf(format, args...), "interlock: ")
+	fmt.Fprintln(os.Stderr, "interlock:", escape(secrets.ReplaceAllString(line, "$1$3***$2")))
+}
+
+func dispatch(args []string) error {
+	var server server
+	flags := flag.NewFlagSet("", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	server.declare(flags)
+	if err := flags.Parse(args); err != nil {
+		return flagError(err)
+	}
+	if flags.NArg() == 0 {
+		return usage("no command given")
+	}
+	switch name, args := flags.Arg(0), flags.Args()[1:]; name {
+	case "run":
+		return run(&server, flags, args)
+	case "ls":
+		return list(&server, flags, args)
+	case "inspect":
+		return inspect(&server, flags, args)
+	case "break":
+		return breakLock(&server, flags, args)
+	case "help":
+		return flag.ErrHelp
+	case guardCommand:
+		return guard()
+	default:
+		return usage("unknown command %q", name)
+	}
+}
+
+// parse reads flags wherever they stand before a "--". It returns the other words
+// before it, and the words after it.
+func parse(flags *flag.FlagSet, args []string) (words, rest []string, err error) {
+	for len(args) > 0 {
+		if err := flags.Parse(args); err != nil {
+			return nil, nil, flagError(err)
+		}
+		if used := len(args) - flags.NArg(); used > 0 && args[used-1] == "--" {
+			return words, flags.Args(), nil
+		}
+		if args = flags.Args(); len(args) > 0 {
+			words, args = append(words, args[0]), args[1:]
+		}
+	}
+	return words, nil, nil
+}
+
+func flagError(err error) error {
+	if errors.Is(err, flag.ErrHelp) {
+		return err
+	}
+	return usage("%s", strings.NewReplacer(
+		"flag provided but not defined: -", "unknown flag --", "for flag -", "for --", "argument: -", "argument: --",
+		": parse error", ": want a number, or for a duration one with a unit, such as 30s").Replace(err.Error()))
+}
+
+func given(flags *flag.FlagSet, name string) (found bool) {
+	flags.Visit(func(f *flag.Flag) { found = found || f.Name == name })
+	return found
+}
