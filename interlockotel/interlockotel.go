@@ -1,0 +1,164 @@
+// Package interlockotel reports locks to OpenTelemetry.
+//
+//	locks := interlock.New(rdb, interlock.WithObserver(interlockotel.Observer()))
+//
+// Each acquisition gives an interlock.wait span and, once it ends, an interlock.hold
+// span, both under the caller's span. The metrics are:
+//
+//	interlock.wait.duration  histogram, in seconds, by outcome
+//	interlock.hold.duration  histogram, in seconds, by outcome
+//	interlock.holds          current holds
+//	interlock.failures       failed acquisitions, by error.type
+//	interlock.losses         lost leases
+//
+// All have the attribute interlock.mode. Close the interlock client before the
+// providers, so that its last events reach them.
+package interlockotel
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/metric"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/interlock/interlock"
+)
+
+const scope = "github.com/interlock/interlock/interlockotel"
+
+// An Option configures [Observer].
+type Option func(*config)
+
+type config struct {
+	tracers trace.TracerProvider
+	meters  metric.MeterProvider
+	label   func(name string) string
+}
+
+// WithTracerProvider replaces the global tracer provider.
+func WithTracerProvider(provider trace.TracerProvider) Option {
+	return func(c *config) { c.tracers = provider }
+}
+
+// WithMeterProvider replaces the global meter provider.
+func WithMeterProvider(provider metric.MeterProvider) Option {
+	return func(c *config) { c.meters = provider }
+}
+
+// WithLockLabel gives metrics the attribute interlock.lock, which label derives from
+// a lock's name. It should have few values: "invoice", not "invoice:42". Without
+// this option, or where label returns "", names appear only on spans.
+func WithLockLabel(label func(name string) string) Option {
+	return func(c *config) { c.label = label }
+}
+
+type observer struct {
+	label            func(string) string
+	tracer           trace.Tracer
+	wait, hold       metric.Float64Histogram
+	holds            metric.Int64UpDownCounter
+	failures, losses metric.Int64Counter
+}
+
+// Observer returns a function for [interlock.WithObserver]. Errors in making the
+// instruments go to [otel.Handle].
+func Observer(opts ...Option) func(context.Context, interlock.Event) {
+	var c config
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&c)
+		}
+	}
+	if c.tracers == nil {
+		c.tracers = otel.GetTracerProvider()
+	}
+	if c.meters == nil {
+		c.meters = otel.GetMeterProvider()
+	}
+	o, meter := &observer{label: c.label, tracer: c.tracers.Tracer(scope)}, c.meters.Meter(scope)
+	seconds := metric.WithUnit("s")
+	// Jobs last from milliseconds to an hour.
+	buckets := metric.WithExplicitBucketBoundaries(.001, .005, .01, .05, .1, .5, 1, 5, 15, 60, 300, 900, 3600)
+	var errs [5]error
+	o.wait, errs[0] = meter.Float64Histogram("interlock.wait.duration", seconds, buckets, metric.WithDescription("Time spent acquiring a lock"))
+	o.hold, errs[1] = meter.Float64Histogram("interlock.hold.duration", seconds, buckets, metric.WithDescription("Time for which a lock was held"))
+	o.holds, errs[2] = meter.Int64UpDownCounter("interlock.holds", metric.WithUnit("{hold}"), metric.WithDescription("Locks held now"))
+	o.failures, errs[3] = meter.Int64Counter("interlock.failures", metric.WithUnit("{failure}"), metric.WithDescription("Failed acquisitions"))
+	o.losses, errs[4] = meter.Int64Counter("interlock.losses", metric.WithUnit("{loss}"), metric.WithDescription("Lost leases"))
+	if err := errors.Join(errs[:]...); err != nil {
+		otel.Handle(err)
+	}
+	return o.observe
+}
+
+func (o *observer) observe(ctx context.Context, e interlock.Event) {
+	if e.Kind == interlock.EventQueued || e.Kind == interlock.EventExtended {
+		return
+	}
+	labels := o.labels(e)
+	outcome := metric.WithAttributes(attribute.String("interlock.outcome", string(e.Kind)))
+	switch e.Kind {
+	case interlock.EventAcquired, interlock.EventFailed:
+		o.span(ctx, "interlock.wait", e.Waited, e)
+		o.wait.Record(ctx, e.Waited.Seconds(), labels, outcome)
+		if e.Kind == interlock.EventAcquired {
+			o.holds.Add(ctx, 1, labels)
+		} else {
+			o.failures.Add(ctx, 1, labels, metric.WithAttributes(attribute.String("error.type", errorType(e.Err))))
+		}
+	case interlock.EventReleased, interlock.EventLost:
+		o.span(ctx, "interlock.hold", e.Held, e)
+		o.hold.Record(ctx, e.Held.Seconds(), labels, outcome)
+		o.holds.Add(ctx, -1, labels)
+		if e.Kind == interlock.EventLost {
+			o.losses.Add(ctx, 1, labels)
+		}
+	}
+}
+
+func (o *observer) labels(e interlock.Event) metric.MeasurementOption {
+	labels := []attribute.KeyValue{attribute.String("interlock.mode", string(e.Mode))}
+	if o.label != nil {
+		if label := o.label(e.Name); label != "" {
+			labels = append(labels, text("interlock.lock", label))
+		}
+	}
+	return metric.WithAttributes(labels...)
+}
+
+// span records a stretch that has ended, so nothing is kept between events.
+func (o *observer) span(ctx context.Context, name string, length time.Duration, e interlock.Event) {
+	_, span := o.tracer.Start(ctx, name, trace.WithTimestamp(e.Time.Add(-length)),
+		trace.WithAttributes(text("interlock.name", e.Name), attribute.String("interlock.mode", string(e.Mode))))
+	if e.Fence != 0 {
+		span.SetAttributes(attribute.Int64("interlock.fence", e.Fence))
+	}
+	if e.Err != nil {
+		span.SetAttributes(attribute.String("error.type", errorType(e.Err)))
+		span.SetStatus(codes.Error, e.Err.Error())
+	}
+	span.End(trace.WithTimestamp(e.Time))
+}
+
+// text makes any bytes fit for an exporter, which may drop a whole batch for invalid UTF-8.
+func text(key, value string) attribute.KeyValue {
+	return attribute.String(key, strings.ToValidUTF8(value, "\uFFFD"))
+}
+
+func errorType(err error) string {
+	for _, known := range []error{
+		interlock.ErrLeaseLost, interlock.ErrLocked, interlock.ErrDeadlock, interlock.ErrQueueFull, interlock.ErrNotReplicated,
+		interlock.ErrClosed, interlock.ErrInvalid, interlock.ErrWrongKey, context.Canceled, context.DeadlineExceeded,
+	} {
+		if errors.Is(err, known) {
+			return strings.ReplaceAll(known.Error(), " ", "_")
+		}
+	}
+	return "redis"
+}

@@ -1,0 +1,65 @@
+package interlocktest_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/interlocktest"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+func TestJobStopsWhenTheLockIsLost(t *testing.T) {
+	locks := interlocktest.New(t)
+	for range 200 {
+		err := locks.Mutex("report").WithLock(t.Context(), func(ctx context.Context) error {
+			interlocktest.Lose(t, locks, "report")
+			return ctx.Err()
+		})
+		if !errors.Is(err, interlock.ErrLeaseLost) || !errors.Is(err, context.Canceled) {
+			t.Fatalf("got %v", err)
+		}
+	}
+}
+
+func TestInsideSynctest(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		locks := interlocktest.New(t, interlock.WithMaxHold(10*time.Minute))
+		hung, err := locks.Mutex("report").Lock(t.Context())
+		if err != nil {
+			t.Fatal(err)
+		}
+		start := time.Now()
+		next, err := locks.Mutex("report").Lock(t.Context())
+		if waited := time.Since(start).Round(time.Second); err != nil || waited != 10*time.Minute || hung.Err() == nil {
+			t.Fatalf("waited %v: %v, %v", waited, err, hung.Err())
+		}
+		interlocktest.Lose(t, locks, "report")
+		if next.Context().Err() == nil {
+			t.Fatal("the holder was not told")
+		}
+	})
+}
+
+type spy struct {
+	testing.TB
+	complaint string
+}
+
+func (s *spy) Errorf(format string, args ...any) { s.complaint = fmt.Sprintf(format, args...) }
+
+func TestLosingAFreeLockFailsTheTest(t *testing.T) {
+	s := &spy{TB: t}
+	interlocktest.Lose(s, interlocktest.New(t), "misspelt")
+	if !strings.Contains(s.complaint, "misspelt") {
+		t.Fatalf("the complaint is %q", s.complaint)
+	}
+}
