@@ -1,0 +1,57 @@
+// Command tour shows each kind of lock at work among several clients, and draws
+// what happened. It exits with 1 if a rule was broken.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/interlock/interlock/internal/example"
+)
+
+var scenes = []struct {
+	title string
+	play  func(*stage) (moral string)
+}{
+	{"Mutex: two buyers, one copy in stock", twoBuyers},
+	{"Queue: served in order of arrival", inOrder},
+	{"Semaphore: five permits, ten workers, and one dies", permits},
+	{"RWMutex: readers and a writer", readersAndWriter},
+	{"Extend: a long job outlasts its 400 ms lease", longJob},
+	{"Loss: a holder is cut off from Redis", cutOff},
+}
+
+func main() {
+	logging.Disable()
+	fmt.Println("interlock tour, on", example.Where())
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	err := example.Redis().Ping(ctx).Err()
+	cancel()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "cannot reach it:", err)
+		os.Exit(1)
+	}
+	fmt.Println("Each line is a client:  . waiting   # holding   x died or was cut off")
+
+	broken := 0
+	for _, scene := range scenes {
+		s := newStage()
+		moral := scene.play(s)
+		fmt.Printf("\n%s\n%s", scene.title, s.timeline())
+		if len(s.violations) == 0 {
+			fmt.Println("  ok:", moral)
+		}
+		for _, violation := range s.violations {
+			fmt.Println("  BROKEN:", violation)
+			broken++
+		}
+	}
+	if broken > 0 {
+		os.Exit(1)
+	}
+	fmt.Println("\nEvery rule held.")
+}

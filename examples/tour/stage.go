@@ -1,0 +1,116 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/example"
+)
+
+// A stage runs one scene, and records when each actor waited and held.
+type stage struct {
+	prefix  string
+	start   time.Time
+	actors  []*actor
+	playing sync.WaitGroup
+
+	mu         sync.Mutex
+	violations []string
+}
+
+// An actor stands for a process: it has a client and connections of its own.
+type actor struct {
+	*interlock.Client
+	name, note                string
+	rdb                       *redis.Client
+	asked, entered, left, cut time.Time
+	err                       error
+}
+
+func newStage() *stage {
+	return &stage{prefix: "interlock:tour:" + rand.Text() + ":", start: time.Now()}
+}
+
+func (s *stage) require(holds bool, format string, args ...any) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !holds {
+		s.violations = append(s.violations, fmt.Sprintf(format, args...))
+	}
+}
+
+// enter starts an actor, and returns once it holds the lock or has a place in the queue.
+func (s *stage) enter(name string, lock func(*actor) interlock.Locker, work func(context.Context, *actor) error) *actor {
+	arrived := make(chan struct{})
+	arrive := sync.OnceFunc(func() { close(arrived) })
+	a := &actor{name: name, rdb: example.Redis(), asked: time.Now()}
+	a.Client = interlock.New(a.rdb, interlock.WithPrefix(s.prefix), interlock.WithOwner(name), interlock.WithMaxWait(10*time.Second),
+		interlock.WithObserver(func(context.Context, interlock.Event) { arrive() }))
+	s.actors = append(s.actors, a)
+	s.playing.Go(func() {
+		a.err = lock(a).WithLock(context.Background(), func(ctx context.Context) error {
+			a.entered = time.Now()
+			defer func() { a.left = time.Now() }()
+			return work(ctx, a)
+		})
+		s.require(a.err == nil || !a.cut.IsZero(), "%s: %v", name, a.err)
+		_ = a.Close()
+		_ = a.rdb.Close()
+	})
+	<-arrived
+	return a
+}
+
+// disconnect leaves the actor without Redis, so that it can neither renew nor release.
+func (a *actor) disconnect() {
+	a.cut = time.Now()
+	_ = a.rdb.Close()
+}
+
+// beside returns the actors that held at the moment when a entered, a included.
+func (s *stage) beside(a *actor) (together []*actor) {
+	for _, other := range s.actors {
+		if !other.entered.After(a.entered) && other.left.After(a.entered) {
+			together = append(together, other)
+		}
+	}
+	return together
+}
+
+// end waits for the scene, checks that at most limit held at once, and returns how many did.
+func (s *stage) end(limit int) (most int) {
+	s.playing.Wait()
+	for _, a := range s.actors {
+		most = max(most, len(s.beside(a)))
+	}
+	s.require(most <= limit, "%d held at once, and the limit is %d", most, limit)
+	return most
+}
+
+func (s *stage) timeline() string {
+	const width = 56
+	length := time.Since(s.start)
+	column := func(t time.Time) int { return int(min(t.Sub(s.start)*width/length, width-1)) }
+	var out strings.Builder
+	for _, a := range s.actors {
+		lane := []byte(strings.Repeat(" ", width))
+		paint := func(from, to time.Time, mark byte) {
+			for i := column(from); !from.IsZero() && i < max(column(to), column(from)+1); i++ {
+				lane[i] = mark
+			}
+		}
+		paint(a.asked, a.entered, '.')
+		paint(a.entered, a.left, '#')
+		paint(a.cut, a.cut, 'x')
+		fmt.Fprintln(&out, strings.TrimRight(fmt.Sprintf("  %-9s |%s| %s", a.name, lane, a.note), " "))
+	}
+	fmt.Fprintf(&out, "  %-9s 0%*s\n", "", width+1, length.Round(time.Millisecond))
+	return out.String()
+}

@@ -1,0 +1,44 @@
+// Command transfer moves money between two accounts in both directions at once.
+// All takes the locks in one order, whatever the order of its arguments.
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"sync"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/example"
+)
+
+func main() {
+	locks := interlock.New(example.Redis())
+	defer locks.Close()
+
+	alice, bob := &account{"alice", 100}, &account{"bob", 100}
+	var wg sync.WaitGroup
+	for range 10 {
+		wg.Go(func() { transfer(locks, alice, bob, 3) })
+		wg.Go(func() { transfer(locks, bob, alice, 1) })
+	}
+	wg.Wait()
+	fmt.Println(*alice, *bob)
+}
+
+type account struct {
+	name    string
+	balance int
+}
+
+func transfer(locks *interlock.Client, from, to *account, amount int) {
+	both := interlock.All(locks.Mutex("example:account:"+from.name), locks.Mutex("example:account:"+to.name))
+	err := both.WithLock(context.Background(), func(context.Context) error {
+		from.balance -= amount
+		to.balance += amount
+		return nil
+	})
+	if err != nil {
+		log.Print(err)
+	}
+}
