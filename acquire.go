@@ -156,12 +156,12 @@ func (a *acquisition) await(ctx context.Context, h *hold, queued reply) (r reply
 	beat := c.waiting.add(h, queued)
 	defer c.waiting.remove(beat, h)
 	for {
-		r, err := h.listen(ctx)
+		message, err := h.listen(ctx)
 		if err != nil {
 			return reply{err: err}, false
 		}
-		if r.status == statusHeld && r.stamp > queued.stamp {
-			return r.dated(c.waiting.clock(beat)), false
+		if message != nil && message.stamp > queued.stamp {
+			return message.dated(c.waiting.clock(beat)), false
 		}
 		if r = a.ask(ctx, h); r.status != statusQueued {
 			return r, true

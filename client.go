@@ -232,7 +232,7 @@ func (c *Client) deliver(message string) {
 	}
 	switch r := parseReply(text); r.status {
 	case statusHeld:
-		h.tell(r)
+		h.tell(&r)
 	case statusGone:
 		h.lose(errBroken)
 	default:

@@ -74,7 +74,8 @@ func (c *Client) Resume(ctx context.Context, handle string, opts ...Option) (*Le
 	if err != nil {
 		return nil, &AcquireError{Err: err}
 	}
-	k := c.newLock(p.name, p.terms.mode, opts)
+	k := &lock{}
+	k.init(c, p.name, p.terms.mode, opts)
 	k.maxHold = min(k.maxHold, p.maxHold)
 	k.minHold = min(max(k.minHold, p.minHold), k.maxHold)
 	if p.prefix != c.prefix {

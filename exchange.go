@@ -11,10 +11,8 @@ import (
 )
 
 const (
-	// A request is sent again after this much silence, and then after twice as much,
-	// because its connection may be dead long before go-redis times out.
-	firstSilence = 500 * time.Millisecond
-	maxSilence   = 4 * time.Second
+	// maxSilence bounds the time between copies of a request that get no answer.
+	maxSilence = 4 * time.Second
 
 	firstBackoff = 5 * time.Millisecond
 	maxBackoff   = 250 * time.Millisecond
@@ -32,29 +30,46 @@ type request struct {
 	urgent    bool
 	// patience is how long to go on after errors. Zero means briefly.
 	patience time.Duration
-	// late, if set, runs when a copy may have taken effect after the exchange ended.
-	late func()
+	// late, if set, is told when a copy may have taken effect after the exchange ended.
+	late *hold
 	// then, if set, runs with the outcome before anyone who waits sees it.
 	then func(reply)
 }
 
-// send sends one copy of a request. done must not block.
-func (c *Client) send(req *request, done func(reply)) *transport.Call {
-	call := &transport.Call{Key: req.key, Line: req.line, Replicas: req.replicas, Urgent: req.urgent}
-	call.Done = func(result transport.Result) {
-		r := parseResult(result)
-		if r.err == nil {
-			c.silentSince.Store(0)
-		}
-		if r.more {
-			c.start(request{key: call.Key, line: settleLine})
-		}
-		done(r)
+func (c *Client) send(call *transport.Call, req *request, caller transport.Caller) *transport.Call {
+	call.Key, call.Line, call.Replicas, call.Urgent, call.Caller = req.key, req.line, req.replicas, req.urgent, caller
+	if c.silentSince.Load() == 0 {
+		c.silentSince.Store(int64(time.Since(c.born)) + 1)
 	}
-	c.silentSince.CompareAndSwap(0, int64(time.Since(c.born))+1)
 	c.transport.Send(call)
 	return call
 }
+
+func (c *Client) receive(key string, result transport.Result) reply {
+	r := parseResult(result)
+	if r.err == nil {
+		c.silentSince.Store(0)
+	}
+	if r.more {
+		c.start(request{key: key, line: settleLine})
+	}
+	return r
+}
+
+// post sends a request once, for those who repeat it on a schedule of their own.
+func (c *Client) post(req request) *transport.Call {
+	p := &posted{client: c, request: req}
+	return c.send(&p.call, &p.request, p)
+}
+
+type posted struct {
+	request
+	client *Client
+	call   transport.Call
+}
+
+func (p *posted) Done(result transport.Result) { p.then(p.client.receive(p.key, result)) }
+func (p *posted) Overdue()                     {}
 
 // silence is how long requests have gone without any answer.
 func (c *Client) silence() time.Duration {
@@ -73,7 +88,8 @@ type exchange struct {
 	done    chan struct{}
 
 	mu               sync.Mutex
-	timer            *time.Timer
+	timer            *time.Timer // made at the first trouble
+	first            transport.Call
 	latest           *transport.Call
 	silence, backoff time.Duration
 	unanswered       int
@@ -83,15 +99,11 @@ type exchange struct {
 }
 
 func (c *Client) start(req request) *exchange {
-	x := &exchange{
-		request: req, client: c, started: time.Now(), done: make(chan struct{}),
-		silence: firstSilence, backoff: firstBackoff,
-	}
+	x := &exchange{request: req, client: c, started: time.Now(), done: make(chan struct{}), backoff: firstBackoff}
 	c.exchanges.add()
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.timer = time.AfterFunc(x.silence+x.replicas.Timeout, x.retry)
-	x.sendCopy()
+	x.sendCopy(&x.first)
 	return x
 }
 
@@ -111,18 +123,36 @@ func (c *Client) call(ctx context.Context, stop <-chan struct{}, req request) re
 
 var errStopped = errors.New("stopped")
 
-func (x *exchange) sendCopy() {
+func (x *exchange) sendCopy(call *transport.Call) {
 	x.unanswered++
 	if x.late != nil {
 		x.client.exchanges.add()
 	}
-	x.latest = x.client.send(&x.request, x.landed)
+	x.latest = x.client.send(call, &x.request, x)
 }
 
 // forgetCopy accounts for a copy that landed or was withdrawn.
 func (x *exchange) forgetCopy() {
 	if x.late != nil {
 		x.client.exchanges.done()
+	}
+}
+
+// Overdue sends another copy: at once the first time, and then ever less eagerly.
+func (x *exchange) Overdue() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if !x.ended {
+		x.retryAfter(x.silence + x.replicas.Timeout)
+		x.silence = min(2*x.silence+transport.OverdueAfter, maxSilence)
+	}
+}
+
+func (x *exchange) retryAfter(d time.Duration) {
+	if x.timer == nil {
+		x.timer = time.AfterFunc(d, x.retry)
+	} else {
+		x.timer.Reset(d)
 	}
 }
 
@@ -133,20 +163,15 @@ func (x *exchange) retry() {
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.ended {
-		return
+	if !x.ended && !x.latest.Queued() {
+		x.sendCopy(new(transport.Call))
 	}
-	if x.unanswered > 0 {
-		x.silence = min(2*x.silence, maxSilence)
-	}
-	if !x.latest.Queued() {
-		x.sendCopy()
-	}
-	x.timer.Reset(x.silence + x.replicas.Timeout)
 }
 
-func (x *exchange) landed(r reply) {
+// Done takes the result of one copy.
+func (x *exchange) Done(result transport.Result) {
 	defer x.forgetCopy()
+	r := x.client.receive(x.key, result)
 	x.mu.Lock()
 	x.unanswered--
 	final := r.err == nil || transport.Permanent(r.err) || time.Since(x.started) >= max(x.patience, briefly)
@@ -157,7 +182,7 @@ func (x *exchange) landed(r reply) {
 		x.endLocked(r)
 	default:
 		x.uncertain, x.lastErr = x.uncertain || r.uncertain, r.err
-		x.timer.Reset(jitter(x.backoff))
+		x.retryAfter(jitter(x.backoff))
 		x.backoff = min(2*x.backoff, maxBackoff)
 	}
 	x.mu.Unlock()
@@ -165,7 +190,7 @@ func (x *exchange) landed(r reply) {
 	if !ended && final {
 		x.announce()
 	} else if ended && x.late != nil && (r.err == nil || r.uncertain) {
-		x.late()
+		x.late.undoAgain()
 	}
 }
 
@@ -184,7 +209,9 @@ func (x *exchange) end(r reply) {
 
 func (x *exchange) endLocked(r reply) {
 	x.ended = true
-	x.timer.Stop()
+	if x.timer != nil {
+		x.timer.Stop()
+	}
 	if x.latest.Withdraw() {
 		x.unanswered--
 		x.forgetCopy()

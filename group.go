@@ -75,7 +75,7 @@ func (g *group) add(part *Lease) bool {
 		_ = g.err() // After a pause, a late vote must not hide that the majority had lapsed.
 	}
 	g.mu.Lock()
-	late := g.lease.ctx.Err() != nil || g.failed != nil
+	late := g.lease.stopped() != nil || g.failed != nil
 	if !late {
 		g.parts = append(g.parts, part)
 	}
@@ -95,7 +95,7 @@ func (g *group) partEnded(part *Lease, cause error) {
 	g.ended[part] = struct{}{}
 	short := len(g.parts)-len(g.ended) < g.need
 	g.mu.Unlock()
-	if !short || g.lease.ctx.Err() != nil {
+	if !short || g.lease.stopped() != nil {
 		return
 	}
 	if cause = g.lostPart(cause); errors.Is(cause, ErrClosed) {
@@ -120,7 +120,7 @@ func (g *group) lostPart(cause error) error {
 }
 
 // ending returns why the group is over, or is asked to stop.
-func (g *group) ending() error { return cmp.Or(g.err(), context.Cause(g.lease.ctx)) }
+func (g *group) ending() error { return cmp.Or(g.err(), g.lease.stopped()) }
 
 func (g *group) snapshot() []*Lease {
 	g.mu.Lock()

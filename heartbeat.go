@@ -133,12 +133,12 @@ func (b *heartbeat) beat() {
 		return
 	}
 	echo := c.inbox.Probe()
-	b.latest = c.send(&request{key: b.key, line: beatLine(c, echo), urgent: true}, func(r reply) {
+	b.latest = c.post(request{key: b.key, line: beatLine(c, echo), urgent: true, then: func(r reply) {
 		if echo && r.status == statusBeat {
 			c.inbox.Expect(r.sent)
 		}
 		b.answered(r)
-	})
+	}})
 }
 
 func (b *heartbeat) answered(r reply) {
@@ -159,7 +159,7 @@ func (b *heartbeat) answered(r reply) {
 	for h, ticket := range b.tickets {
 		b.interval = min(b.interval, h.firstTTL()/3)
 		if r.stamp == 0 || ticket < r.stamp {
-			h.tell(reply{})
+			h.tell(nil)
 		}
 	}
 }

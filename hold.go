@@ -23,13 +23,12 @@ type hold struct {
 	token string
 	// ctx has the values of the acquiring call, for its lease and its events.
 	ctx context.Context
-	// news takes a grant's message, or an empty reply that means "ask".
-	news chan reply
 	// over is closed when cause is set.
 	over      chan struct{}
 	announced atomic.Bool // a message told of a holder about to expire
 
 	mu          sync.Mutex
+	news        chan *reply // a grant's message, or nil for "ask"; see mailbox
 	cause       error
 	leases      []*Lease
 	entered     bool   // Redis may have an entry for the token
@@ -55,14 +54,14 @@ type hold struct {
 func newHold(ctx context.Context, k *lock) *hold {
 	return &hold{
 		lock: k, token: newToken(), ctx: ctx, terms: terms{mode: k.mode}, longest: k.ttl,
-		news: make(chan reply, 1), over: make(chan struct{}),
+		over: make(chan struct{}),
 	}
 }
 
 // join sends the request that may give the token an entry. A copy that lands
 // after the token was given up is taken back again.
 func (h *hold) join(ctx context.Context, req request) reply {
-	req.key, req.late = h.key, h.undoAgain
+	req.key, req.late = h.key, h
 	r := h.client.call(ctx, h.over, req)
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -71,21 +70,31 @@ func (h *hold) join(ctx context.Context, req request) reply {
 	return r
 }
 
-func (h *hold) tell(r reply) {
+// mailbox is made on demand, since most holds never wait.
+func (h *hold) mailbox() chan *reply {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.news == nil {
+		h.news = make(chan *reply, 1)
+	}
+	return h.news
+}
+
+func (h *hold) tell(message *reply) {
 	select {
-	case h.news <- r:
+	case h.mailbox() <- message:
 	default: // The waiter will ask, and so learn this too.
 	}
 }
 
-func (h *hold) listen(ctx context.Context) (reply, error) {
+func (h *hold) listen(ctx context.Context) (message *reply, err error) {
 	select {
-	case r := <-h.news:
-		return r, nil
+	case message := <-h.mailbox():
+		return message, nil
 	case <-ctx.Done():
-		return reply{}, contextError(ctx)
+		return nil, contextError(ctx)
 	case <-h.over:
-		return reply{}, errStopped
+		return nil, errStopped
 	}
 }
 

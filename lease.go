@@ -3,7 +3,6 @@ package interlock
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync"
 	"time"
 )
@@ -17,16 +16,17 @@ import (
 type Lease struct {
 	name    string
 	backing backing
-	outer   *Lease // the innermost lease in the acquiring context
-	ctx     context.Context
-	stop    context.CancelCauseFunc
+	outer   *Lease          // the innermost lease in the acquiring context
+	values  context.Context // the acquiring one
 
 	mu       sync.Mutex
-	finished error  // why the lease was given up, or was lost before that
-	repeated error  // what a further Unlock returns
-	pinned   bool   // work that Close cannot stop is running under it
-	withheld bool   // no caller has received it
-	whole    *Lease // the combined lease that it is a part of
+	ctx      context.Context // made on demand
+	cause    error           // why work under the lease must stop
+	finished error           // why the lease was given up, or was lost before that
+	repeated error           // what a further Unlock returns
+	pinned   bool            // work that Close cannot stop is running under it
+	withheld bool            // no caller has received it
+	whole    *Lease          // the combined lease that it is a part of
 	watchers []context.CancelCauseFunc
 }
 
@@ -44,9 +44,7 @@ type backing interface {
 type leaseKey struct{}
 
 func newLease(ctx context.Context, name string, b backing) *Lease {
-	l := &Lease{name: name, backing: b, outer: FromContext(ctx)}
-	l.ctx, l.stop = context.WithCancelCause(context.WithValue(context.WithoutCancel(ctx), leaseKey{}, l))
-	return l
+	return &Lease{name: name, backing: b, outer: FromContext(ctx), values: ctx}
 }
 
 // FromContext returns the innermost lease that ctx descends from, or nil. That is
@@ -65,7 +63,25 @@ func (l *Lease) Name() string { return l.name }
 // Context returns a context with the values of the acquiring one, which ends with
 // the lease. Its [context.Cause] then matches [ErrLeaseLost], [ErrClosed] or, after
 // Unlock, [ErrNotHeld].
-func (l *Lease) Context() context.Context { return l.ctx }
+func (l *Lease) Context() context.Context {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ctx == nil {
+		ctx, cancel := context.WithCancelCause(context.WithValue(context.WithoutCancel(l.values), leaseKey{}, l))
+		l.ctx, l.watchers = ctx, append([]context.CancelCauseFunc{cancel}, l.watchers...)
+		if l.cause != nil {
+			cancel(l.cause)
+		}
+	}
+	return l.ctx
+}
+
+// stopped returns the cause of the lease's context, without making one.
+func (l *Lease) stopped() error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.cause
+}
 
 // Fence returns a number, below 2^53, that is larger than that of every earlier
 // grant on this name. A store that refuses writes with a lower fence than it has
@@ -209,12 +225,12 @@ func (l *Lease) isPinned() bool {
 
 // cancel ends the context, and whatever depends on it, before it returns.
 func (l *Lease) cancel(cause error) {
-	l.stop(cause)
 	l.mu.Lock()
-	watchers := slices.Clone(l.watchers)
+	l.cause = cmp.Or(l.cause, cause)
+	cause, watchers := l.cause, l.watchers // Elements are never overwritten.
 	l.mu.Unlock()
 	for _, watcher := range watchers {
-		watcher(context.Cause(l.ctx))
+		watcher(cause)
 	}
 }
 
@@ -224,7 +240,7 @@ func (l *Lease) onCancel(fn context.CancelCauseFunc) {
 	l.mu.Lock()
 	l.watchers = append(l.watchers, fn)
 	l.mu.Unlock()
-	if cause := context.Cause(l.ctx); cause != nil {
+	if cause := l.stopped(); cause != nil {
 		fn(cause)
 	}
 }

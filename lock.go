@@ -40,7 +40,9 @@ type Mutex struct{ lock }
 // Mutex returns the mutex of that name. One name is one lock, whatever the kind:
 // a Mutex excludes every other hold on its name.
 func (c *Client) Mutex(name string, opts ...Option) *Mutex {
-	return &Mutex{c.newLock(name, ModeExclusive, opts)}
+	m := &Mutex{}
+	m.init(c, name, ModeExclusive, opts)
+	return m
 }
 
 // Mode is the way in which a lock is held or wanted.
@@ -63,8 +65,8 @@ type lock struct {
 	invalid           error
 }
 
-func (c *Client) newLock(name string, mode Mode, opts []Option) lock {
-	k := lock{settings: c.defaults, client: c, name: name, key: c.prefix + name, mode: mode, invalid: c.invalid}
+func (k *lock) init(c *Client, name string, mode Mode, opts []Option) {
+	*k = lock{settings: c.defaults, client: c, name: name, key: c.prefix + name, mode: mode, invalid: c.invalid}
 	for _, opt := range opts {
 		if opt == nil {
 			k.invalid = errNilOption
@@ -78,7 +80,6 @@ func (c *Client) newLock(name string, mode Mode, opts []Option) lock {
 	} else if k.invalid == nil && !transport.CanWait(c.rdb) {
 		k.invalid = because(ErrInvalid, "WithReplicas needs a *redis.Client or a *redis.ClusterClient")
 	}
-	return k
 }
 
 // check returns why the lock cannot be used with ctx, or nil.
@@ -143,7 +144,7 @@ func lockAndPin(ctx context.Context, locker Locker) (*Lease, error) {
 		return nil, err
 	}
 	lease.pin()
-	if cause := context.Cause(lease.ctx); cause != nil {
+	if cause := lease.stopped(); cause != nil {
 		lease.discard()
 		return nil, &AcquireError{locker.Name(), cause}
 	}

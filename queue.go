@@ -7,5 +7,7 @@ type Queue struct{ lock }
 
 // Queue returns the first-come, first-served lock of that name.
 func (c *Client) Queue(name string, opts ...Option) *Queue {
-	return &Queue{c.newLock(name, ModeExclusive, opts)}
+	q := &Queue{}
+	q.init(c, name, ModeExclusive, opts)
+	return q
 }

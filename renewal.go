@@ -45,8 +45,7 @@ func (h *hold) untilTick() time.Duration {
 func (h *hold) tick() {
 	_ = h.live(func() error { // If the hold is over, there is nothing more to do.
 		if h.wantsRenewal() && !h.renewing.Queued() {
-			req := h.keepRequest(0)
-			h.renewing = h.client.send(&req, req.then)
+			h.renewing = h.client.post(h.keepRequest(0))
 		}
 		// An answer resets the timer. Without one, the next copy goes out regardless.
 		h.timer.Reset(min(h.untilTick(), beatInterval+h.replicas.Timeout))

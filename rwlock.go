@@ -21,8 +21,9 @@ type RWMutex struct {
 
 // RWMutex returns the reader-writer lock of that name.
 func (c *Client) RWMutex(name string, opts ...Option) *RWMutex {
-	k := c.newLock(name, ModeExclusive, opts)
-	rw := &RWMutex{lock: k, reader: k}
+	rw := &RWMutex{}
+	rw.init(c, name, ModeExclusive, opts)
+	rw.reader = rw.lock
 	rw.reader.mode = ModeRead
 	return rw
 }

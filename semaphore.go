@@ -14,7 +14,8 @@ type Semaphore struct{ lock }
 
 // Semaphore returns the semaphore of that name, with 1 to 1,000,000,000 permits.
 func (c *Client) Semaphore(name string, capacity int64, opts ...Option) *Semaphore {
-	s := &Semaphore{c.newLock(name, ModePermits, opts)}
+	s := &Semaphore{}
+	s.init(c, name, ModePermits, opts)
 	s.permits, s.capacity = 1, capacity
 	s.invalid = cmp.Or(s.invalid, checkCount("capacity", capacity, 1, maxCapacity))
 	return s

@@ -58,7 +58,7 @@ func (s *syncLocker) Lock() {
 	for {
 		lease, err := lockAndPin(context.Background(), s.locker)
 		if err == nil {
-			unwatch := context.AfterFunc(lease.ctx, func() { s.onError(context.Cause(lease.ctx)) })
+			unwatch := context.AfterFunc(lease.Context(), func() { s.onError(lease.stopped()) })
 			s.mu.Lock()
 			s.held, locked = append(s.held, watchedLease{lease, unwatch}), true
 			s.mu.Unlock()
@@ -86,7 +86,7 @@ func (s *syncLocker) Unlock() {
 	s.mu.Unlock()
 	defer s.endTurn()
 
-	reported := !lease.unwatch() && errors.Is(context.Cause(lease.ctx), ErrLeaseLost)
+	reported := !lease.unwatch() && errors.Is(lease.stopped(), ErrLeaseLost)
 	if err := lease.Unlock(context.Background()); err != nil && !reported {
 		s.onError(err)
 	}

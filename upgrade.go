@@ -50,7 +50,7 @@ func (h *hold) upgrade(ctx context.Context, lease *Lease, maxWait time.Duration,
 	// Shutdown cancels the lease's context, and so fails this waiter like any other.
 	wait, interrupt := context.WithCancel(wait)
 	defer interrupt()
-	defer context.AfterFunc(lease.ctx, interrupt)()
+	defer context.AfterFunc(lease.Context(), interrupt)()
 
 	fence, err := h.awaitUpgrade(wait, maxWait > 0)
 	if err == nil {
@@ -66,7 +66,7 @@ func (h *hold) upgrade(ctx context.Context, lease *Lease, maxWait time.Duration,
 		return nil
 	}
 	h.cancelUpgrade()
-	if cause := context.Cause(lease.ctx); cause != nil {
+	if cause := lease.stopped(); cause != nil {
 		return cause
 	}
 	return err

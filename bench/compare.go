@@ -35,7 +35,11 @@ func (b *bench) compare() (rows []row) {
 		for _, f := range w.figures {
 			rows = append(rows, row{w.name, f, map[string][]float64{}})
 		}
-		for round := range b.rounds {
+		rounds, length := b.rounds, b.length
+		if w.quick && !b.brief {
+			rounds, length = 5*rounds, length/5
+		}
+		for round := range rounds {
 			b.progress("%s, round %d", w.name, round+1)
 			for turn := range contenders {
 				c := contenders[(turn+round)%len(contenders)]
@@ -44,7 +48,7 @@ func (b *bench) compare() (rows []row) {
 				}
 				server.Do("flushall")
 				runtime.GC()
-				for i, value := range w.run(trial{func() client { return c.connect(addr) }, server.Addr, b.length}) {
+				for i, value := range w.run(trial{func() client { return c.connect(addr) }, server.Addr, length}) {
 					rows[first+i].values[c.name] = append(rows[first+i].values[c.name], value)
 				}
 			}
@@ -112,7 +116,7 @@ func comparisonTable(rows []row) string {
 	return out.String()
 }
 
-// summary gives the median, and half the range as a share of it.
+// summary gives the median, and half the interquartile range as a share of it.
 func summary(values []float64) string {
 	if len(values) == 0 {
 		return ""
@@ -121,7 +125,8 @@ func summary(values []float64) string {
 	if middle == 0 {
 		return "0"
 	}
-	return fmt.Sprintf("%s ±%.0f%%", number(middle), 50*(slices.Max(values)-slices.Min(values))/middle)
+	sorted, quarter := slices.Sorted(slices.Values(values)), len(values)/4
+	return fmt.Sprintf("%s ±%.0f%%", number(middle), 50*(sorted[len(sorted)-1-quarter]-sorted[quarter])/middle)
 }
 
 // number gives three significant digits.

@@ -23,7 +23,7 @@ func (b *bench) machine() string {
 			cpu = string(model[1])
 		}
 	}
-	return fmt.Sprintf("%d cores (%s), %s, %s, %s. Medians of %d rounds of %v; ± is half the range.\n",
+	return fmt.Sprintf("%d cores (%s), %s, %s, %s. Medians of %d rounds of %v; ± is half the interquartile range.\n",
 		runtime.NumCPU(), cpu, runtime.GOOS, runtime.Version(), server, b.rounds, b.length)
 }
 

@@ -25,7 +25,9 @@ type workload struct {
 	far     bool
 	waits   bool // so the floor cannot run it
 	figures []figure
-	run     func(t trial) []float64
+	// quick workloads take more and shorter turns, which evens out a noisy machine better.
+	quick bool
+	run   func(t trial) []float64
 }
 
 // A trial is one run of a workload by one contender.
@@ -37,11 +39,11 @@ type trial struct {
 
 var workloads = []workload{
 	{
-		name: "1 goroutine, uncontended", figures: []figure{{name: "pairs/s", bar: 0.75}},
+		name: "1 goroutine, uncontended", quick: true, figures: []figure{{name: "pairs/s", bar: 0.75}},
 		run: func(t trial) []float64 { return t.hammer(1, 1, ownName)[:1] },
 	},
 	{
-		name: "64 goroutines, own names", figures: []figure{{name: "pairs/s", bar: 1.3}},
+		name: "64 goroutines, own names", quick: true, figures: []figure{{name: "pairs/s", bar: 1.3}},
 		run: func(t trial) []float64 { return t.hammer(1, 64, ownName)[:1] },
 	},
 	{

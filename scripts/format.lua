@@ -3,7 +3,7 @@
 -- words, acts on the lock at KEYS[i]. The script returns one reply for each.
 --
 -- A lock is a sorted set whose scores are all 0, which makes it an ordered map.
--- Times are microseconds of the server's clock, in 16 digits where they sort.
+-- Times are microseconds of the server's clock, in 16 digits, so they compare as text.
 -- The members, in their order:
 --
 --   #interlock 1 <last> <exclusive> <holders> <permits> <waiters> <upgrader>
@@ -22,11 +22,12 @@
 
 local EXCLUSIVE, READ, PERMITS = 'x', 'r', 'p'
 local WAITING, HOLDING, RELEASED = 'w', 'h', 'r'
-local SESSION_TTL, HEARTBEAT = 3000000, 1000000
+local SESSION_TTL, SESSION_MS, HEARTBEAT = 3000000, '3000', 1000000
 
 local call, format, match, sub, tonumber = redis.call, string.format, string.match, string.sub, tonumber
 
 local clock = call('TIME')
 local now = clock[1] * 1000000 + tonumber(clock[2])
+local NOW = format('%016d', now)
 
 local replies = {}

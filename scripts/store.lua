@@ -185,7 +185,7 @@ end
 -- A session without waiters is removed.
 local function put_session(lock, client, session)
   local member = session.waiters > 0
-    and format('s%s %d %016d %d', client, session.deadline, session.first, session.waiters)
+    and format('s%s %016d %016d %d', client, session.deadline, session.first, session.waiters)
   replace(lock, session.member, member)
   session.member = member
   lock.sessions[client] = member and session

@@ -5,28 +5,34 @@
 --
 -- Here: taking a lock that has no key, and releasing one that nobody else uses.
 
-local members -- the first three of the key last looked at
+local members -- the first three of the key last read
 do
   local answered = true
+  -- What follows the token in the latest acquire, and what was derived from it.
+  -- The acquires of one call mostly differ in their tokens alone.
+  local asked, ttl, deadline, entry, header, held
+
   for i = 1, #KEYS do
     local key, line, reply = KEYS[i], ARGV[i], false
-    local name = sub(line, 1, 7)
-    members = (name == 'acquire' or name == 'release') and redis.pcall('ZRANGE', key, '0', '2')
+    local name, token, rest = sub(line, 1, 7), sub(line, 9, 30), sub(line, 32)
 
-    if name == 'acquire' and not members[1] and not members.err then
-      local token, start, mode, permits, ttl = match(line, '^(%S+) %d+ ()(.) (%d+) %d+ (%d+)', 9)
-      local stamp, deadline = format('%016d', now), format('%016d', now + ttl * 1000)
-      call('ZADD', key,
-        '0', 'd' .. deadline .. token .. ' h ' .. stamp .. ' ' .. stamp .. ' 0 ' .. sub(line, start),
-        '0', 't' .. token .. ' d' .. deadline,
-        '0', '#interlock 1 ' .. stamp .. (mode == EXCLUSIVE and ' 1 1 ' or ' 0 1 ') .. permits .. ' 0 ')
+    if name == 'acquire' and call('EXISTS', key) == 0 then
+      if rest ~= asked then
+        local start, mode, permits
+        start, mode, permits, ttl = match(rest, ' ()(.) (%d+) %d+ (%d+)')
+        asked, deadline = rest, format('%016d', now + ttl * 1000)
+        entry = ' h ' .. NOW .. ' ' .. NOW .. ' 0 ' .. sub(rest, start)
+        header = '#interlock 1 ' .. NOW .. (mode == EXCLUSIVE and ' 1 1 ' or ' 0 1 ') .. permits .. ' 0 '
+        held = 'held ' .. NOW .. ' ' .. NOW .. ' ' .. NOW .. ' ' .. deadline
+      end
+      call('ZADD', key, '0', header, '0', 'd' .. deadline .. token .. entry, '0', 't' .. token .. ' d' .. deadline)
       call('PEXPIRE', key, ttl)
-      reply = 'held ' .. stamp .. ' ' .. stamp .. ' ' .. stamp .. ' ' .. deadline
+      reply = held
 
-    elseif name == 'release' and members[2] and sub(line, 31) == ' 0' then
-      local last, holder = match(members[1], '^#interlock 1 (%d+) %d 1 %d+ 0 $'), members[2]
-      if last and tonumber(last) < now and tonumber(sub(holder, 2, 17)) > now
-        and sub(holder, 18, 41) == sub(line, 9, 31) .. HOLDING then
+    elseif name == 'release' and rest == '0' then
+      members = redis.pcall('ZRANGE', key, '0', '2')
+      local last, holder = members[2] and match(members[1], '^#interlock 1 (%d+) . 1 %d+ 0 $'), members[2]
+      if last and last < NOW and sub(holder, 2, 17) > NOW and sub(holder, 18, 41) == token .. ' h' then
         call('DEL', key)
         reply = 'done'
       end

@@ -77,7 +77,7 @@ func (t *Transport) route(batch []*Call) {
 			if to.node, err = c.MasterForKey(context.Background(), call.Key); err != nil {
 				// Each further look-up could take as long to fail.
 				for _, rest := range batch[i:] {
-					rest.Done(Result{Err: err})
+					rest.Caller.Done(Result{Err: err})
 				}
 				break
 			}

@@ -157,7 +157,7 @@ func (t *Transport) deliver(cmd *command, result Result) {
 		if err == nil {
 			result.Reply, result.Replicated = replies[i], cmd.replicated || call.Replicas.Count == 0
 		}
-		call.Done(result)
+		call.Caller.Done(result)
 	}
 }
 

@@ -7,6 +7,8 @@
 package transport
 
 import (
+	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,10 +19,13 @@ import (
 const (
 	// With two batches in flight, Redis works on one while the other is read.
 	maxSenders = 2
-	// maxBatch bounds the urgent calls in a batch, and likewise the others.
-	maxBatch = 128
+	// maxBatch bounds the urgent calls in a batch, and likewise the others. Larger
+	// ones would leave the client and Redis working in turns.
+	maxBatch = 32
 	// patience is how long calls wait behind busy senders before they get a new one.
 	patience = 2 * time.Millisecond
+	// OverdueAfter is far below go-redis's read timeout, and far above a round trip.
+	OverdueAfter = 500 * time.Millisecond
 )
 
 // Replicas asks for Count replicas to acknowledge a call within Timeout.
@@ -35,10 +40,17 @@ type Call struct {
 	Replicas  Replicas
 	// Urgent calls do not wait behind a backlog of others.
 	Urgent bool
-	// Done runs once, unless the call is withdrawn. It must not block.
-	Done func(Result)
+	Caller Caller
 
 	taken atomic.Bool
+}
+
+// A Caller hears what becomes of its calls. Its methods must not block.
+type Caller interface {
+	// Done runs once for each call that is not withdrawn.
+	Done(Result)
+	// Overdue hints that a call is taking so long that its connection may be dead.
+	Overdue()
 }
 
 // Withdraw reports whether it stopped the call from being sent.
@@ -156,13 +168,27 @@ func (t *Transport) sender(generation int) {
 		for {
 			batch, stay := t.take(generation, wake)
 			if len(batch) > 0 {
-				t.route(batch)
+				t.carry(batch)
 			} else if stay {
 				break
 			} else {
 				return
 			}
 		}
+	}
+}
+
+func (t *Transport) carry(batch []*Call) {
+	overdue := time.AfterFunc(OverdueAfter, func() {
+		for _, c := range batch {
+			c.Caller.Overdue()
+		}
+	})
+	t.route(batch)
+	overdue.Stop()
+	if len(batch) > 1 {
+		// The callers just answered run first, so their next calls travel together too.
+		runtime.Gosched()
 	}
 }
 
@@ -189,6 +215,7 @@ func (t *Transport) take(generation int, wake chan int) (batch []*Call, stay boo
 // fill moves up to maxBatch calls that were not withdrawn from queue to batch.
 func fill(batch, queue []*Call) (filled, rest []*Call) {
 	limit := len(batch) + maxBatch
+	batch = slices.Grow(batch, min(len(queue), maxBatch))
 	for i, c := range queue {
 		if len(batch) == limit {
 			return batch, queue[i:]
@@ -198,5 +225,8 @@ func fill(batch, queue []*Call) (filled, rest []*Call) {
 			batch = append(batch, c)
 		}
 	}
-	return batch, nil
+	if cap(queue) > 4*maxBatch {
+		return batch, nil // A crowd's memory goes back.
+	}
+	return batch, queue[:0]
 }
