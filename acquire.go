@@ -77,7 +77,7 @@ func (a *acquisition) fresh(ctx context.Context, maxWait time.Duration) (*Lease,
 		}
 		err = h.explain(err)
 		again := errors.Is(err, errAgain) || errors.Is(err, ErrLeaseLost)
-		if x := h.abandon(releaseLine(h.token, 0)); x != nil && !(again && a.waits) {
+		if x := h.abandon(releaseLine(h.token, 0)); x != nil && (!again || !a.waits) {
 			x.wait(grace)
 		}
 		if again {

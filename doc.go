@@ -1,2 +1,38 @@
-// Package interlock provides distributed locks on Redis.
+// Package interlock provides distributed locks on Redis: a [Mutex], a first-come,
+// first-served [Queue], a weighted [Semaphore] and an [RWMutex].
+//
+//	locks := interlock.New(rdb)
+//	defer locks.Close()
+//
+//	err := locks.Mutex("invoice:42").WithLock(ctx, func(ctx context.Context) error {
+//		return charge(ctx, interlock.FromContext(ctx).Fence())
+//	})
+//
+// # Leases
+//
+// A hold is a [Lease]. It is renewed in the background for as long as the job takes,
+// and expires within one TTL if its process dies. A holder that is cut off from Redis
+// has its context cancelled before anyone else can be granted the lock, so work that
+// watches its context stops in time. A process that is paused cannot watch anything:
+// to stop that one too, let your store check [Lease.Fence].
+//
+// WithLock is the way to hold a lock for the length of a function. Lock and TryLock
+// return the lease, for holds that do not fit one.
+//
+// # Waiting
+//
+// Waiters queue in Redis, and a release hands the lock straight to the next one. A
+// call returns promptly when its context ends, even if Redis hangs, and cleans up
+// after itself. A failure to acquire is an [*AcquireError], and matches [ErrLocked]
+// only if Redis said that others have the lock.
+//
+// # Beyond one lock
+//
+// [All] takes several locks without deadlock, and [Majority] one lock on independent
+// servers. [Reentry] says what a nested call does. [Lease.Detach] and [Client.Resume]
+// move a hold to another process. [Client.Inspect], [Client.List] and [Client.Break]
+// show and end holds. Package interlocktest helps to test code that uses locks.
+//
+// All of this assumes that Redis keeps its data. docs/guarantees.md in the repository
+// says what a failover or an eviction can do, and how to guard against it.
 package interlock

@@ -2,6 +2,7 @@ package interlock_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -175,16 +176,16 @@ func TestFaultCallsReturnWhenRedisHangs(t *testing.T) {
 			"Upgrade": func(ctx context.Context) error { return n.RWMutex("doc").Upgrade(ctx, read) },
 			"Unlock":  other.Unlock,
 			"Inspect": func(ctx context.Context) error { _, err := n.Inspect(ctx, "job"); return err },
-			"List": func(ctx context.Context) (err error) {
-				for _, err = range n.List(ctx, "*") {
+			"List": func(ctx context.Context) error {
+				for _, err := range n.List(ctx, "*") {
+					return err
 				}
-				return err
+				return nil
 			},
 		} {
-			w.Log(name)
 			start := time.Now()
 			err := call(w.timeout(200 * ms))
-			w.is(err, context.DeadlineExceeded)
+			w.assert(errors.Is(err, context.DeadlineExceeded), "%s gave %v", name, err)
 			w.isNot(err, interlock.ErrLocked)
 			w.took(start, 200*ms, 220*ms)
 		}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"log"
 	"os"
 	"strings"
 	"sync"
@@ -37,8 +38,27 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "8"); err != nil {
 		panic(err)
 	}
-	goleak.VerifyTestMain(m)
+	var servers []*memredis.Server
+	for range 3 {
+		server := memredis.New()
+		servers, independentServers = append(servers, server), append(independentServers, redis.NewClient(memredis.Options(server.Connect)))
+	}
+	rdb = independentServers[0]
+	code := m.Run()
+	for i, server := range servers {
+		_ = independentServers[i].Close()
+		server.Close()
+	}
+	if err := goleak.Find(); code == 0 && err != nil {
+		log.Fatal(err)
+	}
 }
+
+// These serve the examples.
+var (
+	rdb                *redis.Client
+	independentServers []*redis.Client
+)
 
 var background = context.Background()
 

@@ -66,7 +66,8 @@ func TestList(t *testing.T) {
 			w.admin.ZAdd(background, "a[*]:", redis.Z{Member: "alice"}).Err()))
 		w.assert(fmt.Sprint(n.list("job:*")) == "[job:1 job:2]", "got %v", n.list("job:*"))
 		w.assert(fmt.Sprint(n.list("")) == "[job:1 job:2 report]", "got %v", n.list(""))
-		for range n.List(background, "*") {
+		for _, err := range n.List(background, "*") {
+			w.ok(err)
 			break // The sequence must stop, or range panics.
 		}
 	})

@@ -256,7 +256,7 @@ func (m *model) entries() (s []sighting) {
 
 func (l *lab) read(t rapid.TB) (s []sighting) {
 	for cursor := firstCursor; cursor != ""; {
-		lines := strings.Split(l.run(t, 7, pageLine(cursor))[0].text, "\n")
+		lines := strings.Split(l.run(t, 15, pageLine(cursor))[0].text, "\n")
 		cursor = lines[0]
 		for _, line := range lines[1:] {
 			e, err := parseEntry(line)

@@ -33,7 +33,7 @@ func TestSyncLocker(t *testing.T) {
 		n.proxy.Refuse(false)
 		w.ok(call.result())
 		for len(problems) > 0 {
-			<-problems
+			w.isNot(<-problems, interlock.ErrLocked)
 		}
 		_, err := other.BreakAll(background, "job")
 		w.ok(err)

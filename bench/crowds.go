@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"runtime"
 	"strconv"
 	"sync"
 	"time"
@@ -130,6 +131,8 @@ func (b *bench) growth() string {
 // crowds reads SLOWLOG for the longest that any one script call blocked the server.
 func (b *bench) crowds() string {
 	server := redistest.Start(b, "--slowlog-log-slower-than", "1000", "--slowlog-max-len", "100000")
+	// SLOWLOG counts wall time, so the load must leave the server a core.
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(max(1, runtime.NumCPU()-1)))
 	n, ctx := b.scaled(20_000), context.Background()
 	table := fmt.Sprintf("| %s on one lock | Took, s | Longest call, ms | Bar: 10 ms |\n|---|--:|--:|---|\n", number(float64(n)))
 	measure := func(name string, work func()) {

@@ -2,7 +2,7 @@
 
 -- Entries that one operation may expire, drop or admit. A script blocks the
 -- whole server, so the operations of a call share the allowance.
-local STEPS = math.max(2, math.floor(64 / #KEYS))
+local STEPS = math.ceil(32 / #KEYS)
 
 -- Fences and tickets come from one rising sequence that follows the clock.
 local function next_stamp(lock)

@@ -186,8 +186,9 @@ end
 -- Replies page. Its <text> is the next cursor (empty at the end), and then a line
 -- for each entry: <token> <state> <stamp> <fence> <deadline> <mode> <request>.
 function operations.page(lock, cursor)
-  local members = range(lock, '(' .. cursor, '(r', format('%d', STEPS))
-  local lines = { members[STEPS] and sub(members[STEPS], 1, 39) .. '!' or '' }
+  local size = 4 * STEPS
+  local members = range(lock, '(' .. cursor, '(r', format('%d', size))
+  local lines = { members[size] and sub(members[size], 1, 39) .. '!' or '' }
   for _, member in ipairs(members) do
     local entry = entry_at(lock, member)
     local live = is_live(lock, entry)

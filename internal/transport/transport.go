@@ -164,16 +164,12 @@ func (t *Transport) replaceStalled() {
 // sender stays between batches, because a new goroutine must first grow its stack.
 func (t *Transport) sender(generation int) {
 	wake := make(chan int, 1)
-	for open := true; open; generation, open = <-wake {
-		for {
-			batch, stay := t.take(generation, wake)
-			if len(batch) > 0 {
-				t.carry(batch)
-			} else if stay {
-				break
-			} else {
-				return
-			}
+	for stay := true; stay; {
+		var batch []*Call
+		if batch, stay = t.take(generation, wake); len(batch) > 0 {
+			t.carry(batch)
+		} else if stay {
+			generation, stay = <-wake
 		}
 	}
 }
