@@ -192,7 +192,7 @@ func (l *lab) draw(t *rapid.T, modes []Mode) operation {
 			asked.sequence, asked.mode = p.sequence+1, pick(t, "new mode", ModeExclusive, ModeRead)
 		}
 	}
-	extension, maxHold := pick(t, "extension", 0, time.Second, time.Minute), pick(t, "maximum hold", Forever, 20*time.Second)
+	extension, maxHold := pick(t, "extension", 0, time.Second, 15*time.Second, time.Minute), pick(t, "maximum hold", Forever, 20*time.Second)
 	return operation{keepLine(p.token, asked, extension, maxHold), func(m *model) status {
 		return m.keep(p.token, asked, extension.Microseconds(), maxHold.Microseconds())
 	}}
@@ -227,7 +227,7 @@ func (l *lab) step(t *rapid.T, padding int, ops ...operation) {
 		if want = fmt.Sprint(statuses, m.entries(), m.messages); got == want {
 			m.messages, l.model = nil, m
 			if len(ops) == 1 {
-				l.checkReply(t, strings.Fields(lines[0])[1], replies[0])
+				l.checkReply(t, strings.Fields(lines[0]), replies[0])
 			}
 			return
 		}
@@ -282,9 +282,12 @@ func (l *lab) messages() (messages []string) {
 	return messages
 }
 
-// checkReply checks the numbers that the client acts on. subject is a token, or a client.
-func (l *lab) checkReply(t *rapid.T, subject string, r reply) {
-	m := l.model
+// checkReply checks the numbers that the client acts on.
+func (l *lab) checkReply(t *rapid.T, words []string, r reply) {
+	m, subject := l.model, words[1] // a token, or a client
+	if words[0] == "transfer" {
+		subject = words[2]
+	}
 	if h := find(m.holders, subject); h != nil && r.holds() && (r.now != m.now || r.stamp != h.stamp || r.fence != h.fence || r.deadline != h.deadline) {
 		t.Fatalf("the reply %+v is not about %+v", r, h)
 	}

@@ -81,6 +81,9 @@ func (h *hold) keepRequest(extension time.Duration) request {
 func (h *hold) kept(r reply, asked terms, writing bool) {
 	lost := false
 	_ = h.live(func() error {
+		if !h.renewing.Queued() {
+			h.renewing = nil // A lease at rest keeps no request.
+		}
 		current := asked.sequence == h.terms.sequence
 		switch {
 		case r.abandoned:

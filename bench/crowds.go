@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"regexp"
 	"runtime"
@@ -176,8 +175,11 @@ func (b *bench) crowds() string {
 	measure("Waiters leave", func() {
 		leaving.leave()
 		leaving.done.Wait()
-		check(errors.Join(leaving.Shutdown(ctx), leaving.rdb.Close()))
+		redistest.Until(b, "the queue is empty", func() bool {
+			return server.Admin.ZLexCount(ctx, "interlock:one", "[q", "(r").Val() == 0
+		})
 	})
+	leaving.die()
 	gather(server, n, writer).die()
 	measure("Waiters are dead; the next is served", func() {
 		release(held)

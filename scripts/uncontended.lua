@@ -3,7 +3,7 @@
 -- Both are mere shortcuts: each case does exactly what operations.lua would, or
 -- writes nothing and leaves the reply false. The model check runs with and without them.
 --
--- Here: taking a lock that has no key, and releasing one that nobody else uses.
+-- Here: taking a lock that has no key, and releasing or renewing one that nobody else uses.
 
 local members -- the first three of the key last read
 do
@@ -35,6 +35,28 @@ do
       if last and last < NOW and sub(holder, 2, 17) > NOW and sub(holder, 18, 41) == token .. ' h' then
         call('DEL', key)
         reply = 'done'
+      end
+
+    elseif sub(name, 1, 5) == 'keep ' then
+      local keeper, stamp, extension, max_hold, terms = match(line, '^(%S+) (%d+) (%d+) (%d+) (%d+ .) ', 6)
+      members = redis.pcall('ZRANGE', key, '0', '2')
+      local last = members[3] and match(members[1], '^#interlock 1 (%d+) . 1 %d+ 0 $')
+      local holder, ends = members[2], now + tonumber(extension)
+      if last and last < NOW and sub(holder, 18, 41) == keeper .. ' h' then
+        local old, new = sub(holder, 2, 17), format('%016d', ends)
+        local granted, fence, held_terms, first_ttl = match(holder, '^(%d+) (%d+) (%d+ .) %d+ %d+ (%d+)', 43)
+        local length = ends - tonumber(granted)
+        -- Only a plain renewal: the same terms, and a later deadline within the limits.
+        if old > NOW and new > old and terms == held_terms and tonumber(stamp) == tonumber(granted)
+          and length >= first_ttl * 1000 and (max_hold == '0' or length <= tonumber(max_hold)) then
+          local added = redis.pcall('ZADD', key,
+            '0', 'd' .. new .. sub(holder, 18), '0', 't' .. keeper .. ' d' .. new)
+          if added == 2 then
+            call('ZREM', key, holder, members[3])
+            call('PEXPIRE', key, format('%d', math.ceil(extension / 1000)))
+            reply = 'held ' .. NOW .. ' ' .. granted .. ' ' .. fence .. ' ' .. new
+          end
+        end
       end
     end
     replies[i], answered = reply, answered and reply

@@ -22,6 +22,8 @@ const (
 	// maxBatch bounds the urgent calls in a batch, and likewise the others. Larger
 	// ones would leave the client and Redis working in turns.
 	maxBatch = 32
+	// backlog is the length of a queue that is no longer keeping up.
+	backlog = 8 * maxBatch
 	// patience is how long calls wait behind busy senders before they get a new one.
 	patience = 2 * time.Millisecond
 	// OverdueAfter is far below go-redis's read timeout, and far above a round trip.
@@ -77,6 +79,7 @@ type Transport struct {
 	source, sha string
 	// mergeAfter is when, in Unix nanoseconds, a script call may again take several keys.
 	mergeAfter atomic.Int64
+	carrying   atomic.Int64 // batches in flight, of any generation
 
 	mu             sync.Mutex
 	urgent, normal []*Call
@@ -153,7 +156,13 @@ func (t *Transport) replaceStalled() {
 	if len(t.urgent)+len(t.normal) == 0 {
 		return
 	}
-	if time.Since(t.lastTaken) >= patience {
+	wait := patience
+	if len(t.normal) > backlog {
+		// Redis is the bottleneck. More senders would only move the backlog into
+		// go-redis's pool, where urgent calls cannot pass it.
+		wait *= time.Duration(t.carrying.Load())
+	}
+	if time.Since(t.lastTaken) >= wait {
 		t.generation++
 		t.busy = 0
 	}
@@ -180,7 +189,9 @@ func (t *Transport) carry(batch []*Call) {
 			c.Caller.Overdue()
 		}
 	})
+	t.carrying.Add(1)
 	t.route(batch)
+	t.carrying.Add(-1)
 	overdue.Stop()
 	if len(batch) > 1 {
 		// The callers just answered run first, so their next calls travel together too.
@@ -208,10 +219,14 @@ func (t *Transport) take(generation int, wake chan int) (batch []*Call, stay boo
 	return nil, true
 }
 
-// fill moves up to maxBatch calls that were not withdrawn from queue to batch.
+// fill moves a batch's worth of calls that were not withdrawn from queue to batch.
 func fill(batch, queue []*Call) (filled, rest []*Call) {
-	limit := len(batch) + maxBatch
-	batch = slices.Grow(batch, min(len(queue), maxBatch))
+	size := maxBatch
+	if len(queue) > backlog {
+		size = backlog // On a long link, small batches would not keep up.
+	}
+	limit := len(batch) + size
+	batch = slices.Grow(batch, min(len(queue), size))
 	for i, c := range queue {
 		if len(batch) == limit {
 			return batch, queue[i:]
@@ -221,7 +236,7 @@ func fill(batch, queue []*Call) (filled, rest []*Call) {
 			batch = append(batch, c)
 		}
 	}
-	if cap(queue) > 4*maxBatch {
+	if cap(queue) > backlog {
 		return batch, nil // A crowd's memory goes back.
 	}
 	return batch, queue[:0]
