@@ -97,18 +97,17 @@ func (a *all) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error
 	if maxWait == 0 {
 		take = Locker.TryLock
 	}
-	for lapses := 1; ; lapses++ {
+	var restarts restarts
+	for {
 		g := newGroup(ctx, a.name, len(a.members), len(a.members))
-		err := a.takeInOrder(ctx, g, take)
+		err := a.takeInOrder(ctx, g, take, &restarts)
 		if err == nil {
 			g.lease.withhold(false)
 			return g.lease, nil
 		}
 		g.lease.discard()
 		if errors.Is(err, errAgain) {
-			if err = contextError(ctx); maxWait == 0 && lapses == maxLapses {
-				err = because(errTooSlow, "the first parts expire before the last are taken")
-			}
+			err = restarts.check(ctx, maxWait > 0)
 		}
 		if err != nil {
 			return nil, &AcquireError{a.name, err}
@@ -116,7 +115,7 @@ func (a *all) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error
 	}
 }
 
-func (a *all) takeInOrder(ctx context.Context, g *group, take func(Locker, context.Context) (*Lease, error)) error {
+func (a *all) takeInOrder(ctx context.Context, g *group, take func(Locker, context.Context) (*Lease, error), r *restarts) error {
 	wait, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	g.lease.onCancel(cancel)
@@ -131,10 +130,10 @@ func (a *all) takeInOrder(ctx context.Context, g *group, take func(Locker, conte
 			break
 		}
 	}
-	for _, part := range g.snapshot() {
-		if h, single := part.backing.(*hold); single && err == nil {
-			err = h.refresh(wait)
-		}
+	if errors.Is(err, ErrLocked) {
+		r.locked = ErrLocked
+	} else if err == nil && g.ending() == nil {
+		err = g.refresh(wait)
 	}
 	switch cause := g.ending(); {
 	case errors.Is(cause, ErrClosed):

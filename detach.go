@@ -96,7 +96,7 @@ func (k *lock) resume(ctx context.Context, p parcel, started time.Time) (*Lease,
 		return nil, err
 	}
 	h := newHold(ctx, k)
-	h.terms = p.terms
+	h.terms, h.longest = p.terms, maxLease // The hold may have been extended by any amount.
 	if err := k.client.register(h); err != nil {
 		return nil, err
 	}
@@ -150,9 +150,12 @@ func (c *Client) awaitGiveBack(ctx context.Context, token string) error {
 	if x == nil {
 		return nil
 	}
+	x.retry()
 	select {
 	case <-x.done:
 		return nil
+	case <-time.After(2 * briefly):
+		return both(errNoAnswer, x.failure())
 	case <-ctx.Done():
 		return contextError(ctx)
 	case <-c.closing:

@@ -112,6 +112,26 @@ func TestReleaseOfAResumedHoldOutlastsAnOutage(t *testing.T) {
 	})
 }
 
+func TestFailedResumeOutlastsAnOutage(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(w *world) {
+		n := w.ready()
+		handle := w.detach(w.lock(n.Mutex("job", never)))
+		transfer := n.proxy.Trap("transfer ", redistest.SwallowReply)
+		call := w.begin(func(ctx context.Context) (*interlock.Lease, error) { return n.Resume(ctx, handle) })
+		w.wait(transfer.Answered, "the hold to have moved")
+		n.proxy.Refuse(true)
+		start := time.Now()
+		w.isNot(call.result(), interlock.ErrLeaseLost)
+		w.isNot(failure(n.Resume(background, handle)), interlock.ErrLeaseLost)
+		w.took(start, 0, 5*time.Second)
+		time.Sleep(time.Minute)
+		n.proxy.Refuse(false)
+		lease := w.must(n.Resume(background, handle, interlock.WithMaxHold(10*time.Minute)))
+		w.is(lease.Extend(background, 20*time.Minute), interlock.ErrInvalid)
+	})
+}
+
 func TestResumedLeaseKeepsItsMode(t *testing.T) {
 	everywhere(t, func(w *world) {
 		n := w.ready(never)

@@ -73,7 +73,7 @@ func TestSnippetsCompile(t *testing.T) {
 func TestLinksLeadSomewhere(t *testing.T) {
 	w := &world{T: t}
 	for file, text := range manual(w) {
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllStringSubmatch(text, -1) {
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllStringSubmatch(regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, ""), -1) {
 			if _, err := os.Stat(filepath.Join(filepath.Dir(file), link[1])); err != nil {
 				t.Errorf("%s: %v", file, err)
 			}

@@ -13,7 +13,7 @@ type EventKind string
 
 // Each EventAcquired is followed by one EventReleased or EventLost. An upgrade or
 // downgrade is a release in one mode and an acquisition in the other; so are
-// Detach and Resume. Nested leases that share a hold cause no events of their own.
+// Detach and Resume. Nested leases that share a hold count as one.
 const (
 	EventQueued   EventKind = "queued"
 	EventAcquired EventKind = "acquired"

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/interlock/interlock/internal/transport"
@@ -16,6 +17,8 @@ const (
 
 	firstBackoff = 5 * time.Millisecond
 	maxBackoff   = 250 * time.Millisecond
+	// In a long outage the back-off grows on, to an eighth of its length so far.
+	outageBackoff = 2 * time.Second
 
 	// briefly is how long an ordinary call tolerates errors.
 	briefly = time.Second
@@ -32,6 +35,8 @@ type request struct {
 	patience time.Duration
 	// late, if set, is told when a copy may have taken effect after the exchange ended.
 	late *hold
+	// moot, if set and true, means that the request is not worth repeating.
+	moot *atomic.Bool
 	// then, if set, runs with the outcome before anyone who waits sees it.
 	then func(reply)
 }
@@ -174,24 +179,33 @@ func (x *exchange) Done(result transport.Result) {
 	r := x.client.receive(x.key, result)
 	x.mu.Lock()
 	x.unanswered--
-	final := r.err == nil || transport.Permanent(r.err) || time.Since(x.started) >= max(x.patience, briefly)
-	ended := x.ended
+	ended, final := x.ended, r.err == nil || x.givesUp(r.err)
 	switch {
 	case ended:
+		x.uncertain = x.uncertain || r.err == nil || r.uncertain
 	case final:
 		x.endLocked(r)
 	default:
 		x.uncertain, x.lastErr = x.uncertain || r.uncertain, r.err
 		x.retryAfter(jitter(x.backoff))
-		x.backoff = min(2*x.backoff, maxBackoff)
+		x.backoff = min(2*x.backoff, max(maxBackoff, time.Since(x.started)/8), outageBackoff)
 	}
+	neverRan := x.outcome.abandoned && x.unanswered == 0 && !x.uncertain
 	x.mu.Unlock()
 
-	if !ended && final {
+	switch {
+	case !ended && final:
 		x.announce()
-	} else if ended && x.late != nil && (r.err == nil || r.uncertain) {
+	case !ended || x.late == nil:
+	case neverRan:
+		x.late.untouched.Store(true)
+	case r.err == nil || r.uncertain:
 		x.late.undoAgain()
 	}
+}
+
+func (x *exchange) givesUp(err error) bool {
+	return transport.Permanent(err) || x.moot != nil && x.moot.Load() || time.Since(x.started) >= max(x.patience, briefly)
 }
 
 // end ends the exchange with the outcome given, unless it has ended.

@@ -35,6 +35,23 @@ func describe(l Locker) (description, error) {
 	return l.describe()
 }
 
+// A restarts counts how often a combined call has started over because a part ended.
+type restarts struct {
+	count  int
+	locked error // Once Redis has said so, a call that waits never gives up.
+}
+
+// check returns nil if the call may start over, and otherwise its error.
+func (r *restarts) check(ctx context.Context, waits bool) error {
+	if err := contextError(ctx); err != nil {
+		return both(r.locked, err)
+	}
+	if r.count++; r.count >= maxLapses && (!waits || r.locked == nil) {
+		return because(errNoAnswer, "some parts expire before the others are granted")
+	}
+	return nil
+}
+
 // Parts returns the leases behind one from [All] or [Majority], and nil for any
 // other. For All they are in the order of their keys. For Majority they are those
 // granted so far, lost ones included. Unlock the whole, not its parts.
@@ -167,13 +184,29 @@ func each(parts []*Lease, fn func(*Lease) error) <-chan error {
 }
 
 func (g *group) extend(ctx context.Context, d time.Duration) error {
+	return g.enough(func(part *Lease) error { return part.Extend(ctx, d) })
+}
+
+func (g *group) short() bool {
+	return len(slices.DeleteFunc(g.snapshot(), func(part *Lease) bool { return part.backing.short() })) < g.need
+}
+
+func (g *group) refresh(ctx context.Context) error {
+	if !g.short() {
+		return nil
+	}
+	return g.enough(func(part *Lease) error { return part.backing.refresh(ctx) })
+}
+
+// enough runs fn on every part, and returns once need of them have succeeded or cannot.
+func (g *group) enough(fn func(*Lease) error) error {
 	parts := g.snapshot()
-	results := each(parts, func(part *Lease) error { return part.Extend(ctx, d) })
+	results := each(parts, fn)
 	var failure error
-	for extended, failed := 0, 0; extended < g.need; {
+	for done, failed := 0, 0; done < g.need; {
 		err := <-results
 		if err == nil {
-			extended++
+			done++
 			continue
 		}
 		if failure == nil || errors.Is(failure, ErrLeaseLost) {
@@ -193,7 +226,7 @@ func (g *group) release(_ *Lease, timeout time.Duration) error {
 	results := each(parts, func(part *Lease) error { return part.unlock(timeout) })
 	taken, lost := len(parts), 0
 	var failure, loss error
-	var enough <-chan time.Time
+	var moment <-chan time.Time
 collect:
 	for range parts {
 		select {
@@ -206,17 +239,17 @@ collect:
 			default:
 				failure = err
 			}
-			if enough == nil && taken <= g.size-g.need {
-				enough = time.After(grace)
+			if moment == nil && taken <= g.size-g.need {
+				moment = time.After(grace)
 			}
-		case <-enough:
+		case <-moment:
 			break collect
 		}
 	}
 	switch {
 	case lost > 0 && len(parts)-lost < g.need:
 		return g.lostPart(loss)
-	case enough == nil:
+	case moment == nil:
 		return failure
 	}
 	return nil

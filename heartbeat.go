@@ -9,7 +9,7 @@ import (
 
 const (
 	// sessionTTL is how long Redis keeps a client's waiters after a heartbeat.
-	// It is SESSION_TTL in scripts/admission.lua.
+	// It is SESSION_TTL in scripts/format.lua.
 	sessionTTL   = 3 * time.Second
 	beatInterval = time.Second
 	// minBeatGap keeps a crowd of expiring holders from causing a beat each.

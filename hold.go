@@ -25,6 +25,7 @@ type hold struct {
 	ctx context.Context
 	// over is closed when cause is set.
 	over      chan struct{}
+	untouched atomic.Bool // the request that was given up turned out never to have run
 	announced atomic.Bool // a message told of a holder about to expire
 
 	mu          sync.Mutex
@@ -65,7 +66,6 @@ func (h *hold) join(ctx context.Context, req request) reply {
 	r := h.client.call(ctx, h.over, req)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.longest = max(h.longest, r.left()) // A resumed hold may have been extended.
 	h.entered = r.uncertain || r.holds() || r.status == statusQueued
 	return r
 }

@@ -37,7 +37,7 @@ func (s State) String() string {
 	for _, e := range s.Holders[:min(shown, len(s.Holders))] {
 		mode := string(e.Mode)
 		if e.Mode == ModePermits {
-			mode = fmt.Sprintf("%d %s", e.Permits, mode)
+			mode = fmt.Sprintf("%s: %d", mode, e.Permits)
 		}
 		holders = append(holders, fmt.Sprintf("%q (%s, fence %d)", e.Owner, mode, e.Fence))
 	}

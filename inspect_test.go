@@ -37,7 +37,7 @@ func TestInspect(t *testing.T) {
 			maps.Equal(h.Metadata, metadata) && !h.Since.Before(start) && h.Expires.Sub(h.Since) == time.Hour, "got %+v", h)
 		w.assert(len(s.Waiters) == 2 && s.Waiters[0].Mode == interlock.ModeExclusive && s.Waiters[1].Mode == interlock.ModeRead &&
 			s.Waiters[0].Fence == 0 && s.Waiters[0].Expires.After(s.Waiters[0].Since), "got %+v", s.Waiters)
-		want := fmt.Sprintf(`"pool": held by "web 1\n\xff" (3 permits, fence %d); 2 waiting`, h.Fence)
+		want := fmt.Sprintf(`"pool": held by "web 1\n\xff" (permits: 3, fence %d); 2 waiting`, h.Fence)
 		w.assert(s.String() == want, "got %v", s)
 		text, err := json.Marshal(s)
 		w.assert(err == nil && strings.Contains(string(text), `"mode":"permits","permits":3`), "got %s, %v", text, err)

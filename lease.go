@@ -36,6 +36,10 @@ type backing interface {
 	deadline() time.Time
 	fence() int64
 	extend(ctx context.Context, d time.Duration) error
+	// short reports whether waiting for other parts has left too little time to work
+	// with. refresh then renews, or returns errAgain if the maximum hold is too near.
+	short() bool
+	refresh(ctx context.Context) error
 	release(l *Lease, timeout time.Duration) error
 	// forfeit stops renewing for a lease that is lost with its whole.
 	forfeit(l *Lease, cause error)

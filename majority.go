@@ -11,7 +11,8 @@ import (
 
 // Majority returns a Locker that holds the same lock on more than half of several
 // independent servers, one locker and one [Client] for each. This is Redlock: it
-// survives the loss of a minority of servers, and promises no order.
+// survives the loss of a minority of servers, and promises no order: readers that
+// always overlap keep a writer out.
 //
 // It tries all at once, and a dead or hanging minority does not slow it. Short of
 // a majority it gives back what it got and retries with jitter, for the shortest
@@ -76,32 +77,26 @@ func (m *majority) acquire(ctx context.Context, maxWait time.Duration) (*Lease, 
 	}
 	ctx, cancel := limitWait(ctx, maxWait)
 	defer cancel()
-	var locked error // Once Redis has said so, outages are ridden out.
+	var restarts restarts
 	for {
 		started := time.Now()
 		lease, err := m.vote(ctx)
 		switch {
 		case err == nil:
 			return lease, nil
-		case errors.Is(err, ErrLocked):
-			locked = err
-		case errors.Is(err, errAgain):
-			if err = contextError(ctx); err == nil {
-				continue
+		case errors.Is(err, errAgain) || ctx.Err() != nil:
+			err = restarts.check(ctx, maxWait > 0)
+		case maxWait > 0 && (errors.Is(err, ErrLocked) || restarts.locked != nil && !hopeless(err)):
+			if errors.Is(err, ErrLocked) {
+				restarts.locked = err
 			}
-			return nil, &AcquireError{m.name, both(locked, err)}
-		case ctx.Err() != nil || locked == nil || hopeless(err):
-			if ctx.Err() != nil {
-				err = both(locked, err)
+			// The pause does not grow, or those who have waited longest would try least.
+			if err = sleep(ctx, nil, jitter(min(2*time.Since(started), time.Second)+pollInterval/2)); err != nil {
+				err = both(restarts.locked, err)
 			}
-			return nil, &AcquireError{m.name, err}
 		}
-		if maxWait == 0 {
+		if err != nil {
 			return nil, &AcquireError{m.name, err}
-		}
-		// The pause does not grow, or those who have waited longest would try least.
-		if err := sleep(ctx, nil, jitter(min(2*time.Since(started), time.Second)+pollInterval/2)); err != nil {
-			return nil, &AcquireError{m.name, both(locked, err)}
 		}
 	}
 }
@@ -131,8 +126,8 @@ func (m *majority) vote(ctx context.Context) (*Lease, error) {
 		}()
 	}
 	err := count(ctx, g, ballots, awaited)
-	if g.ending() != nil {
-		err = errAgain // A part ended during the vote.
+	if err == nil && g.refresh(ctx) != nil || g.ending() != nil {
+		err = errAgain // A part ran out during the vote.
 	}
 	if err != nil {
 		g.lease.discard()

@@ -3,11 +3,15 @@ package interlock_test
 import (
 	"context"
 	"errors"
+	"net"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/memredis"
 	"github.com/interlock/interlock/internal/redistest"
 )
 
@@ -158,6 +162,38 @@ func TestMajorityCrowdGetsThroughWithAServerDown(t *testing.T) {
 		}
 		ctx := w.timeout(10 * time.Second)
 		w.together(len(voters), func(i int) error { return voters[i].majority().WithLock(ctx, nothing) })
+	})
+}
+
+func TestCombinedCallsGiveUpOnAnOutage(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(w *world) {
+		v := newVoter([]*world{w, virtualWorld(w.T), virtualWorld(w.T)}, interlock.WithMaxHold(3*time.Second))
+		v[1:].hang()
+		for _, l := range []interlock.Locker{v.majority(), interlock.All(v[0].Mutex("a"), v[1].Mutex("b"))} {
+			w.isNot(w.begin(l.Lock).result(), interlock.ErrLocked)
+		}
+	})
+}
+
+func TestMajorityAfterASlowVote(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(w *world) {
+		v := newVoter([]*world{w, virtualWorld(w.T)}, interlock.WithTTL(500*ms), interlock.WithRenewal(false))
+		vote := v[1].proxy.Trap("acquire ", redistest.StallRequest)
+		time.AfterFunc(450*ms, vote.Release)
+		w.assert(time.Until(w.lock(v.majority()).Deadline()) > 200*ms, "the lease has no time to work with")
+	})
+}
+
+func TestVotesThatNeverLeftAreNotCleanedUp(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(w *world) {
+		n := w.nodeOn(redis.NewClient(memredis.Options(func() (net.Conn, error) {
+			return nil, &net.OpError{Op: "dial", Err: errors.New("refused")}
+		})), never)
+		w.is(failure(n.Mutex("job").TryLock(w.timeout(ms))), context.DeadlineExceeded)
+		w.until("nothing is being retried", func() bool { return interlock.Footprint(n.Client) == 0 })
 	})
 }
 

@@ -25,7 +25,7 @@ func (h *hold) abandon(undo string) (x *exchange) {
 
 // sendUndo keeps trying for as long as Redis could keep the entry. It needs h.mu.
 func (h *hold) sendUndo(then func(reply)) *exchange {
-	return h.client.start(request{key: h.key, line: h.undo, patience: h.longest + sessionTTL, then: then})
+	return h.client.start(request{key: h.key, line: h.undo, patience: h.longest + sessionTTL, moot: &h.untouched, then: then})
 }
 
 func (h *hold) undoAgain() {

@@ -149,28 +149,31 @@ func (h *hold) renew(ctx context.Context, d time.Duration) (time.Duration, error
 	if err == nil && !r.replicated {
 		err = h.notReplicatedError()
 	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	r.deadline = min(r.deadline, h.limit())
 	return r.left(), err
 }
 
 func (h *hold) extend(ctx context.Context, d time.Duration) error {
 	// Redis is asked for the margin too, so that the holder may rely on all of d.
 	left, err := h.renew(ctx, d+margin(2*d))
-	if err == nil && left < d {
+	if left -= margin(left); err == nil && left < d {
 		err = fmt.Errorf("%w: extension is %v, but the maximum hold of %v leaves %v",
 			ErrInvalid, d, h.maxHold, left.Round(time.Millisecond))
 	}
 	return err
 }
 
-// refresh gives a hold that has waited for others time to work with, or reports
-// errAgain if its maximum hold leaves too little. A shared hold is not ours to judge.
+// short leaves a shared hold to the lease that acquired it.
+func (h *hold) short() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.leases) == 1 && time.Until(h.trusted) < h.workable()
+}
+
 func (h *hold) refresh(ctx context.Context) error {
-	short := func() bool {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		return len(h.leases) == 1 && time.Until(h.trusted) < h.workable()
-	}
-	if !short() {
+	if !h.short() {
 		return nil
 	}
 	left, err := h.renew(ctx, h.ttl)

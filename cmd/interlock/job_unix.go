@@ -138,6 +138,20 @@ func (j *job) stop(patience time.Duration) {
 	<-j.exited
 }
 
+// dieInterrupted ends the process by SIGINT if it runs in a terminal's foreground.
+// Only then does a bash script that got the same Ctrl-C stop too.
+func dieInterrupted() {
+	terminal, err := os.Open("/dev/tty")
+	if err != nil {
+		return
+	}
+	if owner, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP); err == nil && owner == syscall.Getpgrp() {
+		signal.Reset(syscall.SIGINT)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+		time.Sleep(time.Second) // Delivery is not instant. If SIGINT is ignored, the exit code must do.
+	}
+}
+
 func isTerminal(f *os.File) bool {
 	_, err := unix.IoctlGetWinsize(int(f.Fd()), unix.TIOCGWINSZ)
 	return err == nil

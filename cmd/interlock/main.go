@@ -10,6 +10,7 @@ import (
 	"os"
 	"regexp"
 	"strings"
+	"syscall"
 
 	"github.com/redis/go-redis/v9/logging"
 
@@ -30,7 +31,8 @@ Flags of run:
   --min-hold DURATION    keep the lock taken this long, even if the command is quicker
   --max-hold DURATION    lose the lock, and stop the command, after this long
   --read                 share the lock with other readers
-  --capacity N           treat the lock as a semaphore of N permits
+  --capacity N           treat the lock as a semaphore of N permits; Redis does not
+                         store N, so give every process the same
   --permits N            take N of them (default 1)
   --owner TEXT           how others see this process (default host:pid)
   --kill-after DURATION  time from SIGTERM to SIGKILL once the lock is lost (default 5s)
@@ -105,6 +107,9 @@ func main() {
 	if e.err != nil {
 		say("%v", e.err)
 	}
+	if e.code == exitSignal+int(syscall.SIGINT) {
+		dieInterrupted()
+	}
 	os.Exit(e.code)
 }
 
@@ -131,7 +136,7 @@ func dispatch(args []string) error {
 	switch name, args := flags.Arg(0), flags.Args()[1:]; name {
 	case "run":
 		return run(&server, flags, args)
-	case "ls":
+	case "ls", "list":
 		return list(&server, flags, args)
 	case "inspect":
 		return inspect(&server, flags, args)
@@ -163,13 +168,18 @@ func parse(flags *flag.FlagSet, args []string) (words, rest []string, err error)
 	return words, nil, nil
 }
 
+var wholeNumbers = regexp.MustCompile(`for flag -(fence|capacity|permits):`)
+
 func flagError(err error) error {
 	if errors.Is(err, flag.ErrHelp) {
 		return err
 	}
-	return usage("%s", strings.NewReplacer(
-		"flag provided but not defined: -", "unknown flag --", "for flag -", "for --", "argument: -", "argument: --",
-		": parse error", ": want a number, or for a duration one with a unit, such as 30s").Replace(err.Error()))
+	want := ": want a duration with its unit, such as 30s"
+	if wholeNumbers.MatchString(err.Error()) {
+		want = ": want a whole number"
+	}
+	return usage("%s", strings.NewReplacer("flag provided but not defined: -", "unknown flag --",
+		"for flag -", "for --", "argument: -", "argument: --", ": parse error", want).Replace(err.Error()))
 }
 
 func given(flags *flag.FlagSet, name string) (found bool) {

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
 
@@ -36,7 +37,7 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 	flags.StringVar(&f.owner, "owner", "", "")
 	words, command, err := parse(flags, args)
 	switch f.semaphore = given(flags, "capacity"); {
-	case err != nil:
+	case errors.Is(err, flag.ErrHelp), err != nil && slices.Contains(args, "--"):
 		return err
 	case len(words) != 1 || len(command) == 0:
 		return usage("run takes NAME -- COMMAND")
@@ -169,6 +170,7 @@ func supervise(lease *interlock.Lease, command []string, signals chan os.Signal,
 		case <-lease.Context().Done():
 		}
 	}
+	say("%v; stopping %s", lease.Err(), filepath.Base(command[0]))
 	j.stop(killAfter)
-	return exit{exitLost, fmt.Errorf("%w; stopped %s", lease.Err(), filepath.Base(command[0]))}
+	return exit{code: exitLost}
 }
