@@ -1,4 +1,5 @@
 -- Shortcuts, as in uncontended.lua, for the two steps of a busy exclusive lock.
+-- The mode of a waiter starts at 49 in its member, and a holder's sequence at 77.
 do
   -- Joining the queue behind an exclusive holder.
   local function join(key, token, request, header, holder, expires, waiters)

@@ -5,6 +5,9 @@
 --
 -- Here: taking a lock that has no key, and releasing or renewing one that nobody else uses.
 
+-- Tokens and times have fixed widths, and sub is cheaper than match. In a holder's
+-- member, 2-17 is the deadline, 18-39 the token, 41 the state, and the stamp starts at 43.
+
 local members -- the first three of the key last read
 do
   local answered = true
