@@ -66,16 +66,16 @@ do
     local key, line = KEYS[i], ARGV[i]
     local name, token, number, start = match(line, '^(%l+) (%S+) (%d+) ?()')
     if not replies[i] and (name == 'acquire' or name == 'release' and number == '0') then
-      members = #KEYS == 1 and members or redis.pcall('ZRANGE', key, '0', '2')
+      leading = #KEYS == 1 and leading or redis.pcall('ZRANGE', key, '0', '2')
       -- Both need a live exclusive holder, and a clock that has passed the last stamp.
-      local header, holder = members[1], members[2]
+      local header, holder = leading[1], leading[2]
       local last, waiters = match(holder and header or '', '^#interlock 1 (%d+) 1 1 0 (%d+) $')
       local expires = last and sub(holder, 2, 17)
       if last and last < NOW and expires > NOW then
         if name == 'acquire' and tonumber(waiters) < tonumber(number) then
           replies[i] = join(key, token, sub(line, start), header, holder, expires, waiters)
         elseif name == 'release' and waiters ~= '0' and sub(holder, 18, 41) == token .. ' h' then
-          replies[i] = hand_over(key, token, header, holder, expires, members[3], waiters)
+          replies[i] = hand_over(key, token, header, holder, expires, leading[3], waiters)
         end
       end
     end

@@ -8,7 +8,7 @@
 -- Tokens and times have fixed widths, and sub is cheaper than match. In a holder's
 -- member, 2-17 is the deadline, 18-39 the token, 41 the state, and the stamp starts at 43.
 
-local members -- the first three of the key last read
+local leading -- the first three members of the key last read
 do
   local answered = true
   -- What follows the token in the latest acquire, and what was derived from it.
@@ -33,8 +33,8 @@ do
       reply = held
 
     elseif name == 'release' and rest == '0' then
-      members = redis.pcall('ZRANGE', key, '0', '2')
-      local last, holder = members[2] and match(members[1], '^#interlock 1 (%d+) . 1 %d+ 0 $'), members[2]
+      leading = redis.pcall('ZRANGE', key, '0', '2')
+      local last, holder = leading[2] and match(leading[1], '^#interlock 1 (%d+) . 1 %d+ 0 $'), leading[2]
       if last and last < NOW and sub(holder, 2, 17) > NOW and sub(holder, 18, 41) == token .. ' h' then
         call('DEL', key)
         reply = 'done'
@@ -42,9 +42,9 @@ do
 
     elseif sub(name, 1, 5) == 'keep ' then
       local keeper, stamp, extension, max_hold, terms = match(line, '^(%S+) (%d+) (%d+) (%d+) (%d+ .) ', 6)
-      members = redis.pcall('ZRANGE', key, '0', '2')
-      local last = members[3] and match(members[1], '^#interlock 1 (%d+) . 1 %d+ 0 $')
-      local holder, ends = members[2], now + tonumber(extension)
+      leading = redis.pcall('ZRANGE', key, '0', '2')
+      local last = leading[3] and match(leading[1], '^#interlock 1 (%d+) . 1 %d+ 0 $')
+      local holder, ends = leading[2], now + tonumber(extension)
       if last and last < NOW and sub(holder, 18, 41) == keeper .. ' h' then
         local old, new = sub(holder, 2, 17), format('%016d', ends)
         local granted, fence, held_terms, first_ttl = match(holder, '^(%d+) (%d+) (%d+ .) %d+ %d+ (%d+)', 43)
@@ -55,7 +55,7 @@ do
           local added = redis.pcall('ZADD', key,
             '0', 'd' .. new .. sub(holder, 18), '0', 't' .. keeper .. ' d' .. new)
           if added == 2 then
-            call('ZREM', key, holder, members[3])
+            call('ZREM', key, holder, leading[3])
             call('PEXPIRE', key, format('%d', math.ceil(extension / 1000)))
             reply = 'held ' .. NOW .. ' ' .. granted .. ' ' .. fence .. ' ' .. new
           end
