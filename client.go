@@ -46,8 +46,8 @@ type Client struct {
 
 	// Close waits for these: registered holds, and requests that must still reach Redis.
 	unfinished, exchanges tally
-	closed                atomic.Bool
-	closeOnce             sync.Once
+	closeCalled, closed   atomic.Bool
+	closeReturned         chan struct{}
 }
 
 // New returns a Client that uses rdb: a single server, Sentinel or Cluster. It
@@ -67,10 +67,11 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	}
 	c := &Client{
 		rdb: rdb, defaults: s.defaults, prefix: s.prefix, id: newToken(), owner: url.QueryEscape(s.owner),
-		invalid:   cmp.Or(invalid, checkCount("length of the owner in bytes", int64(len(s.owner)), 0, maxOwner)),
-		transport: transport.New(rdb, script),
-		closing:   make(chan struct{}),
-		born:      time.Now(),
+		invalid:       cmp.Or(invalid, checkCount("length of the owner in bytes", int64(len(s.owner)), 0, maxOwner)),
+		transport:     transport.New(rdb, script),
+		closing:       make(chan struct{}),
+		closeReturned: make(chan struct{}),
+		born:          time.Now(),
 	}
 	c.reporter.init(s.logger, s.observers)
 	c.inbox = inbox.New(rdb, c.prefix+c.id, inbox.Owner{

@@ -148,6 +148,22 @@ func TestCloseIsPromptWhenRedisHangs(t *testing.T) {
 	})
 }
 
+// In virtual time this hangs if the later call waits on a mutex, as a user's test would.
+func TestALaterCloseWaitsForTheFirst(t *testing.T) {
+	t.Parallel()
+	virtually(t, func(w *world) {
+		n := w.ready(never)
+		w.lock(n.Mutex("job"))
+		n.proxy.BlackHole(true)
+		start := time.Now()
+		first := w.do(func(context.Context) error { return n.Close() })
+		first.stillWaiting()
+		w.ok(n.Close())
+		w.took(start, time.Second, 2*time.Second)
+		w.says(first.result(), "left to expire")
+	})
+}
+
 func TestCloseCleansUpAfterAnAcquireInFlight(t *testing.T) {
 	everywhere(t, func(w *world) {
 		n := w.ready(never)

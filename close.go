@@ -29,14 +29,16 @@ func (c *Client) Shutdown(ctx context.Context) error {
 // releases it, within 2 s. It never releases under a WithLock whose fn is still
 // running: that hold is no longer renewed, and goes when fn returns or it expires.
 //
-// An error means that some hold or place was left to expire. Later calls return
-// nil. The Redis client stays open; close it afterwards.
-func (c *Client) Close() (err error) {
-	c.closeOnce.Do(func() { err = c.close() })
-	return err
-}
+// An error means that some hold or place was left to expire. Later calls wait for
+// the first, and return nil. The Redis client stays open; close it afterwards.
+func (c *Client) Close() error {
+	// Not a sync.Once: waiting on a mutex would stop the clock of testing/synctest.
+	if c.closeCalled.Swap(true) {
+		<-c.closeReturned
+		return nil
+	}
+	defer close(c.closeReturned)
 
-func (c *Client) close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	var releases []*exchange
