@@ -252,7 +252,8 @@ func (n *node) await(kind interlock.EventKind, count int) interlock.Event {
 		if len(events) >= count {
 			return events[count-1]
 		}
-		n.w.wait(changed, fmt.Sprintf("%s event %d", kind, count))
+		lost, _ := n.seen(interlock.EventLost)
+		n.w.wait(changed, fmt.Sprintf("%s event %d; losses so far: %v", kind, count, lost))
 	}
 }
 

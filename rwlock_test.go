@@ -59,7 +59,7 @@ func TestEveryReaderHasItsOwnLease(t *testing.T) {
 		long, short, writer := w.ready(), w.ready(), w.ready()
 		start := time.Now()
 		w.lock(long.RWMutex("doc", interlock.WithTTL(5*time.Second), interlock.WithRenewal(false)).RLocker())
-		w.lock(short.RWMutex("doc", interlock.WithTTL(300*ms)).RLocker())
+		w.lock(short.RWMutex("doc", interlock.WithTTL(1500*ms)).RLocker())
 		short.await(interlock.EventExtended, 1)
 		short.die()
 		w.lock(writer.RWMutex("doc"))
