@@ -21,7 +21,7 @@ var scenes = []struct {
 	{"Queue: served in order of arrival", inOrder},
 	{"Semaphore: five permits, ten workers, and one dies", permits},
 	{"RWMutex: readers and a writer", readersAndWriter},
-	{"Extend: a long job outlasts its 400 ms lease", longJob},
+	{"Extend: a long job outlasts its 1 s lease", longJob},
 	{"Loss: a holder is cut off from Redis", cutOff},
 }
 

@@ -57,17 +57,17 @@ func inOrder(s *stage) string {
 }
 
 func permits(s *stage) string {
-	pool := func(a *actor) interlock.Locker { return a.Semaphore("pool", 5, interlock.WithTTL(600*ms)) }
 	for i := range 10 {
-		work := busy(500 * ms)
+		ttl, work := 15*time.Second, busy(500*ms)
 		if i == 1 {
-			work = func(_ context.Context, a *actor) error {
+			ttl, work = 600*ms, func(_ context.Context, a *actor) error {
 				time.Sleep(50 * ms)
 				a.note = "died without releasing"
 				a.disconnect()
 				return nil
 			}
 		}
+		pool := func(a *actor) interlock.Locker { return a.Semaphore("pool", 5, interlock.WithTTL(ttl)) }
 		s.enter(fmt.Sprint("worker ", i+1), pool, work)
 	}
 	return fmt.Sprintf("at most %d at work, and all were served", s.end(5))
@@ -92,11 +92,11 @@ func readersAndWriter(s *stage) string {
 func longJob(s *stage) string {
 	report := func(a *actor) interlock.Locker {
 		// With renewal, which is the default, the job would not have to do this.
-		return a.Mutex("report", interlock.WithTTL(400*ms), interlock.WithRenewal(false))
+		return a.Mutex("report", interlock.WithTTL(time.Second), interlock.WithRenewal(false))
 	}
 	job := s.enter("job", report, func(ctx context.Context, a *actor) error {
 		for step := range 4 {
-			if err := errors.Join(interlock.FromContext(ctx).Extend(ctx, 600*ms), busy(200*ms)(ctx, a)); err != nil {
+			if err := errors.Join(interlock.FromContext(ctx).Extend(ctx, 2*time.Second), busy(350*ms)(ctx, a)); err != nil {
 				return err
 			}
 			a.note = fmt.Sprintf("extended %d times", step+1)
@@ -116,7 +116,7 @@ func cutOff(s *stage) string {
 		a.disconnect()
 		return busy(10*time.Second)(ctx, a)
 	})
-	rival := s.enter("rival", ledger, busy(150*ms))
+	rival := s.enter("rival", func(a *actor) interlock.Locker { return a.Mutex("ledger") }, busy(150*ms))
 	s.end(1)
 	s.require(errors.Is(holder.err, interlock.ErrLeaseLost), "the holder got %v, and not ErrLeaseLost", holder.err)
 	return fmt.Sprintf("the holder stopped %v before the rival began", rival.entered.Sub(holder.left).Round(ms))
