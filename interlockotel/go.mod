@@ -3,7 +3,7 @@ module github.com/interlock/interlock/interlockotel
 go 1.26.0
 
 require (
-	github.com/interlock/interlock v0.0.0-20261225111937-bbcc45b8f35d
+	github.com/interlock/interlock v0.0.0-20261225152451-5685a99a8745
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0
