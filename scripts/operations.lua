@@ -88,6 +88,9 @@ function operations.keep(lock, token, arguments)
     deadline = math.min(deadline, entry.stamp + tonumber(max_hold))
   end
   local changing = tonumber(sequence) > entry.sequence
+  if changing and lock.upgrader then
+    live_entry(lock, lock.upgrader) -- If it is dead, settle may have stopped short of it.
+  end
   take_entry(lock, entry)
   entry.deadline = math.max(entry.deadline, deadline)
   if changing then
