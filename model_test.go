@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -130,8 +129,9 @@ func (l *lab) explore(t *rapid.T) {
 	one := func(t *rapid.T) { l.step(t, 0, draw(t)) }
 	t.Repeat(map[string]func(*rapid.T){
 		"one": one, "another": one, "a third": one,
-		"two in a call": func(t *rapid.T) { l.step(t, 0, draw(t), draw(t)) },
-		"short of steps": func(t *rapid.T) {
+		"two in a call":  func(t *rapid.T) { l.step(t, 0, draw(t), draw(t)) },
+		"short of steps": func(t *rapid.T) { l.step(t, 31, draw(t)) },
+		"settling, short of steps": func(t *rapid.T) {
 			l.step(t, 31, operation{settleLine, (*model).settle})
 		},
 		"late copy": func(t *rapid.T) {
@@ -198,7 +198,8 @@ func (l *lab) draw(t *rapid.T, modes []Mode) operation {
 	}}
 }
 
-// step runs operations in one call. The result must be the model's for some order of them.
+// step runs operations in one call. The result must be the model's for some order of them,
+// unless one had to act before the dead were cleared: the model has no bound on work.
 func (l *lab) step(t *rapid.T, padding int, ops ...operation) {
 	var lines []string
 	for _, op := range ops {
@@ -206,11 +207,12 @@ func (l *lab) step(t *rapid.T, padding int, ops ...operation) {
 	}
 	t.Logf("at %d: %q", l.model.now, lines)
 	replies := l.run(t, padding, lines...)
-	for more := slices.ContainsFunc(replies, func(r reply) bool { return r.more }); more; {
+	cutShort := slices.ContainsFunc(replies, func(r reply) bool { return r.more })
+	for more := cutShort; more; {
 		more = l.run(t, padding, settleLine)[0].more
 	}
 	stored := l.read(t)
-	l.checkInvariants(t, stored, !slices.ContainsFunc(lines, func(s string) bool { return strings.HasPrefix(s, "transfer") }))
+	l.checkInvariants(t, stored, !slices.ContainsFunc(lines, isTransfer))
 
 	var statuses []status
 	for _, r := range replies {
@@ -232,7 +234,14 @@ func (l *lab) step(t *rapid.T, padding int, ops ...operation) {
 			return
 		}
 	}
-	t.Fatalf("the script and the model differ:\n got %s\nwant %s", got, want)
+	// Other single operations settle last, so a later call completes them.
+	actsEarly := len(ops) > 1 || strings.HasPrefix(lines[0], "acquire") || strings.HasPrefix(lines[0], "keep")
+	if !cutShort || !actsEarly {
+		t.Fatalf("the script and the model differ:\n got %s\nwant %s", got, want)
+	}
+	after := l.storedModel(stored)
+	l.checkBystanders(t, after, lines)
+	l.model = after
 }
 
 // A sighting is what Inspect can see of an entry.
@@ -294,7 +303,8 @@ func (l *lab) checkReply(t *rapid.T, words []string, r reply) {
 	if r.status == statusQueued && r.stamp != find(m.waiters, subject).stamp {
 		t.Fatalf("the reply %+v has the wrong ticket", r)
 	}
-	if r.status == statusQueued || r.status == statusBeat {
+	// A reply that was cut short cannot know of the holders that a later call admits.
+	if (r.status == statusQueued || r.status == statusBeat) && !r.more {
 		for _, h := range m.holders {
 			if r.deadline <= m.now || r.deadline > h.deadline {
 				t.Fatalf("told to look again at %d, though a holder expires at %d", r.deadline, h.deadline)
@@ -305,60 +315,5 @@ func (l *lab) checkReply(t *rapid.T, words []string, r reply) {
 		if r.status == statusBeat && w.client == subject && (r.stamp == 0 || w.stamp < r.stamp) {
 			t.Fatalf("the heartbeat says that %+v has left the queue", w)
 		}
-	}
-}
-
-// checkInvariants looks at Redis alone, in case the model shares a mistake with the script.
-func (l *lab) checkInvariants(t *rapid.T, stored []sighting, settled bool) {
-	members := l.rdb.ZRange(context.Background(), labKey, 0, -1).Val()
-	if len(members) == 0 {
-		return
-	}
-	header, counts, capacities := strings.Split(members[0], " "), map[byte]int{}, map[string]int64{}
-	for _, member := range members[1:] {
-		if counts[member[0]]++; member[0] == 'd' || member[0] == 'q' {
-			capacities[member[17:39]], _ = strconv.ParseInt(strings.Fields(member)[7], 10, 64)
-			if !slices.Contains(members, "t"+member[17:39]+" "+member[:17]) {
-				t.Fatalf("no pointer to %q", member)
-			}
-		}
-	}
-	last, _ := strconv.ParseInt(header[2], 10, 64)
-	if header[4] != strconv.Itoa(counts['d']) || header[6] != strconv.Itoa(counts['q']) ||
-		counts['t'] != counts['d']+counts['q'] || counts['s'] > counts['q'] || counts['#'] > 0 {
-		t.Fatalf("the members do not add up: %q", members)
-	}
-	if settled && len(stored) == 0 && last < l.model.now {
-		t.Fatalf("a free lock keeps its key: %q", members)
-	}
-
-	// Holders are in order of their fences, so each must fit beside those before it.
-	seen, latest := &model{}, max(last+1, l.model.now+sessionTTL.Microseconds())
-	var waiters []party
-	for _, s := range stored {
-		p := party{token: s.token, mode: s.mode, permits: s.permits, capacity: capacities[s.token], stamp: s.stamp}
-		if latest = max(latest, s.expires); l.expires < max(s.expires, last+1) {
-			t.Fatalf("the key expires at %d, before %+v", l.expires, s)
-		}
-		if s.fence == 0 {
-			waiters = append(waiters, p)
-			continue
-		}
-		if !seen.fits(p) {
-			t.Fatalf("conflicting holders, or too many permits: %+v", stored)
-		}
-		if !slices.ContainsFunc(l.model.holders, func(h party) bool { return h.stamp == s.stamp }) && s.stamp <= l.fence {
-			t.Fatalf("a grant has the fence %d after %d", s.stamp, l.fence)
-		}
-		seen.holders, l.fence = append(seen.holders, p), max(l.fence, s.fence)
-	}
-	if l.expires > latest+1000 {
-		t.Fatalf("the key outlives its entries by %d µs", l.expires-latest)
-	}
-	if !slices.IsSortedFunc(waiters, func(a, b party) int { return cmp.Compare(a.stamp, b.stamp) }) {
-		t.Fatalf("the queue is out of order: %+v", stored)
-	}
-	if seen.upgrader = header[7]; settled && len(waiters) > 0 && seen.fits(waiters[0]) {
-		t.Fatalf("the head of the queue could be admitted: %+v", stored)
 	}
 }
