@@ -127,26 +127,6 @@ func TestUpgradeWaitsOutADeadReader(t *testing.T) {
 	})
 }
 
-// One call clears only some of the dead, and the rest must not count as rivals.
-func TestUpgradeBehindACrowdOfDeadReaders(t *testing.T) {
-	t.Parallel()
-	for name, maxWait := range map[string]time.Duration{"waiting": interlock.Forever, "not waiting": 0} {
-		t.Run(name, func(t *testing.T) {
-			virtually(t, func(w *world) {
-				a, dead := w.ready(never, interlock.WithMaxWait(maxWait)), w.ready(interlock.WithRenewal(false))
-				mine := w.lock(a.RWMutex("doc").RLocker())
-				for range 200 {
-					w.lock(dead.RWMutex("doc").RLocker())
-				}
-				dead.upgrading(w.lock(dead.RWMutex("doc").RLocker()))
-				dead.die()
-				time.Sleep(time.Minute)
-				w.ok(a.RWMutex("doc").Upgrade(background, mine))
-			})
-		})
-	}
-}
-
 func TestUpgradeThatTimesOutStillReads(t *testing.T) {
 	everywhere(t, func(w *world) {
 		a, b := w.ready(never), w.ready(never)

@@ -75,7 +75,7 @@ func (h *hold) upgrade(ctx context.Context, lease *Lease, maxWait time.Duration,
 // awaitUpgrade returns the new fence. Messages and heartbeats only prompt it to ask.
 func (h *hold) awaitUpgrade(ctx context.Context, waits bool) (fence int64, err error) {
 	r, err := h.keep(ctx, 0, briefly, nil)
-	for err == nil && r.status == statusUpgrading && r.more { // The other readers may all be dead.
+	for err == nil && r.status == statusUpgrading && !waits && r.more { // The other readers may all be dead.
 		r, err = h.keep(ctx, 0, briefly, nil)
 	}
 	if err == nil && r.status == statusUpgrading && waits {
