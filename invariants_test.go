@@ -81,9 +81,11 @@ func (l *lab) checkBystanders(t *rapid.T, after *model, lines []string) {
 		if kept := find(after.waiters, w.token); kept == nil || kept.stamp != w.stamp {
 			t.Fatalf("the waiter %+v became %+v", w, kept)
 		}
+		if slices.ContainsFunc(lines, isTransfer) {
+			continue // A waiter that was admitted may have a new token by now.
+		}
 		for _, h := range after.holders {
-			if h.stamp > l.model.last && !slices.ContainsFunc(l.model.waiters[:i], func(p party) bool { return p.token == h.token }) &&
-				!slices.ContainsFunc(lines, isTransfer) {
+			if h.stamp > l.model.last && find(l.model.waiters[:i], h.token) == nil {
 				t.Fatalf("%+v overtook %+v", h, w)
 			}
 		}
