@@ -10,17 +10,18 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
 	"github.com/interlock/interlock/internal/redistest"
 )
 
 func TestBadInputIsRefusedBeforeAnyIO(t *testing.T) {
 	t.Parallel()
-	eachKind(t, virtually, func(w *world, kind kind) {
-		n := w.node()
+	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Node()
 		refused := func(err error, parts ...string) {
 			w.Helper()
-			w.is(err, interlock.ErrInvalid)
-			w.says(err, parts...)
+			w.Is(err, interlock.ErrInvalid)
+			w.Says(err, parts...)
 		}
 		with := func(opts ...interlock.Option) error { return failure(kind(n, "job", opts...).Lock(background)) }
 		refused(with(interlock.WithTTL(30)), `"job"`, "30ns", "10ms", "30 days")
@@ -43,168 +44,146 @@ func TestBadInputIsRefusedBeforeAnyIO(t *testing.T) {
 		refused(failure(n.Semaphore("pool", 5).Acquire(background, 6)), "6", "1 to 5")
 		refused(n.Semaphore("pool", 5).WithPermits(background, 0, nothing), "0", "1 to 5")
 		refused(failure(new(interlock.Mutex).Lock(background)), "Client")
-		w.assert(n.commands.Load() == 0, "bad input reached Redis")
+		w.Assert(n.Commands.Load() == 0, "bad input reached Redis")
 
 		for part, opt := range map[string]interlock.ClientOption{
 			"257": interlock.WithOwner(strings.Repeat("o", 257)), "observer": interlock.WithObserver(nil),
 			"option": nil, "30ns": interlock.WithTTL(30),
 		} {
-			refused(failure(kind(w.node(opt), "job").Lock(background)), part)
+			refused(failure(kind(w.Node(opt), "job").Lock(background)), part)
 		}
-		largest := w.node(interlock.WithOwner(strings.Repeat("\xff", 256)))
-		lease := w.lock(kind(largest, strings.Repeat("n", 1024), interlock.WithTTL(30*24*time.Hour),
+		largest := w.Node(interlock.WithOwner(strings.Repeat("\xff", 256)))
+		lease := w.Lock(kind(largest, strings.Repeat("n", 1024), interlock.WithTTL(30*24*time.Hour),
 			interlock.WithMetadata(map[string]string{"k": strings.Repeat("\n", 4095)})))
 		refused(lease.Extend(background, 30), "30ns", "10ms")
-		w.agrees(n, lease)
+		w.Agrees(n, lease)
 	})
 }
 
 func TestUnsafeRedisClientsAreRefused(t *testing.T) {
 	t.Parallel()
-	w := &world{T: t}
+	w := &locktest.World{T: t}
 	ring := redis.NewRing(&redis.RingOptions{})
 	defer ring.Close()
 	for rdb, reason := range map[redis.UniversalClient]string{ring: "second holder", nil: "nil", (*redis.Client)(nil): "nil"} {
 		c := interlock.New(rdb)
 		err := failure(c.Mutex("job").Lock(background))
-		w.is(err, interlock.ErrInvalid)
-		w.says(err, reason)
+		w.Is(err, interlock.ErrInvalid)
+		w.Says(err, reason)
 		_, err = c.Inspect(background, "job")
-		w.is(err, interlock.ErrInvalid)
-		w.ok(c.Close())
+		w.Is(err, interlock.ErrInvalid)
+		w.OK(c.Close())
 	}
 	wrapped := struct{ redis.UniversalClient }{ring}
-	w.says(failure(interlock.New(wrapped).Mutex("job", interlock.WithReplicas(1, time.Second)).Lock(background)), "WithReplicas needs")
+	w.Says(failure(interlock.New(wrapped).Mutex("job", interlock.WithReplicas(1, time.Second)).Lock(background)), "WithReplicas needs")
 }
 
 func TestClose(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.node(never)
-		lease := w.lock(kind(n, "job"))
-		waiter := n.queue(kind(n, "job"))
-		w.ok(n.Close())
-		w.is(waiter.result(), interlock.ErrClosed)
-		w.is(context.Cause(lease.Context()), interlock.ErrClosed)
-		w.is(lease.Err(), interlock.ErrClosed)
-		w.is(lease.Unlock(background), interlock.ErrClosed, interlock.ErrNotHeld)
-		w.is(failure(kind(n, "job").Lock(background)), interlock.ErrClosed)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Node(never)
+		lease := w.Lock(kind(n, "job"))
+		waiter := n.Enqueue(kind(n, "job"))
+		w.OK(n.Close())
+		w.Is(waiter.Result(), interlock.ErrClosed)
+		w.Is(context.Cause(lease.Context()), interlock.ErrClosed)
+		w.Is(lease.Err(), interlock.ErrClosed)
+		w.Is(lease.Unlock(background), interlock.ErrClosed, interlock.ErrNotHeld)
+		w.Is(failure(kind(n, "job").Lock(background)), interlock.ErrClosed)
 		_, err := n.Inspect(background, "job")
-		w.is(err, interlock.ErrClosed)
-		w.ok(n.Close())
-		w.ok(n.rdb.Ping(background).Err())
-		w.free(kind(w.node(), "job"))
+		w.Is(err, interlock.ErrClosed)
+		w.OK(n.Close())
+		w.OK(n.Redis.Ping(background).Err())
+		w.Free(kind(w.Node(), "job"))
 	})
-}
-
-// running returns once a WithLock's fn has begun. It goes on until finish is called.
-func (w *world) running(l interlock.Locker) (work context.Context, finish func() error) {
-	w.Helper()
-	began, stop := make(chan struct{}), make(chan struct{})
-	call := w.do(func(ctx context.Context) error {
-		return l.WithLock(ctx, func(inner context.Context) error {
-			work = inner
-			close(began)
-			select {
-			case <-stop:
-			case <-ctx.Done():
-			}
-			return nil
-		})
-	})
-	w.wait(began, "fn to begin")
-	return work, func() error {
-		close(stop)
-		return call.result()
-	}
 }
 
 func TestCloseNeverReleasesUnderRunningWork(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n, rival := w.ready(never), w.ready(never)
-		work, finish := w.running(kind(n, "job"))
-		_, finishAll := w.running(interlock.All(kind(n, "a"), kind(n, "b")))
-		_, finishLate := w.running(kind(n, "short", interlock.WithTTL(time.Second)))
-		w.ok(n.Close())
-		w.is(context.Cause(work), interlock.ErrClosed)
-		w.taken(kind(rival, "job"))
-		w.taken(kind(rival, "b"))
-		w.ok(errors.Join(finish(), finishAll()))
-		w.free(kind(rival, "job"))
-		w.free(kind(rival, "b"))
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n, rival := w.Ready(never), w.Ready(never)
+		work, finish := w.Running(kind(n, "job"))
+		_, finishAll := w.Running(interlock.All(kind(n, "a"), kind(n, "b")))
+		_, finishLate := w.Running(kind(n, "short", interlock.WithTTL(time.Second)))
+		w.OK(n.Close())
+		w.Is(context.Cause(work), interlock.ErrClosed)
+		w.Taken(kind(rival, "job"))
+		w.Taken(kind(rival, "b"))
+		w.OK(errors.Join(finish(), finishAll()))
+		w.Free(kind(rival, "job"))
+		w.Free(kind(rival, "b"))
 
-		w.lock(kind(rival, "short"))
-		w.is(finishLate(), interlock.ErrLeaseLost)
+		w.Lock(kind(rival, "short"))
+		w.Is(finishLate(), interlock.ErrLeaseLost)
 	})
 }
 
 func TestCloseIsPromptWhenRedisHangs(t *testing.T) {
-	everywhere(t, func(w *world) {
-		n := w.ready(never)
-		w.lock(n.Mutex("job"))
-		n.proxy.BlackHole(true)
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		w.Lock(n.Mutex("job"))
+		n.Proxy.BlackHole(true)
 		start := time.Now()
-		w.says(n.Close(), "left to expire")
-		w.took(start, 0, 2*time.Second)
+		w.Says(n.Close(), "left to expire")
+		w.Took(start, 0, 2*time.Second)
 	})
 }
 
 // In virtual time this hangs if the later call waits on a mutex, as a user's test would.
 func TestALaterCloseWaitsForTheFirst(t *testing.T) {
 	t.Parallel()
-	virtually(t, func(w *world) {
-		n := w.ready(never)
-		w.lock(n.Mutex("job"))
-		n.proxy.BlackHole(true)
+	locktest.Virtually(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		w.Lock(n.Mutex("job"))
+		n.Proxy.BlackHole(true)
 		start := time.Now()
-		first := w.do(func(context.Context) error { return n.Close() })
-		first.stillWaiting()
-		w.ok(n.Close())
-		w.took(start, time.Second, 2*time.Second)
-		w.says(first.result(), "left to expire")
+		first := w.Do(func(context.Context) error { return n.Close() })
+		first.StillWaiting()
+		w.OK(n.Close())
+		w.Took(start, time.Second, 2*time.Second)
+		w.Says(first.Result(), "left to expire")
 	})
 }
 
 func TestCloseCleansUpAfterAnAcquireInFlight(t *testing.T) {
-	everywhere(t, func(w *world) {
-		n := w.ready(never)
-		request := n.proxy.Trap("acquire ", redistest.StallRequest)
-		call := w.begin(n.Mutex("job").Lock)
-		w.wait(request.Caught, "the request")
-		closing := w.do(func(context.Context) error { return n.Close() })
-		w.is(call.result(), interlock.ErrClosed)
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		request := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
+		call := w.Begin(n.Mutex("job").Lock)
+		w.Wait(request.Caught, "the request")
+		closing := w.Do(func(context.Context) error { return n.Close() })
+		w.Is(call.Result(), interlock.ErrClosed)
 		request.Release()
-		w.ok(closing.result())
-		n.die()
-		w.empty()
+		w.OK(closing.Result())
+		n.Die()
+		w.Empty()
 	})
 }
 
 func TestShutdownLetsHoldersFinish(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.ready(interlock.WithTTL(1500 * ms))
-		lease := w.lock(kind(n, "job"))
-		waiter := n.queue(kind(n, "job"))
-		shutdown := w.do(n.Shutdown)
-		w.is(waiter.result(), interlock.ErrClosed)
-		w.wait(lease.Context().Done(), "the lease's context to end")
-		w.is(context.Cause(lease.Context()), interlock.ErrClosed)
-		w.is(failure(kind(n, "other").TryLock(background)), interlock.ErrClosed)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(interlock.WithTTL(1500 * ms))
+		lease := w.Lock(kind(n, "job"))
+		waiter := n.Enqueue(kind(n, "job"))
+		shutdown := w.Do(n.Shutdown)
+		w.Is(waiter.Result(), interlock.ErrClosed)
+		w.Wait(lease.Context().Done(), "the lease's context to end")
+		w.Is(context.Cause(lease.Context()), interlock.ErrClosed)
+		w.Is(failure(kind(n, "other").TryLock(background)), interlock.ErrClosed)
 
-		n.await(interlock.EventExtended, 4)
-		w.ok(lease.Err())
-		shutdown.stillWaiting()
-		w.unlock(lease)
-		w.ok(shutdown.result())
-		w.empty()
+		n.Await(interlock.EventExtended, 4)
+		w.OK(lease.Err())
+		shutdown.StillWaiting()
+		w.Unlock(lease)
+		w.OK(shutdown.Result())
+		w.Empty()
 	})
 }
 
 func TestShutdownReleasesWhenItsContextEnds(t *testing.T) {
-	everywhere(t, func(w *world) {
-		n := w.node(never)
-		lease := w.lock(n.Mutex("job"))
-		w.is(n.Shutdown(w.timeout(50*ms)), context.DeadlineExceeded)
-		w.is(lease.Err(), interlock.ErrClosed)
-		w.empty()
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Node(never)
+		lease := w.Lock(n.Mutex("job"))
+		w.Is(n.Shutdown(w.Timeout(50*ms)), context.DeadlineExceeded)
+		w.Is(lease.Err(), interlock.ErrClosed)
+		w.Empty()
 	})
 }

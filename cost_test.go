@@ -10,102 +10,103 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
 	"github.com/interlock/interlock/internal/redistest"
 )
 
 func TestUncontendedIsOneRoundTripEachWay(t *testing.T) {
-	eachKind(t, busily, func(w *world, kind kind) {
-		n := w.ready()
-		sent := n.commands.Load()
-		lease := w.lock(kind(n, "job"))
-		w.assert(n.commands.Load() == sent+1, "Lock sent %d commands", n.commands.Load()-sent)
-		w.unlock(lease)
-		w.assert(n.commands.Load() == sent+2, "the pair sent %d commands", n.commands.Load()-sent)
+	locktest.EachKind(t, locktest.Busily, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready()
+		sent := n.Commands.Load()
+		lease := w.Lock(kind(n, "job"))
+		w.Assert(n.Commands.Load() == sent+1, "Lock sent %d commands", n.Commands.Load()-sent)
+		w.Unlock(lease)
+		w.Assert(n.Commands.Load() == sent+2, "the pair sent %d commands", n.Commands.Load()-sent)
 	})
 }
 
 func TestHandOverNeedsNoRequestFromTheWaiter(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		a, b := w.ready(), w.ready()
-		lease := w.lock(kind(a, "job"))
-		waiter := b.queue(kind(b, "job"))
-		sent := b.commands.Load()
-		b.proxy.Trap("keep ", redistest.SwallowRequest)
-		b.proxy.Trap("acquire ", redistest.SwallowRequest)
-		w.unlock(lease)
-		w.agrees(a, waiter.granted())
-		w.assert(b.commands.Load() == sent, "the waiter sent %d commands", b.commands.Load()-sent)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(), w.Ready()
+		lease := w.Lock(kind(a, "job"))
+		waiter := b.Enqueue(kind(b, "job"))
+		sent := b.Commands.Load()
+		b.Proxy.Trap(locktest.Keep, redistest.SwallowRequest)
+		b.Proxy.Trap(locktest.Acquire, redistest.SwallowRequest)
+		w.Unlock(lease)
+		w.Agrees(a, waiter.Granted())
+		w.Assert(b.Commands.Load() == sent, "the waiter sent %d commands", b.Commands.Load()-sent)
 	})
 }
 
 func TestAThousandWaitersAreQuiet(t *testing.T) {
-	busily(t, func(w *world) {
-		w.lock(w.ready().Mutex("job"))
-		nodes := []*node{w.ready(), w.ready(), w.ready(), w.ready()}
+	locktest.Busily(t, func(w *locktest.World) {
+		w.Lock(w.Ready().Mutex("job"))
+		nodes := []*locktest.Node{w.Ready(), w.Ready(), w.Ready(), w.Ready()}
 		for i := range 1000 {
-			w.begin(kinds[i/4%4].make(nodes[i%4], "job").Lock)
+			w.Begin(locktest.Kinds[i/4%4].Make(nodes[i%4], "job").Lock)
 		}
 		for _, n := range nodes {
-			n.await(interlock.EventQueued, 250)
+			n.Await(interlock.EventQueued, 250)
 		}
 		total := func() (sum int64) {
 			for _, n := range nodes {
-				sum += n.commands.Load()
+				sum += n.Commands.Load()
 			}
 			return sum
 		}
 		start, sent := time.Now(), total()
 		time.Sleep(2 * time.Second)
 		rate := float64(total()-sent) / time.Since(start).Seconds()
-		w.assert(rate > 0 && rate <= 40, "%.0f commands a second", rate)
+		w.Assert(rate > 0 && rate <= 40, "%.0f commands a second", rate)
 	})
 }
 
 func TestIdleClientKeepsNothing(t *testing.T) {
-	busily(t, func(w *world) {
-		n := w.nodeOn(redis.NewClient(w.admin.Options()))
+	locktest.Busily(t, func(w *locktest.World) {
+		n := w.NodeOn(redis.NewClient(w.Admin.Options()))
 		use := func(first, count int) {
 			for i := first; i < first+count; i++ {
-				l := kinds[i%4].make(n, fmt.Sprint(i))
-				lease := w.lock(l)
-				waiter := n.queue(l)
-				w.unlock(lease)
-				w.unlock(waiter.granted())
+				l := locktest.Kinds[i%4].Make(n, fmt.Sprint(i))
+				lease := w.Lock(l)
+				waiter := n.Enqueue(l)
+				w.Unlock(lease)
+				w.Unlock(waiter.Granted())
 			}
-			w.until("the client keeps nothing", func() bool { return interlock.Footprint(n.Client) == 0 })
+			w.Until("the client keeps nothing", func() bool { return n.Gauges().Footprint == 0 })
 		}
 		use(0, 10)
 		goroutines := runtime.NumGoroutine()
 		use(10, 100)
-		w.until("the goroutines end", func() bool { return runtime.NumGoroutine() <= goroutines+10 })
-		w.empty()
-		if w.mem != nil {
-			sent := n.commands.Load()
+		w.Until("the goroutines end", func() bool { return runtime.NumGoroutine() <= goroutines+10 })
+		w.Empty()
+		if w.Mem != nil {
+			sent := n.Commands.Load()
 			time.Sleep(time.Hour)
-			w.assert(n.commands.Load() == sent, "an idle client sent %d commands", n.commands.Load()-sent)
+			w.Assert(n.Commands.Load() == sent, "an idle client sent %d commands", n.Commands.Load()-sent)
 		}
 	})
 }
 
 func TestManyNamesOnTwoConnections(t *testing.T) {
 	const names = 2000
-	w := realWorld(t)
-	w.tune = func(o *redis.Options) { o.PoolSize, o.PipelinePoolSize = 2, -1 }
-	holder, waiter := w.ready(interlock.WithTTL(6*time.Second)), w.ready()
-	leases, waits := make([]*interlock.Lease, names), make([]*attempt, names)
-	w.together(names, func(i int) (err error) {
-		l := kinds[i%4].make(waiter, fmt.Sprint(i))
-		leases[i], err = kinds[i%4].make(holder, l.Name()).Lock(background)
-		waits[i] = w.do(func(ctx context.Context) error { return l.WithLock(ctx, nothing) })
+	w := locktest.RealWorld(t)
+	w.Tune = func(o *redis.Options) { o.PoolSize, o.PipelinePoolSize = 2, -1 }
+	holder, waiter := w.Ready(interlock.WithTTL(6*time.Second)), w.Ready()
+	leases, waits := make([]*interlock.Lease, names), make([]*locktest.Attempt, names)
+	w.Together(names, func(i int) (err error) {
+		l := locktest.Kinds[i%4].Make(waiter, fmt.Sprint(i))
+		leases[i], err = locktest.Kinds[i%4].Make(holder, l.Name()).Lock(background)
+		waits[i] = w.Do(func(ctx context.Context) error { return l.WithLock(ctx, nothing) })
 		return err
 	})
-	waiter.await(interlock.EventQueued, names)
+	waiter.Await(interlock.EventQueued, names)
 	time.Sleep(6 * time.Second) // Every lease now stands on its renewals.
-	w.together(names, func(i int) error { return leases[i].Unlock(background) })
+	w.Together(names, func(i int) error { return leases[i].Unlock(background) })
 	for _, wait := range waits {
-		w.ok(wait.result())
+		w.OK(wait.Result())
 	}
-	w.empty()
+	w.Empty()
 }
 
 func BenchmarkUncontendedPair(b *testing.B) {

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/interlock/interlock/internal/locktest"
 )
 
 // surroundings are what the manual's snippets take for granted.
@@ -39,39 +41,39 @@ var (
 )
 `
 
-func manual(w *world) map[string]string {
+func manual(w *locktest.World) map[string]string {
 	files, err := filepath.Glob("docs/*.md")
-	w.ok(err)
+	w.OK(err)
 	pages := map[string]string{}
 	for _, file := range append(files, "README.md", "CONTRIBUTING.md") {
 		text, err := os.ReadFile(file)
-		w.ok(err)
+		w.OK(err)
 		pages[file] = string(text)
 	}
 	return pages
 }
 
 func TestSnippetsCompile(t *testing.T) {
-	w, source := &world{T: t}, surroundings
+	w, source := &locktest.World{T: t}, surroundings
 	for file, text := range manual(w) {
 		for _, at := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatchIndex(text, -1) {
 			source += fmt.Sprintf("\nfunc _() error {\n//line %s:%d\n%s\nreturn nil\n}\n", file, 1+strings.Count(text[:at[2]], "\n"), text[at[2]:at[3]])
 		}
 	}
-	w.assert(strings.Contains(source, "README.md"), "the README has no snippet")
+	w.Assert(strings.Contains(source, "README.md"), "the README has no snippet")
 
 	dir := t.TempDir()
 	file, overlayFile := filepath.Join(dir, "snippets.go"), filepath.Join(dir, "overlay.json")
 	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {"snippets/snippets.go": file}})
-	w.ok(err)
-	w.ok(os.WriteFile(file, []byte(source), 0o600))
-	w.ok(os.WriteFile(overlayFile, overlay, 0o600))
+	w.OK(err)
+	w.OK(os.WriteFile(file, []byte(source), 0o600))
+	w.OK(os.WriteFile(overlayFile, overlay, 0o600))
 	out, err := exec.CommandContext(t.Context(), "go", "build", "-overlay", overlayFile, "./snippets").CombinedOutput()
-	w.assert(err == nil, "%v\n%s", err, out)
+	w.Assert(err == nil, "%v\n%s", err, out)
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {
-	w := &world{T: t}
+	w := &locktest.World{T: t}
 	for file, text := range manual(w) {
 		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllStringSubmatch(regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, ""), -1) {
 			if _, err := os.Stat(filepath.Join(filepath.Dir(file), link[1])); err != nil {

@@ -1,7 +1,9 @@
 package interlock_test
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -14,6 +16,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
 )
 
 // A recording is what a release left in Redis. testdata/format1.json is never
@@ -24,35 +27,35 @@ type recording struct {
 	Handle string              `json:"handle"`
 }
 
-func (w *world) recorded() (r recording) {
+func recorded(w *locktest.World) (r recording) {
 	text, err := os.ReadFile("testdata/format1.json")
-	w.ok(err)
-	w.ok(json.Unmarshal(text, &r))
+	w.OK(err)
+	w.OK(json.Unmarshal(text, &r))
 	return r
 }
 
 // record plays the scene of the recording. In virtual time it differs only in its tokens.
-func (w *world) record() recording {
-	n := w.ready(interlock.WithOwner("old release"), interlock.WithTTL(time.Minute), interlock.WithMetadata(map[string]string{"job": "a b"}))
+func record(w *locktest.World) recording {
+	n := w.Ready(interlock.WithOwner("old release"), interlock.WithTTL(time.Minute), interlock.WithMetadata(map[string]string{"job": "a b"}))
 	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second))) // Getting ready takes a varying time.
 	step := func() { time.Sleep(ms) }
-	w.lock(n.Mutex("held"))
-	w.must(n.Semaphore("queued", 3).Acquire(background, 2))
+	w.Lock(n.Mutex("held"))
+	w.Must(n.Semaphore("queued", 3).Acquire(background, 2))
 	step()
-	n.queuePermits(n.Semaphore("queued", 3), 3)
+	n.EnqueuePermits(n.Semaphore("queued", 3), 3)
 	step()
-	n.queue(n.RWMutex("queued").RLocker())
-	upgrader := w.lock(n.RWMutex("upgrading").RLocker())
+	n.Enqueue(n.RWMutex("queued").RLocker())
+	upgrader := w.Lock(n.RWMutex("upgrading").RLocker())
 	step()
-	w.lock(n.RWMutex("upgrading").RLocker())
+	w.Lock(n.RWMutex("upgrading").RLocker())
 	step()
-	n.upgrading(upgrader)
-	w.unlock(w.lock(n.Mutex("released", interlock.WithMinHold(time.Minute))))
-	handle := w.detach(w.lock(n.Mutex("detached", interlock.WithMaxHold(time.Hour))))
+	n.Upgrading(upgrader)
+	w.Unlock(w.Lock(n.Mutex("released", interlock.WithMinHold(time.Minute))))
+	handle := w.Detach(w.Lock(n.Mutex("detached", interlock.WithMaxHold(time.Hour))))
 
 	r := recording{Now: time.Now().UnixMicro(), Locks: map[string][]string{}, Handle: handle}
-	for _, name := range n.list("*") {
-		r.Locks[name] = w.admin.ZRange(background, "interlock:"+name, 0, -1).Val()
+	for _, name := range n.Names("*") {
+		r.Locks[name] = w.Admin.ZRange(background, "interlock:"+name, 0, -1).Val()
 	}
 	return r
 }
@@ -72,14 +75,14 @@ func (r recording) anonymous() (members []string) {
 // Old releases must be able to read what this one writes.
 func TestWritesFormat1(t *testing.T) {
 	t.Parallel()
-	virtually(t, func(w *world) {
-		got, want := w.record().anonymous(), w.recorded().anonymous()
-		w.assert(slices.Equal(got, want), "got\n%q\nwant\n%q", got, want)
+	locktest.Virtually(t, func(w *locktest.World) {
+		got, want := record(w).anonymous(), recorded(w).anonymous()
+		w.Assert(slices.Equal(got, want), "got\n%q\nwant\n%q", got, want)
 	})
 }
 
 // load puts the recording into Redis, with its times moved on by shift microseconds.
-func (w *world) load(r recording, shift int64) {
+func load(w *locktest.World, r recording, shift int64) {
 	times := regexp.MustCompile(`0946684\d{9}`) // synctest's clock starts in the year 2000.
 	for _, name := range slices.Sorted(maps.Keys(r.Locks)) {
 		for _, member := range r.Locks[name] {
@@ -87,52 +90,120 @@ func (w *world) load(r recording, shift int64) {
 				micros, _ := strconv.ParseInt(text, 10, 64)
 				return fmt.Sprintf("%016d", micros+shift)
 			})
-			w.ok(w.admin.ZAdd(background, "interlock:"+name, redis.Z{Member: member}).Err())
+			w.OK(w.Admin.ZAdd(background, "interlock:"+name, redis.Z{Member: member}).Err())
 		}
 	}
 }
 
 func TestCarriesOnFromFormat1(t *testing.T) {
-	everywhere(t, func(w *world) {
-		r, n := w.recorded(), w.ready(never)
-		w.load(r, time.Now().UnixMicro()-r.Now)
+	locktest.Everywhere(t, func(w *locktest.World) {
+		r, n := recorded(w), w.Ready(never)
+		load(w, r, time.Now().UnixMicro()-r.Now)
 		breakHolder := func(name string, i int) {
-			broken, err := n.Break(background, name, n.state(name).Holders[i].Fence)
-			w.assert(broken, "%s was not broken: %v", name, err)
+			broken, err := n.Break(background, name, n.State(name).Holders[i].Fence)
+			w.Assert(broken, "%s was not broken: %v", name, err)
 		}
 
-		queued := n.state("queued")
-		w.assert(len(queued.Waiters) == 2 && queued.Holders[0].Permits == 2, "got %+v", queued)
-		newcomer := n.queue(n.Semaphore("queued", 3))
+		queued := n.State("queued")
+		w.Assert(len(queued.Waiters) == 2 && queued.Holders[0].Permits == 2, "got %+v", queued)
+		newcomer := n.Enqueue(n.Semaphore("queued", 3))
 		breakHolder("queued", 0)
-		queued = n.state("queued")
-		w.assert(len(queued.Holders) == 2 && queued.Holders[0].Permits == 3 && queued.Holders[1].Mode == interlock.ModeRead, "got %+v", queued)
-		newcomer.granted() // The old waiters never renew.
+		queued = n.State("queued")
+		w.Assert(len(queued.Holders) == 2 && queued.Holders[0].Permits == 3 && queued.Holders[1].Mode == interlock.ModeRead, "got %+v", queued)
+		newcomer.Granted() // The old waiters never renew.
 
-		held := n.state("held").Holders[0]
-		w.assert(held.Owner == "old release" && held.Metadata["job"] == "a b" && held.Mode == interlock.ModeExclusive, "got %+v", held)
-		next := n.queue(n.Mutex("held"))
+		held := n.State("held").Holders[0]
+		w.Assert(held.Owner == "old release" && held.Metadata["job"] == "a b" && held.Mode == interlock.ModeExclusive, "got %+v", held)
+		next := n.Enqueue(n.Mutex("held"))
 		breakHolder("held", 0)
-		w.assert(next.granted().Fence() > held.Fence, "the fence went back")
-		w.taken(n.Mutex("released"))
+		w.Assert(next.Granted().Fence() > held.Fence, "the fence went back")
+		w.Taken(n.Mutex("released"))
 
-		w.taken(n.RWMutex("upgrading").RLocker())
+		w.Taken(n.RWMutex("upgrading").RLocker())
 		breakHolder("upgrading", 1)
-		w.assert(n.modeOf("upgrading") == interlock.ModeExclusive, "the upgrade did not go on")
+		w.Assert(n.ModeOf("upgrading") == interlock.ModeExclusive, "the upgrade did not go on")
 	})
 }
 
 func TestResumesAVersion1Handle(t *testing.T) {
 	t.Parallel()
-	virtually(t, func(w *world) {
-		r, n := w.recorded(), w.node()
-		w.load(r, 0)
+	locktest.Virtually(t, func(w *locktest.World) {
+		r, n := recorded(w), w.Node()
+		load(w, r, 0)
 		time.Sleep(time.Until(time.UnixMicro(r.Now)))
-		fence := n.state("detached").Holders[0].Fence
-		lease := w.must(n.Resume(background, r.Handle))
-		w.assert(lease.Fence() == fence, "the fence changed")
-		w.says(lease.Extend(background, 2*time.Hour), "maximum hold of 1h")
-		w.unlock(lease)
-		w.free(n.Mutex("detached"))
+		fence := n.State("detached").Holders[0].Fence
+		lease := w.Must(n.Resume(background, r.Handle))
+		w.Assert(lease.Fence() == fence, "the fence changed")
+		w.Says(lease.Extend(background, 2*time.Hour), "maximum hold of 1h")
+		w.Unlock(lease)
+		w.Free(n.Mutex("detached"))
+	})
+}
+
+func TestOtherPeoplesKeysAreLeftAlone(t *testing.T) {
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		const key = "interlock:job"
+		n := w.Ready(never)
+		zset := func(members ...string) func() error {
+			return func() (err error) {
+				for _, member := range members {
+					err = errors.Join(err, w.Admin.ZAdd(background, key, redis.Z{Member: member}).Err())
+				}
+				return errors.Join(err, w.Admin.Expire(background, key, 1000*time.Hour).Err())
+			}
+		}
+		stored := func() string {
+			return fmt.Sprint(w.Admin.Get(background, key).Val(), w.Admin.HGetAll(background, key).Val(), w.Admin.LRange(background, key, 0, -1).Val(),
+				w.Admin.ZRange(background, key, 0, -1).Val(), w.Admin.PTTL(background, key).Val().Round(time.Hour))
+		}
+		for what, put := range map[string]func() error{
+			"a string":  func() error { return w.Admin.Set(background, key, "data", 0).Err() },
+			"a hash":    func() error { return w.Admin.HSet(background, key, "field", "data").Err() },
+			"a list":    func() error { return w.Admin.RPush(background, key, "data").Err() },
+			"a zset":    zset("alice", "bob"),
+			"format 2":  zset("#interlock 2 new things", "d"),
+			"format 10": zset("#interlock 10 0 0 0 0 0 "),
+		} {
+			extended, unlocked := w.Lock(n.RWMutex("job").RLocker()), w.Lock(n.RWMutex("job").RLocker())
+			w.OK(errors.Join(w.Admin.Del(background, key).Err(), put()))
+			before := stored()
+
+			err := failure(kind(n, "job").Lock(background))
+			w.Is(err, interlock.ErrWrongKey)
+			w.Says(err, key, what)
+			_, err = n.Inspect(background, "job")
+			w.Is(err, interlock.ErrWrongKey)
+			_, err = n.BreakAll(background, "job")
+			w.Is(err, interlock.ErrWrongKey)
+			w.Is(extended.Extend(background, time.Minute), interlock.ErrLeaseLost)
+			w.Is(unlocked.Unlock(background), interlock.ErrLeaseLost)
+			w.Assert(stored() == before, "%s: %s became %s", what, before, stored())
+			w.OK(w.Admin.Del(background, key).Err())
+		}
+	})
+}
+
+func TestAnotherLibrarysLockCountsAsHeld(t *testing.T) {
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(never, interlock.WithPrefix(""))
+		w.OK(w.Admin.Set(background, "job", "their token", 1000*time.Hour).Err())
+		w.Taken(kind(n, "job"))
+		w.Is(failure(kind(n, "job").Lock(w.Timeout(time.Second))), interlock.ErrLocked, context.DeadlineExceeded)
+		broken, err := n.BreakAll(background, "job")
+		w.Assert(broken == 0 && err == nil && len(n.State("job").Holders) == 1, "broke %d: %v", broken, err)
+		w.Assert(w.Admin.Get(background, "job").Val() == "their token" && w.Admin.PTTL(background, "job").Val() > 999*time.Hour, "their lock changed")
+
+		waiter := w.Begin(kind(n, "job").Lock)
+		waiter.StillWaiting()
+		start := time.Now()
+		w.OK(w.Admin.Del(background, "job").Err())
+		w.Unlock(waiter.Granted())
+		w.Took(start, 0, 100*ms)
+
+		w.Empty()
+		start = time.Now()
+		w.OK(w.Admin.Set(background, "job", "their token", 300*ms).Err())
+		w.Lock(kind(n, "job"))
+		w.Took(start, 300*ms, 305*ms)
 	})
 }

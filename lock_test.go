@@ -10,104 +10,103 @@ import (
 	"time"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
 	"github.com/interlock/interlock/internal/redistest"
 )
 
 // This is the contract that every kind of lock keeps, on both back ends.
 
-const ms = time.Millisecond
-
 func TestOneHolderAtATime(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		a, b := w.node(never, interlock.WithOwner("alice")), w.node(never)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Node(never, interlock.WithOwner("alice")), w.Node(never)
 		shared := kind(a, "job")
-		lease := w.lock(shared)
-		w.assert(shared.Name() == "job" && lease.Name() == "job" && lease.Parts() == nil, "names %q and %q", shared.Name(), lease.Name())
-		w.taken(shared)
+		lease := w.Lock(shared)
+		w.Assert(shared.Name() == "job" && lease.Name() == "job" && lease.Parts() == nil, "names %q and %q", shared.Name(), lease.Name())
+		w.Taken(shared)
 		err := failure(kind(b, "job").TryLock(background))
-		w.is(err, interlock.ErrLocked)
-		w.says(err, `"job"`, "alice")
+		w.Is(err, interlock.ErrLocked)
+		w.Says(err, `"job"`, "alice")
 		acquireErr, ok := errors.AsType[*interlock.AcquireError](err)
-		w.assert(ok && acquireErr.Name == "job", "got %#v, want an AcquireError", err)
-		w.free(kind(b, "other"))
+		w.Assert(ok && acquireErr.Name == "job", "got %#v, want an AcquireError", err)
+		w.Free(kind(b, "other"))
 
-		w.unlock(lease)
-		w.is(context.Cause(lease.Context()), interlock.ErrNotHeld)
-		w.is(lease.Err(), interlock.ErrNotHeld)
-		w.assert(!lease.Deadline().After(time.Now()), "an unlocked lease has a deadline ahead")
-		next := w.lock(kind(b, "job"))
-		w.is(lease.Unlock(background), interlock.ErrNotHeld)
-		w.is(lease.Extend(background, time.Minute), interlock.ErrNotHeld)
-		w.taken(shared)
-		w.unlock(next)
-		w.empty()
+		w.Unlock(lease)
+		w.Is(context.Cause(lease.Context()), interlock.ErrNotHeld)
+		w.Is(lease.Err(), interlock.ErrNotHeld)
+		w.Assert(!lease.Deadline().After(time.Now()), "an unlocked lease has a deadline ahead")
+		next := w.Lock(kind(b, "job"))
+		w.Is(lease.Unlock(background), interlock.ErrNotHeld)
+		w.Is(lease.Extend(background, time.Minute), interlock.ErrNotHeld)
+		w.Taken(shared)
+		w.Unlock(next)
+		w.Empty()
 	})
 }
 
 func TestFencesRise(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.node(never)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Node(never)
 		var last int64
 		for range 20 {
-			lease := w.lock(kind(n, "job"))
-			next := n.queue(kind(n, "job"))
-			w.unlock(lease)
-			w.unlock(next.granted())
-			w.assert(last < lease.Fence() && lease.Fence() < next.lease.Fence() && next.lease.Fence() < 1<<53,
-				"fences %d, %d, %d", last, lease.Fence(), next.lease.Fence())
-			last = next.lease.Fence()
+			lease := w.Lock(kind(n, "job"))
+			next := n.Enqueue(kind(n, "job"))
+			w.Unlock(lease)
+			w.Unlock(next.Granted())
+			w.Assert(last < lease.Fence() && lease.Fence() < next.Lease.Fence() && next.Lease.Fence() < 1<<53,
+				"fences %d, %d, %d", last, lease.Fence(), next.Lease.Fence())
+			last = next.Lease.Fence()
 		}
 	})
 }
 
 func TestExpiredHolderCannotTouchItsSuccessor(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		a, b := w.ready(), w.ready(never)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(), w.Ready(never)
 		start := time.Now()
-		stale := w.lock(kind(a, "job", interlock.WithTTL(300*ms), interlock.WithRenewal(false)))
-		next := w.lock(kind(b, "job"))
-		w.took(start, 300*ms, 310*ms)
-		w.lost(stale)
-		w.is(stale.Extend(background, time.Minute), interlock.ErrLeaseLost)
-		w.is(stale.Unlock(background), interlock.ErrLeaseLost)
-		w.taken(kind(a, "job"))
-		w.unlock(next)
-		w.is(stale.Extend(background, time.Minute), interlock.ErrLeaseLost)
-		w.empty()
+		stale := w.Lock(kind(a, "job", interlock.WithTTL(300*ms), interlock.WithRenewal(false)))
+		next := w.Lock(kind(b, "job"))
+		w.Took(start, 300*ms, 310*ms)
+		w.Lost(stale)
+		w.Is(stale.Extend(background, time.Minute), interlock.ErrLeaseLost)
+		w.Is(stale.Unlock(background), interlock.ErrLeaseLost)
+		w.Taken(kind(a, "job"))
+		w.Unlock(next)
+		w.Is(stale.Extend(background, time.Minute), interlock.ErrLeaseLost)
+		w.Empty()
 	})
 }
 
 // Here the holder does not know that its key is gone, so Redis must check the token.
 func TestRedisChecksTheToken(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		a, b := w.ready(never), w.ready(never)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(never), w.Ready(never)
 		for _, misuse := range []func(*interlock.Lease) error{
 			func(l *interlock.Lease) error { return l.Unlock(background) },
 			func(l *interlock.Lease) error { return l.Extend(background, time.Minute) },
 		} {
-			stale := w.lock(kind(a, "job"))
-			w.ok(w.admin.Del(background, "interlock:job").Err())
-			next := w.lock(kind(b, "job"))
+			stale := w.Lock(kind(a, "job"))
+			w.OK(w.Admin.Del(background, "interlock:job").Err())
+			next := w.Lock(kind(b, "job"))
 			time.Sleep(ms) // The shortcuts need a clock that has moved.
-			w.is(misuse(stale), interlock.ErrLeaseLost)
-			w.taken(kind(a, "job"))
-			w.unlock(next)
+			w.Is(misuse(stale), interlock.ErrLeaseLost)
+			w.Taken(kind(a, "job"))
+			w.Unlock(next)
 		}
 	})
 }
 
 func TestUnlockRacesWithTries(t *testing.T) {
-	eachKind(t, busily, func(w *world, kind kind) {
-		nodes := []*node{w.node(never), w.node(never), w.node(never)}
+	locktest.EachKind(t, locktest.Busily, func(w *locktest.World, kind locktest.Kind) {
+		nodes := []*locktest.Node{w.Node(never), w.Node(never), w.Node(never)}
 		var inside atomic.Int32
-		ctx := w.timeout(redistest.Patience)
-		w.together(3, func(i int) error {
+		ctx := w.Timeout(redistest.Patience)
+		w.Together(3, func(i int) error {
 			l := kind(nodes[i], "job")
 			take := l.TryLock
 			if i == 0 {
 				take = l.Lock
 			}
-			for range w.rounds(1000) {
+			for range w.Rounds(1000) {
 				lease, err := take(ctx)
 				if i > 0 && errors.Is(err, interlock.ErrLocked) {
 					continue
@@ -125,234 +124,224 @@ func TestUnlockRacesWithTries(t *testing.T) {
 			}
 			return nil
 		})
-		w.empty()
+		w.Empty()
 	})
 }
 
 func TestFailedAttemptChangesNothing(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.ready(never)
-		w.lock(kind(n, "job"))
-		stored := func() string { return fmt.Sprint(w.admin.ZRange(background, "interlock:job", 0, -1).Val()) }
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(never)
+		w.Lock(kind(n, "job"))
+		stored := func() string { return fmt.Sprint(w.Admin.ZRange(background, "interlock:job", 0, -1).Val()) }
 		before := stored()
-		w.taken(kind(n, "job", interlock.WithTTL(2*time.Hour)))
-		w.assert(stored() == before, "%s became %s", before, stored())
-		ttl := w.admin.PTTL(background, "interlock:job").Val()
-		w.assert(ttl > 0 && ttl <= time.Hour+ms, "the key expires in %v", ttl)
+		w.Taken(kind(n, "job", interlock.WithTTL(2*time.Hour)))
+		w.Assert(stored() == before, "%s became %s", before, stored())
+		ttl := w.Admin.PTTL(background, "interlock:job").Val()
+		w.Assert(ttl > 0 && ttl <= time.Hour+ms, "the key expires in %v", ttl)
 	})
 }
 
 func TestTwoBuyersOneCopy(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		w.ok(w.admin.Set(background, "stock", 1, 0).Err())
-		buyers := []*node{w.node(), w.node()}
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		w.OK(w.Admin.Set(background, "stock", 1, 0).Err())
+		buyers := []*locktest.Node{w.Node(), w.Node()}
 		var sales atomic.Int32
-		w.together(2, func(i int) error {
+		w.Together(2, func(i int) error {
 			return kind(buyers[i], "book").WithLock(background, func(ctx context.Context) error {
-				stock, err := w.admin.Get(ctx, "stock").Int()
+				stock, err := w.Admin.Get(ctx, "stock").Int()
 				if err != nil || stock == 0 {
 					return err
 				}
 				// The other buyer gets its chance between the read and the write.
-				buyers[1-i].await(interlock.EventQueued, 1)
+				buyers[1-i].Await(interlock.EventQueued, 1)
 				sales.Add(1)
-				return w.admin.Set(ctx, "stock", stock-1, 0).Err()
+				return w.Admin.Set(ctx, "stock", stock-1, 0).Err()
 			})
 		})
-		w.assert(sales.Load() == 1, "%d sales", sales.Load())
+		w.Assert(sales.Load() == 1, "%d sales", sales.Load())
 	})
 }
 
 func TestWaitersAreServedInOrder(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		nodes := []*node{w.node(never), w.node(never), w.node(never)}
-		lease := w.lock(kind(nodes[0], "job"))
-		var line []*attempt
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		nodes := []*locktest.Node{w.Node(never), w.Node(never), w.Node(never)}
+		lease := w.Lock(kind(nodes[0], "job"))
+		var line []*locktest.Attempt
 		for i := range 9 {
-			line = append(line, nodes[i%3].queue(kind(nodes[i%3], "job")))
-			position := nodes[i%3].await(interlock.EventQueued, i/3+1).Position
-			w.assert(position == i+1, "waiter %d has the position %d", i+1, position)
+			line = append(line, nodes[i%3].Enqueue(kind(nodes[i%3], "job")))
+			position := nodes[i%3].Await(interlock.EventQueued, i/3+1).Position
+			w.Assert(position == i+1, "waiter %d has the position %d", i+1, position)
 		}
 		for _, next := range line {
-			next.stillWaiting()
-			w.unlock(lease)
-			w.taken(kind(nodes[0], "job"))
-			lease = next.granted()
+			next.StillWaiting()
+			w.Unlock(lease)
+			w.Taken(kind(nodes[0], "job"))
+			lease = next.Granted()
 		}
-		w.unlock(lease)
-		w.empty()
+		w.Unlock(lease)
+		w.Empty()
 	})
 }
 
 func TestWaiterKeepsItsPlaceForAnHour(t *testing.T) {
 	t.Parallel()
-	virtually(t, func(w *world) {
-		a, b := w.node(), w.node()
-		lease := w.lock(a.Queue("job"))
-		first := b.queue(b.Queue("job"))
-		since := b.state("job").Waiters[0].Since
+	locktest.Virtually(t, func(w *locktest.World) {
+		a, b := w.Node(), w.Node()
+		lease := w.Lock(a.Queue("job"))
+		first := b.Enqueue(b.Queue("job"))
+		since := b.State("job").Waiters[0].Since
 		time.Sleep(time.Hour)
-		second := a.queue(a.Queue("job"))
-		w.assert(b.state("job").Waiters[0].Since.Equal(since), "the waiter rejoined")
-		w.unlock(lease)
-		w.assert(time.Until(first.granted().Deadline()) > time.Second, "the lease has no time to work with")
-		second.stillWaiting()
+		second := a.Enqueue(a.Queue("job"))
+		w.Assert(b.State("job").Waiters[0].Since.Equal(since), "the waiter rejoined")
+		w.Unlock(lease)
+		w.Assert(time.Until(first.Granted().Deadline()) > time.Second, "the lease has no time to work with")
+		second.StillWaiting()
 	})
 }
 
 func TestCancelAtTheHandOver(t *testing.T) {
-	eachKind(t, busily, func(w *world, kind kind) {
-		a, b, c := w.ready(never), w.ready(never), w.ready(never)
-		for range w.rounds(100) {
-			lease := w.lock(kind(a, "job"))
-			quitter, next := b.queue(kind(b, "job")), c.queue(kind(c, "job"))
-			go quitter.cancel()
+	locktest.EachKind(t, locktest.Busily, func(w *locktest.World, kind locktest.Kind) {
+		a, b, c := w.Ready(never), w.Ready(never), w.Ready(never)
+		for range w.Rounds(100) {
+			lease := w.Lock(kind(a, "job"))
+			quitter, next := b.Enqueue(kind(b, "job")), c.Enqueue(kind(c, "job"))
+			go quitter.Cancel()
 			start := time.Now()
-			w.unlock(lease)
-			if err := quitter.result(); err == nil {
-				w.unlock(quitter.lease)
+			w.Unlock(lease)
+			if err := quitter.Result(); err == nil {
+				w.Unlock(quitter.Lease)
 			} else {
-				w.is(err, context.Canceled)
+				w.Is(err, context.Canceled)
 			}
-			w.unlock(next.granted())
-			w.took(start, 0, 0)
+			w.Unlock(next.Granted())
+			w.Took(start, 0, 0)
 		}
-		w.empty()
+		w.Empty()
 	})
 }
 
 func TestCancelAfterAGrantThatWasNotHeard(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		a, b := w.ready(never), w.ready(never, interlock.WithMinHold(time.Hour))
-		lease := w.lock(kind(a, "job"))
-		b.proxy.LoseMessages(true)
-		b.proxy.Trap("keep ", redistest.StallRequest)
-		quitter, next := b.queue(kind(b, "job")), a.queue(kind(a, "job"))
-		w.unlock(lease)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(never), w.Ready(never, interlock.WithMinHold(time.Hour))
+		lease := w.Lock(kind(a, "job"))
+		b.Proxy.LoseMessages(true)
+		b.Proxy.Trap(locktest.Keep, redistest.StallRequest)
+		quitter, next := b.Enqueue(kind(b, "job")), a.Enqueue(kind(a, "job"))
+		w.Unlock(lease)
 		start := time.Now()
-		quitter.cancel()
-		w.is(quitter.result(), context.Canceled)
-		w.unlock(next.granted())
-		w.took(start, 0, 0)
+		quitter.Cancel()
+		w.Is(quitter.Result(), context.Canceled)
+		w.Unlock(next.Granted())
+		w.Took(start, 0, 0)
 	})
 }
 
 func TestReleaseBeforeTheWaiterSubscribes(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		a, b := w.ready(never), w.node(never)
-		lease := w.lock(kind(a, "job"))
-		subscription := b.proxy.Trap("subscribe", redistest.StallRequest)
-		waiter := b.queue(kind(b, "job"))
-		w.unlock(lease)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(never), w.Node(never)
+		lease := w.Lock(kind(a, "job"))
+		subscription := b.Proxy.Trap("subscribe", redistest.StallRequest)
+		waiter := b.Enqueue(kind(b, "job"))
+		w.Unlock(lease)
 		start := time.Now()
 		subscription.Release()
-		w.unlock(waiter.granted())
-		w.took(start, 0, 0)
+		w.Unlock(waiter.Granted())
+		w.Took(start, 0, 0)
 	})
 }
 
 func TestGrantOvertakesTheReplyThatQueued(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		a, b := w.ready(never), w.ready(never)
-		lease := w.lock(kind(a, "job"))
-		reply := b.proxy.Trap("acquire ", redistest.StallReply)
-		waiter := w.begin(kind(b, "job").Lock)
-		w.wait(reply.Answered, "the waiter to be queued")
-		w.unlock(lease)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(never), w.Ready(never)
+		lease := w.Lock(kind(a, "job"))
+		reply := b.Proxy.Trap(locktest.Acquire, redistest.StallReply)
+		waiter := w.Begin(kind(b, "job").Lock)
+		w.Wait(reply.Answered, "the waiter to be queued")
+		w.Unlock(lease)
 		start := time.Now()
 		reply.Release()
-		w.unlock(waiter.granted())
-		w.took(start, 0, 0)
-		w.empty()
+		w.Unlock(waiter.Granted())
+		w.Took(start, 0, 0)
+		w.Empty()
 	})
 }
 
 func TestWaitLongerThanTheTTL(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		a, b := w.ready(never), w.ready(interlock.WithTTL(time.Second))
-		lease := w.lock(kind(a, "job"))
-		waiter := b.queue(kind(b, "job"))
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(never), w.Ready(interlock.WithTTL(time.Second))
+		lease := w.Lock(kind(a, "job"))
+		waiter := b.Enqueue(kind(b, "job"))
 		time.Sleep(3 * time.Second)
-		w.unlock(lease)
-		w.agrees(a, waiter.granted())
+		w.Unlock(lease)
+		w.Agrees(a, waiter.Granted())
 	})
 }
 
-// agrees checks that a lease is live, and that Redis has it for at least as long.
-func (w *world) agrees(observer *node, lease *interlock.Lease) {
-	w.Helper()
-	deadline := lease.Deadline()
-	holders := observer.state(lease.Name()).Holders
-	w.ok(lease.Err())
-	w.assert(len(holders) == 1 && holders[0].Fence == lease.Fence() && holders[0].Expires.After(deadline),
-		"the lease has the fence %d until %v, and Redis has %+v", lease.Fence(), deadline, holders)
-}
-
 func TestUnlockRacesWithRenewal(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.ready(interlock.WithTTL(1500 * ms))
-		renewal := n.proxy.Trap("keep ", redistest.StallRequest)
-		lease := w.lock(kind(n, "job"))
-		w.wait(renewal.Caught, "a renewal")
-		w.unlock(lease)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(interlock.WithTTL(1500 * ms))
+		renewal := n.Proxy.Trap(locktest.Keep, redistest.StallRequest)
+		lease := w.Lock(kind(n, "job"))
+		w.Wait(renewal.Caught, "a renewal")
+		w.Unlock(lease)
 		renewal.Release()
-		w.wait(renewal.Answered, "the renewal to land")
-		w.assert(len(n.state("job").Holders) == 0, "the renewal revived the hold")
+		w.Wait(renewal.Answered, "the renewal to land")
+		w.Assert(len(n.State("job").Holders) == 0, "the renewal revived the hold")
 
-		for range w.rounds(100) {
-			lease := w.lock(kind(n, "job", never))
-			extension := w.do(func(ctx context.Context) error { return lease.Extend(ctx, time.Hour) })
-			w.unlock(lease)
-			if err := extension.result(); err != nil {
-				w.is(err, interlock.ErrNotHeld)
+		for range w.Rounds(100) {
+			lease := w.Lock(kind(n, "job", never))
+			extension := w.Do(func(ctx context.Context) error { return lease.Extend(ctx, time.Hour) })
+			w.Unlock(lease)
+			if err := extension.Result(); err != nil {
+				w.Is(err, interlock.ErrNotHeld)
 			}
 		}
-		w.empty()
-		w.ok(n.Close())
-		losses, _ := n.seen(interlock.EventLost)
-		w.assert(len(losses) == 0, "false reports of loss: %v", losses)
+		w.Empty()
+		w.OK(n.Close())
+		losses, _ := n.Seen(interlock.EventLost)
+		w.Assert(len(losses) == 0, "false reports of loss: %v", losses)
 	})
 }
 
 func TestUnlockOutlivesItsContext(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.node(never)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Node(never)
 		cancelled, cancel := context.WithCancel(background)
 		cancel()
-		for _, ctx := range []context.Context{cancelled, w.timeout(-time.Second)} {
-			w.ok(w.lock(kind(n, "job")).Unlock(ctx))
-			w.assert(len(n.state("job").Holders) == 0, "Unlock returned before the release")
+		for _, ctx := range []context.Context{cancelled, w.Timeout(-time.Second)} {
+			w.OK(w.Lock(kind(n, "job")).Unlock(ctx))
+			w.Assert(len(n.State("job").Holders) == 0, "Unlock returned before the release")
 		}
 	})
 }
 
 func TestContextBoundsOnlyTheWait(t *testing.T) {
 	type key struct{}
-	contract(t, func(w *world, kind kind) {
-		n := w.ready(never)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(never)
 		ctx, cancel := context.WithCancel(context.WithValue(background, key{}, "value"))
-		lease := w.must(kind(n, "job").Lock(ctx))
+		lease := w.Must(kind(n, "job").Lock(ctx))
 		cancel()
-		w.ok(lease.Context().Err())
-		w.assert(lease.Context().Value(key{}) == "value" && interlock.FromContext(lease.Context()) == lease, "the lease's context lacks values")
-		w.assert(interlock.FromContext(ctx) == nil, "the acquiring context has a lease")
+		w.OK(lease.Context().Err())
+		w.Assert(lease.Context().Value(key{}) == "value" && interlock.FromContext(lease.Context()) == lease, "the lease's context lacks values")
+		w.Assert(interlock.FromContext(ctx) == nil, "the acquiring context has a lease")
 
-		sent := n.commands.Load()
+		sent := n.Commands.Load()
 		err := failure(kind(n, "free").Lock(ctx))
-		w.is(err, context.Canceled)
-		w.isNot(err, interlock.ErrLocked)
-		w.assert(n.commands.Load() == sent, "a context that was over sent a request")
+		w.Is(err, context.Canceled)
+		w.IsNot(err, interlock.ErrLocked)
+		w.Assert(n.Commands.Load() == sent, "a context that was over sent a request")
 
 		start := time.Now()
-		w.is(failure(kind(n, "job").Lock(w.timeout(time.Second))), interlock.ErrLocked, context.DeadlineExceeded)
-		w.took(start, time.Second, time.Second)
-		w.is(failure(kind(n, "job", interlock.WithMaxWait(time.Second)).Lock(background)), interlock.ErrLocked, context.DeadlineExceeded)
-		w.is(failure(kind(n, "job", interlock.WithMaxWait(0)).Lock(background)), interlock.ErrLocked)
-		w.took(start, 2*time.Second, 2*time.Second)
-		w.unlock(lease)
-		w.empty()
+		w.Is(failure(kind(n, "job").Lock(w.Timeout(time.Second))), interlock.ErrLocked, context.DeadlineExceeded)
+		w.Took(start, time.Second, time.Second)
+		w.Is(failure(kind(n, "job", interlock.WithMaxWait(time.Second)).Lock(background)), interlock.ErrLocked, context.DeadlineExceeded)
+		w.Is(failure(kind(n, "job", interlock.WithMaxWait(0)).Lock(background)), interlock.ErrLocked)
+		w.Took(start, 2*time.Second, 2*time.Second)
+		w.Unlock(lease)
+		w.Empty()
 
-		w.ok(kind(n, "job", interlock.WithMaxWait(500*ms)).WithLock(background, func(ctx context.Context) error {
+		w.OK(kind(n, "job", interlock.WithMaxWait(500*ms)).WithLock(background, func(ctx context.Context) error {
 			time.Sleep(600 * ms)
 			return ctx.Err()
 		}))
@@ -360,137 +349,137 @@ func TestContextBoundsOnlyTheWait(t *testing.T) {
 }
 
 func TestWithLock(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.ready(never)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(never)
 		l := kind(n, "job")
 		failed := errors.New("the job failed")
 		var inner context.Context
 		err := l.WithLock(background, func(ctx context.Context) error {
 			inner = ctx
-			w.agrees(n, interlock.FromContext(ctx))
+			w.Agrees(n, interlock.FromContext(ctx))
 			return failed
 		})
-		w.assert(err == failed, "got %v, want fn's own error", err) //nolint:errorlint // It must not be wrapped.
-		w.is(context.Cause(inner), interlock.ErrNotHeld)
-		w.free(l)
+		w.Assert(err == failed, "got %v, want fn's own error", err) //nolint:errorlint // It must not be wrapped.
+		w.Is(context.Cause(inner), interlock.ErrNotHeld)
+		w.Free(l)
 
 		for _, leave := range []func(){func() { panic(failed) }, runtime.Goexit} {
-			call := w.do(func(ctx context.Context) (err error) {
+			call := w.Do(func(ctx context.Context) (err error) {
 				defer func() { err, _ = recover().(error) }()
 				return l.WithLock(ctx, func(context.Context) error {
 					leave()
 					return nil
 				})
 			})
-			if err := call.result(); err != nil {
-				w.is(err, failed)
+			if err := call.Result(); err != nil {
+				w.Is(err, failed)
 			}
-			w.free(l)
+			w.Free(l)
 		}
 
 		ctx, cancel := context.WithCancel(background)
-		w.is(l.WithLock(ctx, func(ctx context.Context) error {
+		w.Is(l.WithLock(ctx, func(ctx context.Context) error {
 			cancel()
-			w.taken(l) // The lock is kept until fn returns.
+			w.Taken(l) // The lock is kept until fn returns.
 			return ctx.Err()
 		}), context.Canceled)
-		w.ok(l.WithLock(background, func(ctx context.Context) error { return interlock.FromContext(ctx).Unlock(ctx) }))
-		w.empty()
+		w.OK(l.WithLock(background, func(ctx context.Context) error { return interlock.FromContext(ctx).Unlock(ctx) }))
+		w.Empty()
 	})
 }
 
 func TestWithLockReportsLoss(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.ready(never)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(never)
 		err := kind(n, "job", interlock.WithTTL(300*ms), interlock.WithRenewal(false)).WithLock(background, func(ctx context.Context) error {
-			w.wait(ctx.Done(), "fn's context to end")
-			w.is(context.Cause(ctx), interlock.ErrLeaseLost)
+			w.Wait(ctx.Done(), "fn's context to end")
+			w.Is(context.Cause(ctx), interlock.ErrLeaseLost)
 			return ctx.Err()
 		})
-		w.is(err, interlock.ErrLeaseLost, context.Canceled)
+		w.Is(err, interlock.ErrLeaseLost, context.Canceled)
 
-		err = kind(n, "job").WithLock(background, func(ctx context.Context) error { return w.admin.Del(ctx, "interlock:job").Err() })
-		w.is(err, interlock.ErrLeaseLost)
+		err = kind(n, "job").WithLock(background, func(ctx context.Context) error { return w.Admin.Del(ctx, "interlock:job").Err() })
+		w.Is(err, interlock.ErrLeaseLost)
 		_, neverRan := errors.AsType[*interlock.AcquireError](err)
-		w.assert(!neverRan, "a loss looks like a failure to acquire")
+		w.Assert(!neverRan, "a loss looks like a failure to acquire")
 	})
 }
 
 func TestRenewalAndExtension(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.ready(interlock.WithTTL(1500 * ms))
-		lease := w.lock(kind(n, "job"))
-		n.await(interlock.EventExtended, 4) // That is more than a TTL.
-		w.agrees(n, lease)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(interlock.WithTTL(1500 * ms))
+		lease := w.Lock(kind(n, "job"))
+		n.Await(interlock.EventExtended, 4) // That is more than a TTL.
+		w.Agrees(n, lease)
 
 		start := time.Now()
-		w.ok(lease.Extend(background, time.Hour))
-		w.ok(lease.Extend(background, time.Second))
-		sent := n.commands.Load()
-		w.until("two more renewals", func() bool { return n.commands.Load() >= sent+2 })
-		w.assert(lease.Deadline().Sub(start) >= time.Hour, "the deadline is %v ahead", lease.Deadline().Sub(start))
-		w.agrees(n, lease)
-		w.assert(w.admin.PTTL(background, "interlock:job").Val() > 59*time.Minute, "the key expires before the lease")
-		w.unlock(lease)
-		w.empty()
+		w.OK(lease.Extend(background, time.Hour))
+		w.OK(lease.Extend(background, time.Second))
+		sent := n.Commands.Load()
+		w.Until("two more renewals", func() bool { return n.Commands.Load() >= sent+2 })
+		w.Assert(lease.Deadline().Sub(start) >= time.Hour, "the deadline is %v ahead", lease.Deadline().Sub(start))
+		w.Agrees(n, lease)
+		w.Assert(w.Admin.PTTL(background, "interlock:job").Val() > 59*time.Minute, "the key expires before the lease")
+		w.Unlock(lease)
+		w.Empty()
 	})
 }
 
 func TestHandedOverLeaseWithoutRenewalLastsOneTTL(t *testing.T) {
 	t.Parallel()
-	eachKind(t, virtually, func(w *world, kind kind) {
-		n := w.ready()
-		lease := w.lock(kind(n, "job"))
-		waiter := n.queue(kind(n, "job", interlock.WithRenewal(false)))
+	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready()
+		lease := w.Lock(kind(n, "job"))
+		waiter := n.Enqueue(kind(n, "job", interlock.WithRenewal(false)))
 		time.Sleep(20 * time.Second)
-		w.unlock(lease)
+		w.Unlock(lease)
 		start := time.Now()
-		w.lost(waiter.granted())
-		w.took(start, 14700*ms, 15*time.Second)
-		w.lock(kind(n, "job"))
-		w.took(start, 15*time.Second, 15010*ms)
+		w.Lost(waiter.Granted())
+		w.Took(start, 14700*ms, 15*time.Second)
+		w.Lock(kind(n, "job"))
+		w.Took(start, 15*time.Second, 15010*ms)
 	})
 }
 
 func TestMaxHold(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.ready(never)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(never)
 		start := time.Now()
-		hung := w.lock(kind(n, "job", interlock.WithTTL(time.Second), interlock.WithMaxHold(1500*ms)))
+		hung := w.Lock(kind(n, "job", interlock.WithTTL(time.Second), interlock.WithMaxHold(1500*ms)))
 		err := hung.Extend(background, time.Hour)
-		w.is(err, interlock.ErrInvalid)
-		w.says(err, "maximum hold of 1.5s")
-		w.lock(kind(n, "job"))
-		w.took(start, 1500*ms, 1510*ms)
-		w.lost(hung)
-		w.says(hung.Err(), "maximum hold")
+		w.Is(err, interlock.ErrInvalid)
+		w.Says(err, "maximum hold of 1.5s")
+		w.Lock(kind(n, "job"))
+		w.Took(start, 1500*ms, 1510*ms)
+		w.Lost(hung)
+		w.Says(hung.Err(), "maximum hold")
 	})
 }
 
 func TestMinHold(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		a, b := w.ready(never, interlock.WithMinHold(500*ms)), w.ready(never)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(never, interlock.WithMinHold(500*ms)), w.Ready(never)
 		start := time.Now()
-		lease := w.lock(kind(a, "job"))
-		waiter := b.queue(kind(b, "job"))
-		w.unlock(lease)
-		w.took(start, 0, 0)
-		w.unlock(waiter.granted())
-		w.took(start, 500*ms, 510*ms)
+		lease := w.Lock(kind(a, "job"))
+		waiter := b.Enqueue(kind(b, "job"))
+		w.Unlock(lease)
+		w.Took(start, 0, 0)
+		w.Unlock(waiter.Granted())
+		w.Took(start, 500*ms, 510*ms)
 
-		w.lock(kind(a, "job", interlock.WithMinHold(time.Hour), interlock.WithTTL(time.Minute)))
-		w.ok(a.Close())
-		w.assert(time.Until(b.state("job").Holders[0].Expires) > 59*time.Minute, "Close ignored the minimum hold")
+		w.Lock(kind(a, "job", interlock.WithMinHold(time.Hour), interlock.WithTTL(time.Minute)))
+		w.OK(a.Close())
+		w.Assert(time.Until(b.State("job").Holders[0].Expires) > 59*time.Minute, "Close ignored the minimum hold")
 	})
 }
 
 func TestOneRunATick(t *testing.T) {
 	t.Parallel()
-	eachKind(t, virtually, func(w *world, kind kind) {
-		replicas := []*node{w.ready(), w.ready(), w.ready()}
+	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
+		replicas := []*locktest.Node{w.Ready(), w.Ready(), w.Ready()}
 		var runs [5]atomic.Int32
 		start := time.Now()
-		w.together(3, func(i int) error {
+		w.Together(3, func(i int) error {
 			for tick := range runs {
 				time.Sleep(time.Until(start.Add(time.Duration(tick)*time.Second + time.Duration(i)*80*ms)))
 				lease, err := kind(replicas[i], "cron", interlock.WithMinHold(500*ms)).TryLock(background)
@@ -506,44 +495,44 @@ func TestOneRunATick(t *testing.T) {
 			return nil
 		})
 		for tick := range runs {
-			w.assert(runs[tick].Load() == 1, "tick %d ran %d times", tick, runs[tick].Load())
+			w.Assert(runs[tick].Load() == 1, "tick %d ran %d times", tick, runs[tick].Load())
 		}
 	})
 }
 
 func TestQueueFull(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		a, b := w.ready(never, interlock.WithMaxWaiters(2)), w.ready(never)
-		w.lock(kind(a, "job"))
-		w.is(failure(kind(a, "job", interlock.WithMaxWaiters(0)).Lock(background)), interlock.ErrQueueFull)
-		a.queue(kind(a, "job"))
-		b.queue(kind(b, "job"))
-		w.is(failure(kind(a, "job").Lock(background)), interlock.ErrQueueFull)
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(never, interlock.WithMaxWaiters(2)), w.Ready(never)
+		w.Lock(kind(a, "job"))
+		w.Is(failure(kind(a, "job", interlock.WithMaxWaiters(0)).Lock(background)), interlock.ErrQueueFull)
+		a.Enqueue(kind(a, "job"))
+		b.Enqueue(kind(b, "job"))
+		w.Is(failure(kind(a, "job").Lock(background)), interlock.ErrQueueFull)
 
-		b.die()
-		w.until("the dead waiter lapses", func() bool { return len(a.state("job").Waiters) == 1 })
-		a.queue(kind(a, "job"))
-		w.is(failure(kind(a, "job").Lock(background)), interlock.ErrQueueFull)
+		b.Die()
+		w.Until("the dead waiter lapses", func() bool { return len(a.State("job").Waiters) == 1 })
+		a.Enqueue(kind(a, "job"))
+		w.Is(failure(kind(a, "job").Lock(background)), interlock.ErrQueueFull)
 	})
 }
 
 func TestOneNameIsOneLock(t *testing.T) {
-	contract(t, func(w *world, kind kind) {
-		n := w.node(never)
-		lease := w.lock(kind(n, "\x00any {bytes}\xff\n"))
-		w.taken(n.Mutex(lease.Name()))
-		w.free(kind(w.node(interlock.WithPrefix("other:")), lease.Name()))
-		w.unlock(lease)
-		lease = w.lock(n.Mutex(lease.Name()))
-		w.taken(n.RWMutex(lease.Name()).RLocker())
-		w.taken(n.Semaphore(lease.Name(), 100))
+	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Node(never)
+		lease := w.Lock(kind(n, "\x00any {bytes}\xff\n"))
+		w.Taken(n.Mutex(lease.Name()))
+		w.Free(kind(w.Node(interlock.WithPrefix("other:")), lease.Name()))
+		w.Unlock(lease)
+		lease = w.Lock(n.Mutex(lease.Name()))
+		w.Taken(n.RWMutex(lease.Name()).RLocker())
+		w.Taken(n.Semaphore(lease.Name(), 100))
 
 		// A client with another prefix may come to the same key, and gets its messages.
-		bare := w.ready(interlock.WithPrefix(""))
-		waiter := bare.queue(kind(bare, "interlock:"+lease.Name()))
+		bare := w.Ready(interlock.WithPrefix(""))
+		waiter := bare.Enqueue(kind(bare, "interlock:"+lease.Name()))
 		start := time.Now()
-		w.unlock(lease)
-		waiter.granted()
-		w.took(start, 0, 0)
+		w.Unlock(lease)
+		waiter.Granted()
+		w.Took(start, 0, 0)
 	})
 }

@@ -1,6 +1,6 @@
 //go:build unix
 
-package interlock_test
+package faulttest
 
 import (
 	"context"
@@ -17,6 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
 )
 
 func init() { roles["chaos"] = chaosWorker }
@@ -37,7 +38,7 @@ func chaosWorker(args []string) {
 	var clients []*interlock.Client
 	for _, addr := range args[1:] {
 		options := &redis.Options{Addr: addr}
-		dialects[seed%4].tune(options)
+		locktest.Dialects[seed%4].Tune(options)
 		clients = append(clients, interlock.New(redis.NewClient(options), interlock.WithTTL(chaosTTL)))
 	}
 	stormy, calm := context.WithCancel(background)

@@ -1,6 +1,6 @@
 //go:build unix
 
-package interlock_test
+package faulttest
 
 import (
 	"bufio"
@@ -20,6 +20,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
 	"github.com/interlock/interlock/internal/redistest"
 )
 
@@ -34,14 +35,14 @@ type child struct {
 	stdin io.WriteCloser
 }
 
-func (w *world) spawn(role string, stdout *os.File, args ...string) child {
+func spawn(w *locktest.World, role string, stdout *os.File, args ...string) child {
 	w.Helper()
 	cmd := exec.Command(os.Args[0], args...)
 	cmd.Env = append(os.Environ(), roleVariable+"="+role, "GORACE=atexit_sleep_ms=0 halt_on_error=1")
 	cmd.Stdout, cmd.Stderr = stdout, os.Stderr
 	redistest.DieWithParent(cmd)
 	stdin, err := cmd.StdinPipe()
-	w.ok(errors.Join(err, cmd.Start()))
+	w.OK(errors.Join(err, cmd.Start()))
 	c := child{cmd, stdin}
 	w.Cleanup(c.kill)
 	return c
@@ -53,20 +54,20 @@ func (c child) kill() {
 }
 
 // finish closes the child's input, and waits for it to succeed.
-func (w *world) finish(children ...child) {
+func finish(w *locktest.World, children ...child) {
 	w.Helper()
 	for _, c := range children {
 		_ = c.stdin.Close()
 	}
 	for _, c := range children {
-		w.ok(w.do(func(context.Context) error { return c.Wait() }).result())
+		w.OK(w.Do(func(context.Context) error { return c.Wait() }).Result())
 	}
 }
 
 // pipe returns a file for children to write lines to, and the lines in the order written.
-func (w *world) pipe() (*os.File, *bufio.Scanner) {
+func pipe(w *locktest.World) (*os.File, *bufio.Scanner) {
 	r, writer, err := os.Pipe()
-	w.ok(err)
+	w.OK(err)
 	w.Cleanup(func() { _ = errors.Join(r.Close(), writer.Close()) })
 	return writer, bufio.NewScanner(r)
 }
@@ -99,12 +100,12 @@ func permitWorker(args []string) {
 
 func TestPermitsAmongProcessesThatDieAndOverrun(t *testing.T) {
 	t.Parallel()
-	w := realWorld(t)
-	n := w.node(never)
-	out, lines := w.pipe()
+	w := locktest.RealWorld(t)
+	n := w.Node(never)
+	out, lines := pipe(w)
 	inside, entered := map[string]bool{}, 0
 	awaitEntries := func(count int) {
-		w.ok(w.do(func(context.Context) error {
+		w.OK(w.Do(func(context.Context) error {
 			for entered < count && lines.Scan() {
 				if what, id, _ := strings.Cut(lines.Text(), " "); what == "leave" {
 					delete(inside, id)
@@ -113,24 +114,24 @@ func TestPermitsAmongProcessesThatDieAndOverrun(t *testing.T) {
 				}
 			}
 			return nil
-		}).result())
+		}).Result())
 	}
 	var workers []child
 	for i := range 10 {
-		workers = append(workers, w.spawn("permit", out, w.server.Addr, fmt.Sprint(i)))
+		workers = append(workers, spawn(w, "permit", out, w.Server.Addr, fmt.Sprint(i)))
 		awaitEntries(min(i+1, 5))
 	}
 	workers[0].kill()
 	fmt.Fprintln(out, "leave 0")
 	awaitEntries(7)
-	w.until("the other three wait", func() bool { return len(n.state("pool").Waiters) == 3 })
-	w.finish(workers[1])
-	w.assert(len(n.state("pool").Holders) == 5 && len(n.state("pool").Waiters) == 3, "after the stale unlocks: %v", n.state("pool"))
-	w.finish(workers[2:]...)
+	w.Until("the other three wait", func() bool { return len(n.State("pool").Waiters) == 3 })
+	finish(w, workers[1])
+	w.Assert(len(n.State("pool").Holders) == 5 && len(n.State("pool").Waiters) == 3, "after the stale unlocks: %v", n.State("pool"))
+	finish(w, workers[2:]...)
 	awaitEntries(10)
 
-	w.must(n.Semaphore("pool", 5).TryAcquire(background, 5))
-	w.taken(n.Semaphore("pool", 5))
+	w.Must(n.Semaphore("pool", 5).TryAcquire(background, 5))
+	w.Taken(n.Semaphore("pool", 5))
 }
 
 const accounts = 5
@@ -138,14 +139,14 @@ const accounts = 5
 // teller makes random transfers on four goroutines, reading and then writing.
 func teller(addrs []string) {
 	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs})
-	n := &node{Client: interlock.New(rdb, never)}
+	n := &locktest.Node{Client: interlock.New(rdb, never)}
 	var wg sync.WaitGroup
 	for range 4 {
 		wg.Go(func() {
 			for range 25 {
 				pair := rand.Perm(accounts)
 				from, to := fmt.Sprint("account:", pair[0]), fmt.Sprint("account:", pair[1])
-				both := interlock.All(kinds[pair[0]%4].make(n, from), kinds[pair[1]%4].make(n, to))
+				both := interlock.All(locktest.Kinds[pair[0]%4].Make(n, from), locktest.Kinds[pair[1]%4].Make(n, to))
 				fatal(both.WithLock(background, func(ctx context.Context) error {
 					a, errA := rdb.Get(ctx, from).Int()
 					b, errB := rdb.Get(ctx, to).Int()
@@ -160,23 +161,23 @@ func teller(addrs []string) {
 }
 
 func TestTransfersAmongProcesses(t *testing.T) {
-	w, c := &world{T: t}, redistest.StartCluster(t, false)
-	n := clusterNode(w, c)
+	w, c := &locktest.World{T: t}, redistest.StartCluster(t, false)
+	n := locktest.ClusterNode(w, c)
 	for i := range accounts {
-		w.ok(n.rdb.Set(background, fmt.Sprint("account:", i), 1000, 0).Err())
+		w.OK(n.Redis.Set(background, fmt.Sprint("account:", i), 1000, 0).Err())
 	}
 	var tellers []child
 	for range 4 {
-		tellers = append(tellers, w.spawn("teller", os.Stdout, c.Addrs()...))
+		tellers = append(tellers, spawn(w, "teller", os.Stdout, c.Addrs()...))
 	}
-	w.finish(tellers...)
+	finish(w, tellers...)
 
 	total, moved := 0, false
 	for i := range accounts {
-		balance, err := n.rdb.Get(background, fmt.Sprint("account:", i)).Int()
-		w.ok(err)
+		balance, err := n.Redis.Get(background, fmt.Sprint("account:", i)).Int()
+		w.OK(err)
 		total, moved = total+balance, moved || balance != 1000
 	}
-	w.assert(total == 1000*accounts && moved, "the total is %d", total)
-	w.assert(len(n.list("*")) == 0, "stray holds: %v", n.list("*"))
+	w.Assert(total == 1000*accounts && moved, "the total is %d", total)
+	w.Assert(len(n.Names("*")) == 0, "stray holds: %v", n.Names("*"))
 }

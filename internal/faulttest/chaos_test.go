@@ -1,6 +1,6 @@
 //go:build unix
 
-package interlock_test
+package faulttest
 
 import (
 	"cmp"
@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
 	"github.com/interlock/interlock/internal/redistest"
 )
 
@@ -31,15 +32,15 @@ const (
 
 // TestChaos mistreats real processes, and then checks what they recorded.
 func TestChaos(t *testing.T) {
-	w := realWorld(t)
+	w := locktest.RealWorld(t)
 	seed := cmp.Or(*chaosSeed, rand.Uint64())
 	t.Logf("-chaos.seed=%d", seed)
 	random := rand.New(rand.NewPCG(seed, 0))
-	servers := []*world{w, realWorld(t), realWorld(t)} // The other two serve Majority.
+	servers := []*locktest.World{w, locktest.RealWorld(t), locktest.RealWorld(t)} // The other two serve Majority.
 
-	out, lines := w.pipe()
+	out, lines := pipe(w)
 	var history []string
-	reading := w.do(func(context.Context) error {
+	reading := w.Do(func(context.Context) error {
 		for lines.Scan() {
 			history = append(history, lines.Text())
 		}
@@ -53,11 +54,11 @@ func TestChaos(t *testing.T) {
 		for _, proxy := range proxies[i] {
 			args = append(args, proxy.Addr)
 		}
-		workers[i] = w.spawn("chaos", out, args...)
+		workers[i] = spawn(w, "chaos", out, args...)
 	}
 	for i := range workers {
 		for _, server := range servers {
-			proxies[i] = append(proxies[i], server.server.Proxy())
+			proxies[i] = append(proxies[i], server.Server.Proxy())
 		}
 		start(i)
 	}
@@ -69,8 +70,8 @@ func TestChaos(t *testing.T) {
 			return func() { start(i) }
 		},
 		"pause": func(i int, _ *redistest.Proxy) func() {
-			w.ok(workers[i].Process.Signal(syscall.SIGSTOP))
-			return func() { w.ok(workers[i].Process.Signal(syscall.SIGCONT)) }
+			w.OK(workers[i].Process.Signal(syscall.SIGSTOP))
+			return func() { w.OK(workers[i].Process.Signal(syscall.SIGCONT)) }
 		},
 		"partition": func(_ int, p *redistest.Proxy) func() {
 			p.BlackHole(true)
@@ -109,14 +110,14 @@ func TestChaos(t *testing.T) {
 	}
 
 	// A worker succeeds only once each of its goroutines has got through every job again.
-	w.finish(workers...)
-	w.ok(out.Close())
-	w.ok(reading.result())
+	finish(w, workers...)
+	w.OK(out.Close())
+	w.OK(reading.Result())
 	for _, server := range servers {
-		server.empty()
+		server.Empty()
 	}
 	summary, err := checkHistory(history)
-	w.ok(err)
+	w.OK(err)
 	t.Logf("faults: %v; %s", injected, summary)
 }
 

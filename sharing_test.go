@@ -1,0 +1,409 @@
+package interlock_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
+	"github.com/interlock/interlock/internal/redistest"
+)
+
+func TestConsecutiveReadersEnterTogether(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Node(never)
+		rw := n.RWMutex("doc")
+		first, second := w.Must(rw.RLock(background)), w.Must(rw.TryRLock(background))
+		w.Assert(first.Fence() < second.Fence(), "fences %d and %d", first.Fence(), second.Fence())
+		writer := n.Enqueue(rw)
+		w.Taken(rw.RLocker())
+		third, fourth, lastWriter, lastReader := n.Enqueue(rw.RLocker()), n.Enqueue(rw.RLocker()), n.Enqueue(rw), n.Enqueue(rw.RLocker())
+		w.Unlock(first)
+		writer.StillWaiting()
+		w.Unlock(second)
+		w.Unlock(writer.Granted())
+		w.Unlock(third.Granted(), fourth.Granted())
+		lastReader.StillWaiting()
+		w.Unlock(lastWriter.Granted())
+		w.OK(rw.WithRLock(background, nothing))
+		w.Unlock(lastReader.Granted())
+		w.Empty()
+	})
+}
+
+func TestMoreReadersThanOneCallAdmits(t *testing.T) {
+	locktest.Busily(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		rw := n.RWMutex("doc")
+		lease := w.Lock(rw)
+		readers := make([]*locktest.Attempt, 200)
+		for i := range readers {
+			readers[i] = w.Begin(rw.RLock)
+		}
+		n.Await(interlock.EventQueued, len(readers))
+		w.Assert(len(n.State("doc").Waiters) == len(readers), "Inspect missed a page")
+		start := time.Now()
+		w.Unlock(lease)
+		for _, reader := range readers {
+			reader.Granted()
+		}
+		w.Took(start, 0, 0)
+		broken, err := n.BreakAll(background, "doc")
+		w.Assert(broken == len(readers), "broke %d: %v", broken, err)
+	})
+}
+
+func TestEveryReaderHasItsOwnLease(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		long, short, writer := w.Ready(), w.Ready(), w.Ready()
+		start := time.Now()
+		w.Lock(long.RWMutex("doc", interlock.WithTTL(5*time.Second), interlock.WithRenewal(false)).RLocker())
+		w.Lock(short.RWMutex("doc", interlock.WithTTL(1500*ms)).RLocker())
+		short.Await(interlock.EventExtended, 1)
+		short.Die()
+		w.Lock(writer.RWMutex("doc"))
+		w.Took(start, 5*time.Second, 5010*ms)
+	})
+}
+
+func TestReadersEnterWhenTheWriterAheadGivesUp(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		rw := n.RWMutex("doc")
+		w.Lock(rw.RLocker())
+		writer, first, second := n.Enqueue(rw), n.Enqueue(rw.RLocker()), n.Enqueue(rw.RLocker())
+		start := time.Now()
+		writer.Cancel()
+		first.Granted()
+		second.Granted()
+		w.Took(start, 0, 0)
+	})
+}
+
+func TestUpgradeGoesAheadOfTheQueue(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		a, b := w.Ready(never), w.Ready(never)
+		mine, other := w.Lock(a.RWMutex("doc").RLocker()), w.Lock(b.RWMutex("doc").RLocker())
+		writer := b.Enqueue(b.RWMutex("doc"))
+		upgrade := a.Upgrading(mine)
+		upgrade.StillWaiting()
+		start := time.Now()
+		w.Unlock(other)
+		w.OK(upgrade.Result())
+		w.Took(start, 0, 0)
+		w.Agrees(b, mine)
+		w.Assert(b.ModeOf("doc") == interlock.ModeExclusive && mine.Fence() > other.Fence(), "got %v", b.State("doc"))
+		writer.StillWaiting()
+		w.Unlock(mine)
+		w.Assert(writer.Granted().Fence() > mine.Fence(), "the next fence is not larger")
+	})
+}
+
+func TestUpgradeWaitsOutADeadReader(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		a, b := w.Ready(never), w.Ready(interlock.WithTTL(400*ms), interlock.WithRenewal(false))
+		start := time.Now()
+		mine := w.Lock(a.RWMutex("doc").RLocker())
+		w.Lock(b.RWMutex("doc").RLocker())
+		b.Die()
+		w.OK(a.RWMutex("doc").Upgrade(background, mine))
+		w.Took(start, 400*ms, 410*ms)
+	})
+}
+
+func TestUpgradeThatTimesOutStillReads(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		a, b := w.Ready(never), w.Ready(never)
+		rw := a.RWMutex("doc")
+		mine, other := w.Lock(rw.RLocker()), w.Lock(b.RWMutex("doc").RLocker())
+		fence, start := mine.Fence(), time.Now()
+		err := rw.Upgrade(w.Timeout(100*ms), mine)
+		w.Is(err, context.DeadlineExceeded)
+		w.Took(start, 100*ms, 100*ms)
+		w.Is(a.RWMutex("doc", interlock.WithMaxWait(time.Second)).Upgrade(background, mine), interlock.ErrLocked, context.DeadlineExceeded)
+		w.Is(a.RWMutex("doc", interlock.WithMaxWait(0)).Upgrade(background, mine), interlock.ErrLocked)
+		w.Unlock(w.Lock(rw.RLocker()), other)
+		w.Agrees(b, mine)
+		w.Assert(b.ModeOf("doc") == interlock.ModeRead && mine.Fence() == fence, "got %v", b.State("doc"))
+	})
+}
+
+func TestUpgradeGrantedAsItIsCancelled(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		a, b := w.Ready(never, interlock.WithRenewal(false)), w.Ready(never)
+		mine := w.Lock(a.RWMutex("doc").RLocker())
+		a.Proxy.Delay(100 * ms)
+		upgrade := a.Upgrading(mine)
+		a.Proxy.Refuse(true)
+		upgrade.Cancel()
+		w.Is(upgrade.Result(), context.Canceled)
+		reader := b.Enqueue(b.RWMutex("doc").RLocker())
+		time.Sleep(2 * time.Second) // Only a renewal is left to tell Redis.
+		a.Proxy.Refuse(false)
+		w.Unlock(reader.Granted())
+		w.Agrees(b, mine)
+	})
+}
+
+func TestSecondUpgraderIsRefused(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		a, b := w.Ready(never), w.Ready(never)
+		first, second := w.Lock(a.RWMutex("doc").RLocker()), w.Lock(b.RWMutex("doc").RLocker())
+		upgrade := a.Upgrading(first)
+		w.Is(a.RWMutex("doc").Upgrade(background, first), interlock.ErrDeadlock)
+		w.Is(b.RWMutex("doc").Upgrade(background, second), interlock.ErrDeadlock)
+		w.Taken(b.RWMutex("doc").RLocker())
+		w.Unlock(second)
+		w.OK(upgrade.Result())
+	})
+}
+
+func TestUpgradeEndsWithItsLease(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		a, b := w.Ready(never), w.Ready(never)
+		w.Lock(b.RWMutex("doc").RLocker())
+		for want, end := range map[error]func(*interlock.Lease){
+			interlock.ErrNotHeld: func(l *interlock.Lease) { w.Unlock(l) },
+			interlock.ErrLeaseLost: func(l *interlock.Lease) {
+				_, err := b.Break(background, "doc", l.Fence())
+				w.OK(err)
+			},
+		} {
+			mine := w.Lock(a.RWMutex("doc").RLocker())
+			upgrade := a.Upgrading(mine)
+			end(mine)
+			w.Is(upgrade.Result(), want)
+			w.Free(b.RWMutex("doc").RLocker())
+		}
+		upgrade := a.Upgrading(w.Lock(a.RWMutex("doc").RLocker()))
+		w.Do(a.Shutdown)
+		w.Is(upgrade.Result(), interlock.ErrClosed)
+	})
+}
+
+func TestDowngradeAdmitsTheReadersAtTheHead(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		rw := n.RWMutex("doc")
+		lease := w.Lock(rw)
+		reader, writer, late := n.Enqueue(rw.RLocker()), n.Enqueue(rw), n.Enqueue(rw.RLocker())
+		w.OK(rw.Downgrade(background, lease))
+		w.Unlock(reader.Granted())
+		w.Agrees(n, lease)
+		writer.StillWaiting()
+		late.StillWaiting()
+		w.Unlock(lease)
+		writer.Granted()
+	})
+}
+
+func TestOtherRequestsDoNotCrowdOutRenewal(t *testing.T) {
+	t.Parallel()
+	locktest.Virtually(t, func(w *locktest.World) {
+		n := w.Ready(interlock.WithTTL(time.Second))
+		rw := n.RWMutex("doc")
+		lease := w.Lock(rw)
+		for range 30 {
+			time.Sleep(100 * ms)
+			w.OK(errors.Join(rw.Downgrade(background, lease), rw.Upgrade(background, lease), lease.Extend(background, 10*ms)))
+			w.Assert(time.Until(lease.Deadline()) > 500*ms, "the lease is running down")
+		}
+	})
+}
+
+func TestUpgradeAndReentry(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		rw := n.RWMutex("doc")
+		permit, mine := w.Lock(n.Semaphore("doc", 1)), w.Lock(rw.RLocker())
+		w.Is(rw.Upgrade(permit.Context(), mine), interlock.ErrDeadlock)
+
+		upgrade := n.Upgrading(mine)
+		w.Must(rw.RLock(mine.Context()))
+		w.Unlock(permit)
+		w.Is(upgrade.Result(), interlock.ErrInvalid)
+		w.Unlock(w.Lock(rw.RLocker()))
+	})
+}
+
+func TestLateDowngradeChangesNothing(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		rw := n.RWMutex("doc")
+		lease := w.Lock(rw)
+		firstCopy := n.Proxy.Trap(locktest.Keep, redistest.StallRequest)
+		w.OK(rw.Downgrade(background, lease))
+		w.OK(rw.Upgrade(background, lease))
+		reader := n.Enqueue(rw.RLocker())
+		firstCopy.Release()
+		w.Wait(firstCopy.Answered, "the late copy to land")
+		w.Agrees(n, lease)
+		w.Assert(n.ModeOf("doc") == interlock.ModeExclusive, "the late copy undid the upgrade")
+		reader.StillWaiting()
+	})
+}
+
+// A failover may go back to before an upgrade, and admit readers beside the writer.
+func TestForgottenUpgradeIsALoss(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		lease := w.Lock(n.RWMutex("doc").RLocker())
+		before := w.Admin.ZRangeWithScores(background, "interlock:doc", 0, -1).Val()
+		w.OK(n.RWMutex("doc").Upgrade(background, lease))
+		w.OK(errors.Join(w.Admin.Del(background, "interlock:doc").Err(), w.Admin.ZAdd(background, "interlock:doc", before...).Err()))
+		w.Lock(n.RWMutex("doc").RLocker())
+		w.Is(lease.Extend(background, time.Minute), interlock.ErrLeaseLost)
+	})
+}
+
+func TestMisuseLeavesEveryHoldAsItWas(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		a, b := w.Ready(never), w.Ready(never)
+		rw := a.RWMutex("doc")
+		read, write, foreign := w.Lock(rw.RLocker()), w.Lock(a.RWMutex("own")), w.Lock(b.RWMutex("doc").RLocker())
+		shared := w.Lock(a.RWMutex("shared").RLocker())
+		nested := w.Must(a.RWMutex("shared").RLock(shared.Context()))
+		whole := w.Lock(interlock.All(a.RWMutex("part").RLocker()))
+		detach := func(l *interlock.Lease) error {
+			_, err := l.Detach(background)
+			return err
+		}
+		sent := a.Commands.Load()
+		for name, err := range map[string]error{
+			"upgrade another lock's":   a.RWMutex("other").Upgrade(background, read),
+			"upgrade another client's": rw.Upgrade(background, foreign),
+			"upgrade nil":              rw.Upgrade(background, nil),
+			"upgrade a writer":         a.RWMutex("own").Upgrade(background, write),
+			"upgrade a shared hold":    a.RWMutex("shared").Upgrade(background, shared),
+			"upgrade a whole":          a.RWMutex("part").Upgrade(background, whole),
+			"upgrade a part":           a.RWMutex("part").Upgrade(background, whole.Parts()[0]),
+			"downgrade a reader":       rw.Downgrade(background, read),
+			"downgrade another lock's": rw.Downgrade(background, write),
+			"downgrade nil":            rw.Downgrade(background, nil),
+			"detach a shared hold":     detach(nested),
+			"detach a whole":           detach(whole),
+			"detach a part":            detach(whole.Parts()[0]),
+			"nil function":             rw.WithLock(background, nil),
+			"nil function for All":     interlock.All(rw).WithLock(background, nil),
+			"All of nothing":           failure(interlock.All().Lock(background)),
+			"All of nil":               failure(interlock.All(rw, nil).TryLock(background)),
+			"All of a nil pointer":     failure(interlock.All((*interlock.Mutex)(nil)).Lock(background)),
+			"Majority of nothing":      failure(interlock.Majority().Lock(background)),
+			"Majority of nil":          failure(interlock.Majority(nil, rw).Lock(background)),
+		} {
+			w.Assert(errors.Is(err, interlock.ErrInvalid), "%s: got %v", name, err)
+		}
+		w.Assert(a.Commands.Load() == sent, "misuse reached Redis")
+		w.Unlock(read, write, foreign, shared, nested, whole)
+		w.Empty()
+	})
+}
+
+// behindDeadReaders returns the one live reader of a lock with more dead ones
+// than a call clears. The last to die was upgrading.
+func behindDeadReaders(w *locktest.World) (*locktest.Node, *interlock.Lease) {
+	const ttl = 2 * time.Second
+	n, dead := w.Ready(never), w.Ready(interlock.WithTTL(ttl), interlock.WithRenewal(false))
+	read := w.Lock(n.RWMutex("doc").RLocker())
+	for range 200 {
+		w.Lock(dead.RWMutex("doc").RLocker())
+	}
+	dead.Upgrading(w.Lock(dead.RWMutex("doc").RLocker()))
+	dead.Die()
+	time.Sleep(ttl + ms)
+	return n, read
+}
+
+func TestUpgradeBehindDeadReaders(t *testing.T) {
+	locktest.Busily(t, func(w *locktest.World) {
+		n, read := behindDeadReaders(w)
+		w.OK(n.RWMutex("doc").Upgrade(background, read))
+	})
+}
+
+func TestUpgradeWithoutWaitingBehindDeadReaders(t *testing.T) {
+	locktest.Busily(t, func(w *locktest.World) {
+		n, read := behindDeadReaders(w)
+		w.OK(n.RWMutex("doc", interlock.WithMaxWait(0)).Upgrade(background, read))
+	})
+}
+
+// The deadline must fall between two replies, which takes virtual time.
+func TestUpgradeThatTimesOutBehindDeadReaders(t *testing.T) {
+	locktest.Virtually(t, func(w *locktest.World) {
+		n, read := behindDeadReaders(w)
+		n.Proxy.Delay(10 * ms)
+		w.Is(n.RWMutex("doc").Upgrade(w.Timeout(30*ms), read), interlock.ErrLocked, context.DeadlineExceeded)
+	})
+}
+
+func TestDeadReadersDoNotHideALiveOne(t *testing.T) {
+	locktest.Busily(t, func(w *locktest.World) {
+		n, _ := behindDeadReaders(w)
+		w.Taken(n.RWMutex("doc"))
+	})
+}
+
+func TestDeadReadersDoNotFailATry(t *testing.T) {
+	locktest.Busily(t, func(w *locktest.World) {
+		n, _ := behindDeadReaders(w)
+		w.Free(n.RWMutex("doc").RLocker())
+	})
+}
+
+func TestPermitsFitTheCapacity(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		s := w.Node(never).Semaphore("pool", 5)
+		three := w.Must(s.Acquire(background, 3))
+		w.Is(failure(s.TryAcquire(background, 3)), interlock.ErrLocked)
+		w.OK(s.WithPermits(background, 2, func(context.Context) error {
+			w.Taken(s)
+			return nil
+		}))
+		w.Unlock(three)
+		w.Is(three.Unlock(background), interlock.ErrNotHeld)
+		all := w.Must(s.TryAcquire(background, 5))
+		w.Taken(s)
+		w.Unlock(all)
+		w.Empty()
+	})
+}
+
+func TestSmallRequestsDoNotOvertakeALargeOne(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Node(never)
+		s := n.Semaphore("pool", 5)
+		two := w.Must(s.Acquire(background, 2))
+		large, small, other := n.EnqueuePermits(s, 4), n.EnqueuePermits(s, 1), n.EnqueuePermits(s, 1)
+		w.Taken(s)
+		w.Unlock(two)
+		large.Granted()
+		w.Unlock(small.Granted())
+		other.Granted()
+	})
+}
+
+func TestDeadLargeRequestLetsSmallOnesIn(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		a, b := w.Node(never), w.Node(never)
+		w.Lock(a.Semaphore("pool", 5))
+		b.EnqueuePermits(b.Semaphore("pool", 5), 5)
+		small := a.Enqueue(a.Semaphore("pool", 5))
+		b.Die()
+		small.Granted()
+	})
+}
+
+func TestEachRequestBringsItsCapacity(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Node(never)
+		old, grown := n.Semaphore("pool", 1), n.Semaphore("pool", 1_000_000_000)
+		w.Lock(old)
+		w.Taken(old)
+		w.Must(grown.TryAcquire(background, 999_999_999))
+		w.Taken(grown)
+		w.Free(n.RWMutex("pool").RLocker()) // Reads use no permits.
+	})
+}
