@@ -30,6 +30,9 @@ func list(s *server, flags *flag.FlagSet, args []string) error {
 		return err
 	}
 	defer c.close()
+	if err := c.checkWhole(context.Background()); err != nil {
+		return fmt.Errorf("cannot list every lock: %w", err)
+	}
 	states := []interlock.State{}
 	for state, err := range c.List(context.Background(), cmp.Or(words...)) {
 		if err != nil {

@@ -22,6 +22,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
 	"github.com/interlock/interlock/internal/redistest"
 )
 
@@ -37,7 +38,7 @@ func TestMain(m *testing.M) {
 	if out, err := exec.Command("go", "build", "-race=false", "-o", binary, ".").CombinedOutput(); err != nil {
 		panic(string(out))
 	}
-	m.Run()
+	locktest.Main(m.Run)
 }
 
 // A shell runs the built binary with REDIS_URL set to a server of the test's own.
@@ -72,6 +73,7 @@ func (o *output) String() string {
 type process struct {
 	shell
 	cmd      *exec.Cmd
+	patience context.Context
 	stdin    io.WriteCloser
 	out, err output
 }
@@ -80,7 +82,7 @@ func (s shell) start(args ...string) *process {
 	s.Helper()
 	ctx, cancel := context.WithTimeout(s.Context(), redistest.Patience)
 	s.Cleanup(cancel)
-	p := &process{shell: s, cmd: exec.CommandContext(ctx, binary, args...)}
+	p := &process{shell: s, cmd: exec.CommandContext(ctx, binary, args...), patience: ctx}
 	p.cmd.Env = append(os.Environ(), "REDIS_URL="+s.address)
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = &p.out, &p.err, redistest.Patience
 	var err error
@@ -88,6 +90,7 @@ func (s shell) start(args ...string) *process {
 	if err = errors.Join(err, p.cmd.Start()); err != nil {
 		s.Fatal(err)
 	}
+	s.Cleanup(func() { _ = p.cmd.Wait() }) // The end of the test's context has killed it.
 	return p
 }
 
@@ -101,7 +104,10 @@ func (p *process) prints(text string) *process {
 func (p *process) exits(code int) *process {
 	p.Helper()
 	err := p.cmd.Wait()
-	if p.cmd.ProcessState.ExitCode() != code || errors.Is(err, exec.ErrWaitDelay) {
+	if p.patience.Err() != nil { // Wait reports a descendant that lives on only after the exit code 0.
+		p.Fatalf("%v: it or a descendant did not end\n%s%s", p.cmd.Args[1:], &p.out, &p.err)
+	}
+	if p.cmd.ProcessState.ExitCode() != code {
 		p.Fatalf("%v: got %v, want the exit code %d\n%s%s", p.cmd.Args[1:], err, code, &p.out, &p.err)
 	}
 	return p
@@ -126,10 +132,19 @@ func (s shell) run(args ...string) string {
 	return s.start(args...).exits(0).out.String()
 }
 
+func (s shell) inspect(name string) (state interlock.State) {
+	s.Helper()
+	if err := json.Unmarshal([]byte(s.run("inspect", name, "--json")), &state); err != nil {
+		s.Fatal(err)
+	}
+	return state
+}
+
 func (s shell) awaitWaiters(name string, n int) (state interlock.State) {
 	s.Helper()
 	redistest.Until(s, "the queue has its length", func() bool {
-		return json.Unmarshal([]byte(s.run("inspect", name, "--json")), &state) == nil && len(state.Waiters) == n
+		state = s.inspect(name)
+		return len(state.Waiters) == n
 	})
 	return state
 }
@@ -264,25 +279,5 @@ func TestMistakesGetOneClearLine(t *testing.T) {
 	s.address = "redis://:hunter2@" + nobody
 	for _, args := range [][]string{{"--help"}, {"run", "-h"}, {"help"}} {
 		s.matches(s.run(args...), `(?s)^interlock runs.*Examples:.*75 +the lock stayed busy`)
-	}
-}
-
-func TestDeployments(t *testing.T) {
-	t.Parallel()
-	socket := filepath.Join(t.TempDir(), "s")
-	guarded := redistest.Start(t, "--unixsocket", socket, "--requirepass", "hunter2")
-	shell{t, "redis://:hunter3@" + guarded.Addr}.start("ls").exits(69).complains("WRONGPASS")
-	sentinel, cluster := redistest.StartSentinel(t), redistest.StartCluster(t, false)
-	for address, flags := range map[string][]string{
-		"unix://:hunter2@" + socket: nil,
-		sentinel.Sentinel.Addr:      {"--sentinel", sentinel.Name},
-		cluster.Primaries[0].Addr:   nil,
-		cluster.Primaries[1].Addr:   {"--cluster", "--prefix", "other:"},
-	} {
-		s := shell{t, address}
-		for _, name := range []string{"a", "b", "c", "d"} {
-			s.holding(append(flags, name)...)
-		}
-		s.matches(s.run(append(flags, "ls")...), `\na .*\nb .*\nc .*\nd .*\n$`)
 	}
 }

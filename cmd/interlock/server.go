@@ -6,9 +6,10 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"net/url"
+	"io"
 	"os"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -21,20 +22,22 @@ const connectTimeout = 5 * time.Second
 // server is the Redis deployment that the flags describe.
 type server struct {
 	address, sentinel, prefix string
-	cluster                   bool
+	cluster, proxy            bool
 }
 
 func (s *server) declare(flags *flag.FlagSet) {
 	flags.StringVar(&s.address, "redis", "", "")
 	flags.StringVar(&s.sentinel, "sentinel", "", "")
 	flags.BoolVar(&s.cluster, "cluster", false, "")
+	flags.BoolVar(&s.proxy, "proxy", false, "")
 	flags.StringVar(&s.prefix, "prefix", "interlock:", "")
 }
 
 // A connection is a client of a server that has answered.
 type connection struct {
 	*interlock.Client
-	rdb redis.UniversalClient
+	rdb  redis.UniversalClient
+	mode mode
 	// skew is how far the server's clock is ahead of this machine's.
 	skew time.Duration
 }
@@ -47,72 +50,87 @@ func (c *connection) close() {
 }
 
 func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
-	address, err := s.url()
-	if err != nil {
-		return nil, err
-	}
-	rdb, err := s.client(address)
+	a, err := parseAddress(strings.TrimSpace(cmp.Or(s.address, os.Getenv("REDIS_URL"), "localhost:6379")), s.sentinel)
 	if err != nil {
 		return nil, usage("%v", err)
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
-	defer cancel()
-	now, err := rdb.Time(ctx).Result()
+	s.cluster = s.cluster || a.severalNodes && !a.sentinel
+	rdb, err := s.client(a)
 	if err != nil {
-		_ = rdb.Close()
-		return nil, fmt.Errorf("cannot use Redis at %s: %w", cmp.Or(address.Host, address.Path), err)
+		return nil, usage("%v", err)
 	}
-	skew := time.Until(now)
+	c := &connection{rdb: rdb}
+	if err := s.greet(c); err != nil {
+		_ = rdb.Close()
+		return nil, fmt.Errorf("cannot use Redis at %s: %w", a.where(), err)
+	}
 	// A plain client on a cluster node would see only that node's share of the locks.
-	if !s.cluster && !address.Query().Has("master_name") && address.Scheme != "unix" && rdb.ClusterInfo(ctx).Err() == nil {
+	if c.mode == modeCluster && !s.cluster && a.url.Scheme != "unix" {
 		_ = rdb.Close()
 		s.cluster = true
 		return s.connect(opts...)
 	}
-	return &connection{interlock.New(rdb, append(opts, interlock.WithPrefix(s.prefix))...), rdb, skew}, nil
+	c.Client = interlock.New(rdb, append(opts, interlock.WithPrefix(s.prefix))...)
+	return c, nil
 }
 
-// url does not repeat an address that it refuses, since any part of it may be the password.
-func (s *server) url() (*url.URL, error) {
-	text := strings.TrimSpace(cmp.Or(s.address, os.Getenv("REDIS_URL"), "localhost:6379"))
-	if !strings.Contains(text, "://") {
-		text = "redis://" + text
+// greet fills in the mode and the skew. A proxy is asked for neither, since it may hang up.
+func (s *server) greet(c *connection) (err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
+	defer cancel()
+	if s.proxy {
+		return c.rdb.Ping(ctx).Err()
 	}
-	address, err := url.Parse(text)
-	if err != nil || address.Fragment != "" || address.Scheme != "unix" && strings.Contains(address.Path+address.RawQuery, "@") {
-		return nil, usage("the Redis address is not a valid URL or host:port; percent-encode any punctuation in its password")
+	c.mode = modeCluster
+	if single, ok := c.rdb.(*redis.Client); ok {
+		c.mode, err = askMode(ctx, single)
 	}
-	if s.sentinel != "" {
-		query := address.Query()
-		query.Set("master_name", s.sentinel)
-		address.RawQuery = query.Encode()
+	switch {
+	case errors.Is(err, io.EOF), errors.Is(err, syscall.ECONNRESET):
+		return fmt.Errorf("it hung up (%w); twemproxy needs --proxy, and TLS needs rediss://", err)
+	case err != nil:
+		return err
+	case c.mode == modeSentinel:
+		return errors.New("it is a Sentinel; name the primary with --sentinel")
 	}
-	return address, nil
+	now, err := c.rdb.Time(ctx).Result()
+	c.skew = time.Until(now)
+	return err
 }
 
-func (s *server) client(address *url.URL) (redis.UniversalClient, error) {
-	switch sentinel := address.Query().Has("master_name"); {
-	case sentinel && s.cluster:
-		return nil, errors.New("--sentinel and --cluster exclude each other")
-	case sentinel:
-		options, err := redis.ParseFailoverURL(address.String())
+func (s *server) client(a address) (redis.UniversalClient, error) {
+	switch {
+	case a.sentinel && s.cluster, s.proxy && (a.sentinel || s.cluster):
+		return nil, errors.New("--sentinel, --cluster and --proxy exclude each other")
+	case a.sentinel:
+		options, err := redis.ParseFailoverURL(a.url.String())
 		if err != nil {
 			return nil, err
 		}
-		options.ContextTimeoutEnabled = true
+		options.DB, options.ContextTimeoutEnabled = a.database, true
 		return redis.NewFailoverClient(options), nil
 	case s.cluster:
-		options, err := redis.ParseClusterURL(address.String())
+		options, err := redis.ParseClusterURL(a.url.String())
 		if err != nil {
 			return nil, err
 		}
 		options.ContextTimeoutEnabled = true
+		// A Cluster that lacks the database refuses the SELECT, and so the connection.
+		options.NewClient = func(node *redis.Options) *redis.Client {
+			node.DB = a.database
+			return redis.NewClient(node)
+		}
 		return redis.NewClusterClient(options), nil
 	}
-	options, err := redis.ParseURL(address.String())
+	options, err := redis.ParseURL(a.url.String())
 	if err != nil {
 		return nil, err
 	}
-	options.ContextTimeoutEnabled = true
-	return redis.NewClient(options), nil
+	options.DB, options.ContextTimeoutEnabled = a.database, true
+	options.DisableIdentity = options.DisableIdentity || s.proxy // twemproxy hangs up on CLIENT too.
+	rdb := redis.NewClient(options)
+	if s.proxy {
+		rdb.AddHook(withoutHello{})
+	}
+	return rdb, nil
 }
