@@ -25,7 +25,7 @@ var (
 // A job is the command and its descendants: a process group, which can be stopped as one.
 type job struct {
 	group  int
-	exited chan int // the command's exit code
+	exited chan int // gives the command's exit code, and is then closed
 	// lifeline is the input of a guard process, which kills the group if it closes without a word.
 	lifeline io.WriteCloser
 	guard    *exec.Cmd
@@ -65,6 +65,8 @@ const guardCommand = "internal-guard"
 
 // guard outlives a killed interlock just long enough to kill its job.
 func guard() error {
+	// A signal that is sent by the program's name, or to a whole service, comes here too.
+	signal.Ignore(fatalSignals...)
 	var group int
 	var word string
 	if n, _ := fmt.Fscan(os.Stdin, &group, &word); n == 1 && group > 1 {
@@ -82,6 +84,7 @@ func (j *job) close() {
 
 // watch does the job control that the shell cannot do for a group that it does not know.
 func (j *job) watch() {
+	defer close(j.exited)
 	for {
 		var status syscall.WaitStatus
 		_, err := syscall.Wait4(j.group, &status, syscall.WUNTRACED, nil)
@@ -127,12 +130,27 @@ func (j *job) moveTerminal(from, to int) bool {
 
 func (j *job) signal(s os.Signal) { _ = syscall.Kill(-j.group, s.(syscall.Signal)) }
 
-// stop gives the whole group patience to end, since children may outlast the command.
-func (j *job) stop(patience time.Duration) {
+// running reports whether any process of the group has yet to end.
+func (j *job) running() bool {
+	if errors.Is(syscall.Kill(-j.group, 0), syscall.ESRCH) {
+		return false
+	}
+	// One look can miss a child that is forked meanwhile. The signal ends any that two miss.
+	for range 2 {
+		if !onlyZombies(j.group) {
+			return true
+		}
+	}
+	j.signal(syscall.SIGKILL)
+	return false
+}
+
+// stop gives the whole group until the deadline to end, since children may outlast the command.
+func (j *job) stop(deadline time.Time) {
 	j.signal(syscall.SIGTERM)
 	j.signal(syscall.SIGCONT)
-	for end := time.Now().Add(patience); time.Now().Before(end) && syscall.Kill(-j.group, 0) == nil; {
-		time.Sleep(10 * time.Millisecond)
+	for time.Now().Before(deadline) && j.running() {
+		time.Sleep(groupPoll)
 	}
 	j.signal(syscall.SIGKILL)
 	<-j.exited

@@ -34,8 +34,11 @@ func startJob(cmd *exec.Cmd) (*job, error) {
 // signal has nothing to do: the console tells every process that is attached to it.
 func (j *job) signal(os.Signal) {}
 
+// running is asked once the command has ended, and by then its descendants cannot be found.
+func (j *job) running() bool { return false }
+
 // stop ends the job at once, since Windows has no SIGTERM.
-func (j *job) stop(time.Duration) {
+func (j *job) stop(time.Time) {
 	if exec.Command("taskkill", "/T", "/F", "/PID", strconv.Itoa(j.process.Pid)).Run() != nil {
 		_ = j.process.Kill()
 	}

@@ -147,30 +147,3 @@ func (f *runFlags) acquire(ctx context.Context, c *connection, name string) (*in
 	}
 	return lease, err
 }
-
-// supervise runs the command until it ends, or the lease does.
-func supervise(lease *interlock.Lease, command []string, signals chan os.Signal, killAfter time.Duration) error {
-	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	cmd.Env = append(os.Environ(), fmt.Sprint("INTERLOCK_FENCE=", lease.Fence()))
-	catch(signals, otherSignals)
-	j, err := startJob(cmd)
-	if err != nil {
-		return startError(err)
-	}
-	defer j.close()
-	for lease.Err() == nil {
-		select {
-		case code := <-j.exited:
-			return exit{code: code}
-		case s := <-signals:
-			if lease.Err() == nil { // After a pause, the command must not go on without the lock.
-				j.signal(s)
-			}
-		case <-lease.Context().Done():
-		}
-	}
-	say("%v; stopping %s", lease.Err(), filepath.Base(command[0]))
-	j.stop(killAfter)
-	return exit{code: exitLost}
-}

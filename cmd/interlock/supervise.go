@@ -1,0 +1,103 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/interlock/interlock"
+)
+
+// groupPoll is how often to look at a process group, whose end gives no signal.
+const groupPoll = 20 * time.Millisecond
+
+// A supervisor ties a job to a lease.
+type supervisor struct {
+	name    string
+	job     *job
+	lease   *interlock.Lease
+	signals <-chan os.Signal
+	// interrupted is set once a fatal signal has been passed on.
+	interrupted bool
+}
+
+// supervise runs the command, and returns when the lock may be released or is lost.
+func supervise(lease *interlock.Lease, command []string, signals chan os.Signal, killAfter time.Duration) error {
+	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+	cmd.Env = append(os.Environ(), fmt.Sprint("INTERLOCK_FENCE=", lease.Fence()))
+	catch(signals, otherSignals)
+	j, err := startJob(cmd)
+	if err != nil {
+		return startError(err)
+	}
+	defer j.close()
+
+	s := &supervisor{name: filepath.Base(command[0]), job: j, lease: lease, signals: signals}
+	code, ended := s.awaitCommand()
+	deadline := time.Now().Add(killAfter)
+	// A signal ends a shell at once, while the children that do its work may still be stopping.
+	if ended && (s.interrupted || endedBySignal(code)) {
+		ended = s.awaitGroup(deadline)
+	}
+	if ended {
+		return exit{code: code}
+	}
+	say("%v; stopping %s", lease.Err(), s.name)
+	j.stop(deadline)
+	return exit{code: exitLost}
+}
+
+// endedBySignal also notices signals that did not pass through this process,
+// such as a Ctrl-C while the command has the terminal.
+func endedBySignal(code int) bool {
+	const lastSignal = 31
+	return code > exitSignal && code <= exitSignal+lastSignal
+}
+
+// awaitCommand returns the command's exit code, unless the lease is lost first.
+func (s *supervisor) awaitCommand() (code int, ended bool) {
+	for s.lease.Err() == nil {
+		select {
+		case code := <-s.job.exited:
+			for len(s.signals) > 0 { // The signal that stops a whole service may reach the command first.
+				s.passOn(<-s.signals)
+			}
+			return code, true
+		case sig := <-s.signals:
+			s.passOn(sig)
+		case <-s.lease.Context().Done():
+		}
+	}
+	return 0, false
+}
+
+// awaitGroup kills what remains of the job at the deadline, and reports whether
+// all of it ended before the lease was lost. Even a killed process can take time to end.
+func (s *supervisor) awaitGroup(deadline time.Time) (ended bool) {
+	limit := time.After(time.Until(deadline))
+	for s.job.running() {
+		if s.lease.Err() != nil {
+			return false
+		}
+		select {
+		case <-limit:
+			s.job.signal(os.Kill)
+			say("killing what %s left running", s.name)
+		case sig := <-s.signals:
+			s.passOn(sig)
+		case <-time.After(groupPoll):
+		}
+	}
+	return true
+}
+
+func (s *supervisor) passOn(sig os.Signal) {
+	if s.lease.Err() == nil { // After a pause, the command must not go on without the lock.
+		s.interrupted = s.interrupted || slices.Contains(fatalSignals, sig)
+		s.job.signal(sig)
+	}
+}
