@@ -35,7 +35,8 @@ Flags of run:
                          store N, so give every process the same
   --permits N            take N of them (default 1)
   --owner TEXT           how others see this process (default host:pid)
-  --kill-after DURATION  time from SIGTERM to SIGKILL once the lock is lost (default 5s)
+  --kill-after DURATION  time until SIGKILL once the lock is lost, and for children
+                         that outlast a command ended by a signal (default 5s)
 
 The command runs without a shell, with the lock's fence in INTERLOCK_FENCE.
 
@@ -44,6 +45,7 @@ Flags of every command:
                          (default: $REDIS_URL, or else localhost:6379)
   --sentinel PRIMARY     ADDRESS is a Sentinel that watches the primary of this name
   --cluster              ADDRESS is a node of a Cluster (usually detected)
+  --proxy                ADDRESS is a proxy such as twemproxy; ls is then refused
   --prefix TEXT          what goes before NAME in its key (default "interlock:")
 
 Examples:
@@ -58,7 +60,7 @@ Exit codes:
   0    success; run exits with the command's status, or 128 plus its signal
   1    break found no such holder
   64   wrong usage
-  69   Redis is unreachable or refused, or the key is no lock
+  69   Redis is unreachable or refused, the key is no lock, or ls cannot see every lock
   75   the lock stayed busy, and the command did not run
   76   the lock was lost while the command ran
   126  the command could not be started
