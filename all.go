@@ -31,17 +31,18 @@ func All(lockers ...Locker) Locker {
 
 type all struct {
 	description
+	firsts  []*lock // of each member
 	name    string
 	invalid error
 }
 
 // plan flattens, orders and checks the lockers.
 func (a *all) plan(lockers []Locker) error {
-	type part struct {
+	type member struct {
 		Locker
 		locks []*lock
 	}
-	var parts []part
+	var parts []member
 	for pending := slices.Clone(lockers); len(pending) > 0; pending = pending[1:] {
 		d, err := describe(pending[0])
 		if err != nil {
@@ -50,10 +51,10 @@ func (a *all) plan(lockers []Locker) error {
 		if d.members != nil {
 			pending = append(pending, d.members...)
 		} else {
-			parts = append(parts, part{pending[0], d.locks})
+			parts = append(parts, member{pending[0], d.locks})
 		}
 	}
-	slices.SortStableFunc(parts, func(p, q part) int { return cmp.Compare(p.locks[0].key, q.locks[0].key) })
+	slices.SortStableFunc(parts, func(p, q member) int { return cmp.Compare(p.locks[0].key, q.locks[0].key) })
 
 	seen := map[string][]*lock{}
 	for _, p := range parts {
@@ -68,7 +69,7 @@ func (a *all) plan(lockers []Locker) error {
 		for _, k := range p.locks {
 			seen[k.key] = p.locks
 		}
-		a.members, a.locks = append(a.members, p.Locker), append(a.locks, p.locks...)
+		a.members, a.locks, a.firsts = append(a.members, p.Locker), append(a.locks, p.locks...), append(a.firsts, p.locks[0])
 	}
 	a.combined = true
 	return checkCount("number of lockers", int64(len(a.members)), 1, maxParts)
@@ -93,21 +94,16 @@ func (a *all) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error
 	}
 	ctx, cancel := limitWait(ctx, maxWait)
 	defer cancel()
-	take := Locker.Lock
-	if maxWait == 0 {
-		take = Locker.TryLock
-	}
 	var restarts restarts
 	for {
 		g := newGroup(ctx, a.name, len(a.members), len(a.members))
-		err := a.takeInOrder(ctx, g, take, &restarts)
+		err := a.takeInOrder(ctx, g, maxWait > 0, &restarts)
 		if err == nil {
-			g.lease.withhold(false)
-			return g.lease, nil
+			return g.deliver(ctx, a.locks[0]), nil
 		}
 		g.lease.discard()
 		if errors.Is(err, errAgain) {
-			err = restarts.check(ctx, maxWait > 0)
+			err = restarts.check(ctx, maxWait > 0, err)
 		}
 		if err != nil {
 			return nil, &AcquireError{a.name, err}
@@ -115,18 +111,18 @@ func (a *all) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error
 	}
 }
 
-func (a *all) takeInOrder(ctx context.Context, g *group, take func(Locker, context.Context) (*Lease, error), r *restarts) error {
+func (a *all) takeInOrder(ctx context.Context, g *group, waits bool, r *restarts) error {
 	wait, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	g.lease.onCancel(cancel)
 	var err error
-	for _, member := range a.members {
-		var part *Lease
-		if part, err = take(member, wait); err != nil {
+	for i, member := range a.members {
+		var lease *Lease
+		if lease, err = (&part{lock: a.firsts[i], whole: &g.lease}).take(wait, member, waits); err != nil {
 			break
 		}
-		if !g.add(part) {
-			part.discard()
+		if !g.add(lease) {
+			lease.discard()
 			break
 		}
 	}
@@ -139,7 +135,7 @@ func (a *all) takeInOrder(ctx context.Context, g *group, take func(Locker, conte
 	case errors.Is(cause, ErrClosed):
 		return cause
 	case cause != nil && ctx.Err() == nil:
-		return errAgain
+		return lapsed(cause)
 	default:
 		return cmp.Or(err, cause)
 	}

@@ -4,57 +4,61 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/url"
 	"os"
-	"reflect"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/inbox"
 	"github.com/interlock/interlock/internal/transport"
+	"github.com/interlock/interlock/internal/wire"
 )
+
+// closeTimeout leaves Close a little of its 2 s to return in.
+const closeTimeout = 1950 * time.Millisecond
 
 // A Client makes locks on one Redis deployment. A process needs only one, and it
 // is safe for concurrent use. From its first acquisition it keeps one pub/sub
 // connection and a few goroutines, until [Client.Close] or [Client.Shutdown].
 type Client struct {
-	rdb      redis.UniversalClient
 	defaults settings
 	prefix   string
-	id       string // names the client's channel, and its session in each lock
+	id       string // names the client's session in each lock
+	channel  string
 	owner    string // as it travels
 	invalid  error
 
-	transport   *transport.Transport
-	inbox       *inbox.Inbox
-	reporter    reporter
-	waiting     heartbeats
-	warned      atomic.Bool // about pub/sub
-	born        time.Time
-	silentSince atomic.Int64 // nanoseconds after born; 0 after an answer
+	transport *transport.Transport
+	inbox     *inbox.Inbox
+	reporter  reporter
 
-	mu        sync.Mutex
-	holds     registry[hold]     // by token, from before the first request
-	giveBacks registry[exchange] // by a handle's token: the undoing of a failed Resume
-	closing   chan struct{}      // closed under mu: no more holds
+	open          context.Context // ends when closing begins
+	beginClosing  context.CancelFunc
+	closeCalled   atomic.Bool
+	closeReturned chan struct{}
 
-	// Close waits for these: registered holds, and requests that must still reach Redis.
-	unfinished, exchanges tally
-	closeCalled, closed   atomic.Bool
-	closeReturned         chan struct{}
+	// mu guards the rest. Take it with enter, and give it up with leave.
+	mu      sync.Mutex
+	table   hold.Table
+	now     time.Time   // when mu was taken
+	timer   *time.Timer // for all of the table's alarms
+	due     time.Time   // of the timer; zero while it is not set
+	watches map[string]*watch
 }
 
-// New returns a Client that uses rdb: a single server, Sentinel or Cluster. It
-// does no I/O, and a bad argument surfaces as [ErrInvalid] on first use.
+// New returns a Client that uses rdb: a single server, Sentinel or Cluster, bare or
+// embedded in a wrapper. It does no I/O, and a bad argument surfaces as [ErrInvalid] on first use.
 func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	s := clientSettings{defaults: defaultSettings(), prefix: "interlock:", owner: defaultOwner()}
-	invalid := checkRedis(rdb)
+	target, invalid := transport.Open(rdb)
+	if invalid != nil {
+		invalid = because(ErrInvalid, invalid.Error())
+	}
 	for _, opt := range opts {
 		if opt == nil {
 			invalid = errNilOption
@@ -66,111 +70,97 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		invalid, s.observers = because(ErrInvalid, "an observer is nil"), nil
 	}
 	c := &Client{
-		rdb: rdb, defaults: s.defaults, prefix: s.prefix, id: newToken(), owner: url.QueryEscape(s.owner),
+		defaults: s.defaults, prefix: s.prefix, id: wire.NewToken(), owner: url.QueryEscape(s.owner),
 		invalid:       cmp.Or(invalid, checkCount("length of the owner in bytes", int64(len(s.owner)), 0, maxOwner)),
-		transport:     transport.New(rdb, script),
-		closing:       make(chan struct{}),
+		transport:     transport.New(target),
 		closeReturned: make(chan struct{}),
-		born:          time.Now(),
+		watches:       map[string]*watch{},
 	}
+	c.channel = c.prefix + c.id
+	c.open, c.beginClosing = context.WithCancel(context.Background())
 	c.reporter.init(s.logger, s.observers)
-	c.inbox = inbox.New(rdb, c.prefix+c.id, inbox.Owner{
-		Message: c.deliver, Subscribed: c.catchUp, Failed: c.subscriptionFailed, Needed: c.hasHolds,
-	})
+	c.table.Config = hold.Config{Client: c.id, Prefix: len(c.prefix), NewToken: wire.NewToken, Observed: c.reporter.active()}
+	c.inbox = inbox.New(rdb, inbox.Owner{Message: c.message, Subscribed: c.subscribed, Failed: c.unsubscribed, Needed: c.needsMessages})
 	return c
 }
 
-var errNilOption = because(ErrInvalid, "an option is nil")
+var (
+	errNilOption = because(ErrInvalid, "an option is nil")
+	errNoClient  = because(ErrInvalid, "the Client was not made by New")
+)
 
 var defaultOwner = sync.OnceValue(func() string {
 	host, _ := os.Hostname() // Without one, the pid still tells something.
 	return fmt.Sprintf("%.200s:%d", host, os.Getpid())
 })
 
-func checkRedis(rdb redis.UniversalClient) error {
-	switch rdb.(type) {
-	case interface{ SetAddrs(map[string]string) }:
-		return because(ErrInvalid, "a redis.Ring moves keys when a shard is down, which admits a second holder")
-	case *redis.MultiDBClient:
-		return because(ErrInvalid, "a redis.MultiDBClient switches between databases, which admits a second holder")
+func (c *Client) made() bool { return c != nil && c.transport != nil }
+
+// check returns why the client cannot be used with ctx, or nil. invalid is why the call's arguments cannot.
+func (c *Client) check(ctx context.Context, invalid error) error {
+	if !c.made() {
+		return errNoClient
 	}
-	if rdb == nil || isNilPointer(reflect.ValueOf(rdb)) {
-		return because(ErrInvalid, "the Redis client is nil")
+	if err := cmp.Or(c.invalid, invalid); err != nil {
+		return err
+	}
+	if c.open.Err() != nil {
+		return ErrClosed
+	}
+	return contextError(ctx)
+}
+
+// Shutdown closes the client gracefully. It fails waiters and new calls with
+// [ErrClosed], and cancels the context of each lease with that cause. The leases
+// stay held and renewed until their holders unlock them or ctx ends. Then it calls
+// [Client.Close]. If ctx ended first, the error matches ctx's.
+func (c *Client) Shutdown(ctx context.Context) error {
+	if ctx == nil || !c.made() {
+		return fmt.Errorf("interlock: shut down: %w", c.check(ctx, contextError(ctx)))
+	}
+	unlocked := c.drain()
+	c.await(ctx.Done(), unlocked)
+	done := unlocked.Done
+	c.leave()
+	if !done {
+		return both(fmt.Errorf("interlock: shut down with leases still held: %w", ctx.Err()), c.Close())
+	}
+	return c.Close()
+}
+
+// Close fails waiters and new calls with [ErrClosed], cancels every lease and
+// releases it, within 2 s. It never releases under a WithLock whose fn is still
+// running: that hold is no longer renewed, and goes when fn returns or it expires.
+//
+// An error means that some hold or place was left to expire. Later calls wait for
+// the first, and return nil. The Redis client stays open; close it afterwards.
+func (c *Client) Close() error {
+	if !c.made() {
+		return fmt.Errorf("interlock: close: %w", errNoClient)
+	}
+	// Not a sync.Once: waiting on a mutex would stop the clock of testing/synctest.
+	if c.closeCalled.Swap(true) {
+		<-c.closeReturned
+		return nil
+	}
+	defer close(c.closeReturned)
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+
+	c.drain()
+	c.leave() // This ends the leases' contexts, which must come before their release.
+	err := c.finish(context.Background(), c.table.Close(c.enter()))
+	c.inbox.Close(ctx)
+	c.transport.Close()
+	c.reporter.flush(ctx)
+	if err != nil {
+		return fmt.Errorf("interlock: close: some locks are left to expire: %w", err)
 	}
 	return nil
 }
 
-func isNilPointer(v reflect.Value) bool { return v.Kind() == reflect.Pointer && v.IsNil() }
-
-// register lets messages and Close find a hold.
-func (c *Client) register(h *hold) error {
-	c.mu.Lock()
-	err := c.usable()
-	if err == nil {
-		c.holds.put(h.token, h)
-		c.unfinished.add()
-	}
-	c.mu.Unlock()
-	if err == nil {
-		c.inbox.Open()
-	}
-	return err
-}
-
-func (c *Client) forget(h *hold) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.holds.remove(h.token) {
-		c.unfinished.done()
-	}
-}
-
-func (c *Client) allHolds() []*hold {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return slices.Collect(maps.Values(c.holds.items))
-}
-
-func (c *Client) hasHolds() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return len(c.holds.items) > 0
-}
-
-func (c *Client) findHold(token string) *hold {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return c.holds.items[token]
-}
-
-// deliver handles a published message. One for an unknown token is late, or an echo.
-func (c *Client) deliver(message string) {
-	token, text, _ := strings.Cut(message, " ")
-	h := c.findHold(token)
-	if h == nil {
-		return
-	}
-	switch r := parseReply(text); r.status {
-	case statusHeld:
-		h.tell(&r)
-	case statusGone:
-		h.lose(errBroken)
-	default:
-		c.waiting.expect(h, r.left())
-	}
-}
-
-// catchUp looks for whatever was published while the client was not subscribed.
-func (c *Client) catchUp() {
-	c.waiting.beatAll()
-	for _, h := range c.allHolds() {
-		h.verifySoon()
-	}
-}
-
-func (c *Client) subscriptionFailed(err error) {
-	transport.Rediscover(c.rdb)
-	if !c.warned.Swap(true) {
-		c.reporter.warn("no pub/sub: waiters poll every 100 ms until it works", "", err)
-	}
+// drain enters the client, and stops new calls, waiters and the work under every lease.
+func (c *Client) drain() *hold.Task {
+	c.beginClosing()
+	return c.table.Drain(c.enter())
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/transport"
 )
 
@@ -13,29 +14,29 @@ import (
 var (
 	// ErrLocked means that Redis said that others hold the lock. A wait that ran
 	// out matches both it and the context's error. An outage alone never matches it.
-	ErrLocked = errors.New("locked")
+	ErrLocked = hold.ErrLocked
 	// ErrLeaseLost means that a lease expired, was broken or evicted, was cut off
 	// from Redis, or reached its maximum hold.
-	ErrLeaseLost = errors.New("lease lost")
+	ErrLeaseLost = hold.ErrLeaseLost
 	// ErrNotHeld means that a lease was already unlocked or detached.
-	ErrNotHeld = errors.New("lease not held")
+	ErrNotHeld = hold.ErrNotHeld
 	// ErrDeadlock means that the call would wait for itself.
-	ErrDeadlock = errors.New("deadlock")
+	ErrDeadlock = hold.ErrDeadlock
 	// ErrQueueFull means that the queue is as long as [WithMaxWaiters] allows.
-	ErrQueueFull = errors.New("queue full")
+	ErrQueueFull = hold.ErrQueueFull
 	// ErrNotReplicated means that the replicas of [WithReplicas] did not answer in time.
-	ErrNotReplicated = errors.New("not replicated")
+	ErrNotReplicated = hold.ErrNotReplicated
 	// ErrClosed means that the [Client] is shutting down or closed.
-	ErrClosed = errors.New("client closed")
+	ErrClosed = hold.ErrClosed
 	// ErrInvalid means that an argument or option is out of range or misused.
-	ErrInvalid = errors.New("invalid argument")
+	ErrInvalid = hold.ErrInvalid
 	// ErrWrongKey means that the lock's key holds something else, or a lock in a
 	// newer format. The key is left untouched.
-	ErrWrongKey = errors.New("wrong kind of key")
+	ErrWrongKey = hold.ErrWrongKey
 )
 
-// An AcquireError is any failure to acquire a lock. From WithLock it means that
-// fn never ran, unless fn returned one itself: then Name tells them apart.
+// An AcquireError is any failure to acquire a lock. Work under a lock may return
+// one of its own, so ask [NeverRan] whether the work was called.
 type AcquireError struct {
 	Name string // of the lock
 	Err  error
@@ -48,6 +49,21 @@ func (e *AcquireError) Error() string {
 
 // Unwrap returns the cause.
 func (e *AcquireError) Unwrap() error { return e.Err }
+
+func (e *AcquireError) neverRan() bool { return true }
+
+// NeverRan reports whether err, from WithLock, WithRLock, WithPermits or [Once.Do], means
+// that fn was not called. An [*AcquireError] that came out of fn does not count, whatever its name.
+func NeverRan(err error) bool {
+	var outermost interface{ neverRan() bool }
+	return errors.As(err, &outermost) && outermost.neverRan()
+}
+
+// A workError stands in front of an error of fn that could pass for the failure to call it.
+type workError struct{ error }
+
+func (e workError) Unwrap() error  { return e.error }
+func (e workError) neverRan() bool { return false }
 
 // A lockError names the lock that a cause is about.
 type lockError struct {
@@ -75,21 +91,7 @@ func quote(name string) string {
 	return fmt.Sprintf("%q", name)
 }
 
-// because returns an error that matches sentinel and gives a reason.
-func because(sentinel error, reason string) error {
-	return fmt.Errorf("%w: %s", sentinel, reason)
-}
-
-// both returns an error that matches whichever of the two are not nil, on one line.
-func both(first, second error) error {
-	switch {
-	case second == nil:
-		return first
-	case first == nil:
-		return second
-	}
-	return fmt.Errorf("%w: %w", first, second)
-}
+var because, both = hold.Because, hold.Both
 
 // contextError returns why ctx cannot be used, or nil.
 func contextError(ctx context.Context) error {

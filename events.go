@@ -14,6 +14,9 @@ type EventKind string
 // Each EventAcquired is followed by one EventReleased or EventLost. An upgrade or
 // downgrade is a release in one mode and an acquisition in the other; so are
 // Detach and Resume. Nested leases that share a hold count as one.
+//
+// A call that is queued ends with one EventAcquired, EventFailed or EventSkipped, whose Position
+// is not 0. If it has to join the queue again, that is a further EventQueued, with an Err.
 const (
 	EventQueued   EventKind = "queued"
 	EventAcquired EventKind = "acquired"
@@ -21,6 +24,7 @@ const (
 	EventExtended EventKind = "extended" // by renewal or by Extend
 	EventLost     EventKind = "lost"
 	EventReleased EventKind = "released"
+	EventSkipped  EventKind = "skipped" // a caller of a Once got its result, and ran nothing
 )
 
 // An Event is a step in the life of a lock, for [WithObserver].
@@ -29,8 +33,8 @@ type Event struct {
 	Name     string
 	Mode     Mode
 	Fence    int64         // once acquired
-	Position int           // EventQueued: 1 is next
-	Waited   time.Duration // EventQueued, EventAcquired, EventFailed
+	Position int           // EventQueued: 1 is next. The event that ends a call repeats it
+	Waited   time.Duration // EventQueued, EventAcquired, EventFailed, EventSkipped
 	Held     time.Duration // EventExtended, EventLost, EventReleased
 	Err      error         // EventFailed, EventLost; EventReleased if Redis could not be told
 	Time     time.Time     // when it happened; delivery is a little later
@@ -42,14 +46,13 @@ const maxBacklog = 1 << 16
 // A reporter tells the logger and the observers what happens, and never waits for them.
 type reporter struct {
 	logger    *slog.Logger
-	logs      courier
+	logs      mailbox
 	observers []*observer
-	pending   tally
 }
 
 type observer struct {
 	observe func(context.Context, Event)
-	courier
+	mailbox
 }
 
 func (r *reporter) init(logger *slog.Logger, observers []func(context.Context, Event)) {
@@ -72,10 +75,10 @@ func (r *reporter) broadcast(ctx context.Context, e Event) {
 		e.Time = time.Now()
 	}
 	if r.logger != nil {
-		r.logs.post(&r.pending, func() { r.log(ctx, e) })
+		r.logs.post(func() { r.log(ctx, e) })
 	}
 	for _, o := range r.observers {
-		overflowed := o.post(&r.pending, func() {
+		overflowed := o.post(func() {
 			defer r.warnOfPanic(e.Name)
 			o.observe(ctx, e)
 		})
@@ -83,6 +86,14 @@ func (r *reporter) broadcast(ctx context.Context, e Event) {
 			r.warn("an observer is too slow, and is missing events", e.Name, nil)
 		}
 	}
+}
+
+// flush waits until what has been reported is delivered, or ctx ends.
+func (r *reporter) flush(ctx context.Context) {
+	for _, o := range r.observers {
+		o.flush(ctx)
+	}
+	r.logs.flush(ctx)
 }
 
 func (r *reporter) warnOfPanic(name string) {
@@ -103,7 +114,7 @@ func (r *reporter) log(ctx context.Context, e Event) {
 	switch e.Kind {
 	case EventQueued:
 		attrs = append(attrs, slog.Int("position", e.Position))
-	case EventFailed:
+	case EventFailed, EventSkipped:
 		attrs = append(attrs, slog.Duration("waited", e.Waited))
 	case EventAcquired:
 		attrs = append(attrs, slog.Int64("fence", e.Fence), slog.Duration("waited", e.Waited))
@@ -116,7 +127,7 @@ func (r *reporter) log(ctx context.Context, e Event) {
 // warn logs degraded operation. name and err may be empty.
 func (r *reporter) warn(message, name string, err error) {
 	if r.logger != nil {
-		r.logs.post(&r.pending, func() {
+		r.logs.post(func() {
 			r.logger.LogAttrs(context.Background(), slog.LevelWarn, "interlock: "+message, subject(name, err)...)
 		})
 	}
@@ -132,54 +143,65 @@ func subject(name string, err error) (attrs []slog.Attr) {
 	return attrs
 }
 
-// A courier runs other people's code in order, on a goroutine that lives while there is some.
-type courier struct {
-	mu            sync.Mutex
-	backlog       []func()
-	running, full bool
+// A mailbox runs other people's code in order, on a goroutine that lives while there is some.
+type mailbox struct {
+	mu      sync.Mutex
+	backlog []func()
+	full    bool
+	emptied chan struct{} // nil while no goroutine runs
 }
 
-// post reports whether job is the first to be dropped since the courier last caught up.
-func (c *courier) post(pending *tally, job func()) (overflowed bool) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.backlog) >= maxBacklog {
-		overflowed, c.full = !c.full, true
+// post reports whether job is the first to be dropped since the mailbox was last empty.
+func (m *mailbox) post(job func()) (overflowed bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.backlog) >= maxBacklog {
+		overflowed, m.full = !m.full, true
 		return overflowed
 	}
-	c.backlog = append(c.backlog, job)
-	if !c.running {
-		c.running = true
-		pending.add()
-		go c.run(pending)
+	m.backlog = append(m.backlog, job)
+	if m.emptied == nil {
+		m.emptied = make(chan struct{})
+		go m.run()
 	}
 	return false
 }
 
-func (c *courier) run(pending *tally) {
+func (m *mailbox) run() {
 	finished := false
 	defer func() {
 		_ = recover() // A logger's panic has nowhere to be logged.
-		if finished {
-			pending.done()
-		} else {
-			go c.run(pending)
+		if !finished {
+			go m.run()
 		}
 	}()
-	for job := c.next(); job != nil; job = c.next() {
+	for job := m.next(); job != nil; job = m.next() {
 		job()
 	}
 	finished = true
 }
 
-func (c *courier) next() (job func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if len(c.backlog) == 0 {
-		c.backlog, c.running, c.full = nil, false, false
+func (m *mailbox) next() (job func()) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.backlog) == 0 {
+		close(m.emptied)
+		m.backlog, m.emptied, m.full = nil, nil, false
 		return nil
 	}
-	job, c.backlog[0] = c.backlog[0], nil
-	c.backlog = c.backlog[1:]
+	job, m.backlog[0] = m.backlog[0], nil
+	m.backlog = m.backlog[1:]
 	return job
+}
+
+func (m *mailbox) flush(ctx context.Context) {
+	m.mu.Lock()
+	emptied := m.emptied
+	m.mu.Unlock()
+	if emptied != nil {
+		select {
+		case <-emptied:
+		case <-ctx.Done():
+		}
+	}
 }

@@ -4,10 +4,14 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"github.com/interlock/interlock/internal/hold"
 )
 
 // A description is what All and Majority need to know of a Locker.
@@ -29,33 +33,75 @@ func (d description) maxWait() time.Duration {
 }
 
 func describe(l Locker) (description, error) {
-	if l == nil || isNilPointer(reflect.ValueOf(l)) {
+	if v := reflect.ValueOf(l); l == nil || v.Kind() == reflect.Pointer && v.IsNil() {
 		return description{}, because(ErrInvalid, "a locker is nil")
 	}
 	return l.describe()
 }
 
-// A restarts counts how often a combined call has started over because a part ended.
+// A part tells a lock that All or Majority is asking for it. It travels in the
+// context, because the call goes through whatever the user has wrapped the lock in.
+type part struct {
+	lock  *lock
+	whole *Lease
+	// For a Majority: how its tokens begin, its rank in every queue, and what to call once queued.
+	family string
+	ticket int64
+	queued func()
+	// over keeps later calls under the lease, which inherit the context's values, from being taken for parts.
+	over atomic.Bool
+}
+
+type partKey struct{}
+
+func partOf(ctx context.Context, k *lock) *part {
+	if p, _ := ctx.Value(partKey{}).(*part); p != nil && p.lock == k && !p.over.Load() {
+		return p
+	}
+	return nil
+}
+
+// take makes the part's call.
+func (p *part) take(ctx context.Context, l Locker, waits bool) (*Lease, error) {
+	defer p.over.Store(true)
+	if ctx = context.WithValue(ctx, partKey{}, p); waits {
+		return l.Lock(ctx)
+	}
+	return l.TryLock(ctx)
+}
+
+// errAgain means that a combined call should start over, because a part did not last.
+var errAgain = errors.New("a part did not last until the others were granted")
+
+const maxRestarts = 5
+
+// restarts counts how often a combined call has started over.
 type restarts struct {
 	count  int
 	locked error // Once Redis has said so, a call that waits never gives up.
 }
 
-// check returns nil if the call may start over, and otherwise its error.
-func (r *restarts) check(ctx context.Context, waits bool) error {
+// check returns nil if the call may start over after cause, and otherwise its error.
+func (r *restarts) check(ctx context.Context, waits bool, cause error) error {
 	if err := contextError(ctx); err != nil {
 		return both(r.locked, err)
 	}
-	if r.count++; r.count >= maxLapses && (!waits || r.locked == nil) {
-		return because(errNoAnswer, "some parts expire before the others are granted")
+	if r.count++; r.count >= maxRestarts && (!waits || r.locked == nil) {
+		return cause
 	}
 	return nil
 }
+
+// lapsed explains a restart. The cause stays out of the chain: ErrLeaseLost would seem to be about a caller's lease.
+func lapsed(cause error) error { return fmt.Errorf("%w: %s", errAgain, cause.Error()) }
 
 // Parts returns the leases behind one from [All] or [Majority], and nil for any
 // other. For All they are in the order of their keys. For Majority they are those
 // granted so far, lost ones included. Unlock the whole, not its parts.
 func (l *Lease) Parts() []*Lease {
+	if l.zero() {
+		return nil
+	}
 	if g, ok := l.backing.(*group); ok {
 		return g.snapshot()
 	}
@@ -64,35 +110,31 @@ func (l *Lease) Parts() []*Lease {
 
 // A group backs a combined lease, which lives while need of its parts do.
 type group struct {
-	lease      *Lease
+	lease      Lease
 	size, need int
 
 	mu    sync.Mutex
 	parts []*Lease
-	ended map[*Lease]struct{} // parts whose contexts have ended
-	// failed is set once too few parts are live, after which none may join.
-	failed error
+	ended map[*Lease]bool // parts whose contexts have ended
+	// over is why the whole is no longer live, after which no part may join.
+	over                       error
+	pinned, received, unlocked bool
 }
 
 // newGroup returns a group that is to have size parts.
 func newGroup(ctx context.Context, name string, size, need int) *group {
-	g := &group{size: size, need: need, ended: map[*Lease]struct{}{}}
-	g.lease = newLease(ctx, name, g)
-	g.lease.withheld = true
+	g := &group{size: size, need: need, ended: map[*Lease]bool{}}
+	g.lease.init(ctx, name, g)
 	return g
 }
 
 // add makes part one of the group's, or reports that it comes too late.
 func (g *group) add(part *Lease) bool {
-	part.mu.Lock()
-	part.whole = g.lease
-	part.mu.Unlock()
-
 	if g.need < g.size {
 		_ = g.err() // After a pause, a late vote must not hide that the majority had lapsed.
 	}
 	g.mu.Lock()
-	late := g.lease.stopped() != nil || g.failed != nil
+	late, pinned, received := g.lease.stopped() != nil || g.over != nil, g.pinned, g.received
 	if !late {
 		g.parts = append(g.parts, part)
 	}
@@ -100,31 +142,68 @@ func (g *group) add(part *Lease) bool {
 	if late {
 		return false
 	}
-	if g.lease.isPinned() {
-		part.pin()
+	if pinned {
+		part.backing.pin()
+	}
+	if received {
+		part.backing.withhold(false)
 	}
 	part.onCancel(func(cause error) { g.partEnded(part, cause) })
 	return true
 }
 
-func (g *group) partEnded(part *Lease, cause error) {
+func (g *group) pin() {
 	g.mu.Lock()
-	g.ended[part] = struct{}{}
-	short := len(g.parts)-len(g.ended) < g.need
+	g.pinned = true
 	g.mu.Unlock()
-	if !short || g.lease.stopped() != nil {
-		return
-	}
-	if cause = g.lostPart(cause); errors.Is(cause, ErrClosed) {
-		g.lease.cancel(cause)
-	} else {
-		g.lease.forfeit(cause)
+	for _, part := range g.snapshot() {
+		part.backing.pin()
 	}
 }
 
-func (g *group) forfeit(_ *Lease, cause error) {
+func (g *group) withhold(on bool) {
+	g.mu.Lock()
+	g.received = !on
+	g.mu.Unlock()
 	for _, part := range g.snapshot() {
-		part.forfeit(cause)
+		part.backing.withhold(on)
+	}
+}
+
+func (g *group) partEnded(part *Lease, cause error) {
+	g.mu.Lock()
+	first := !g.ended[part]
+	g.ended[part] = true
+	short := len(g.parts)-len(g.ended) < g.need
+	g.mu.Unlock()
+	switch closed := errors.Is(cause, ErrClosed); {
+	case g.lease.stopped() != nil:
+	case short && closed:
+		g.lease.cancel(g.lostPart(cause))
+	case short:
+		g.forfeit(g.lostPart(cause))
+	case closed && first:
+		go g.spare(part)
+	}
+}
+
+// spare releases a part whose client is shutting down, if the whole can do without it.
+func (g *group) spare(part *Lease) {
+	for _, other := range g.snapshot() {
+		_ = other.Err() // After a pause, this is what ends the parts whose time has run out.
+	}
+	if g.lease.stopped() == nil {
+		_ = part.unlock(releaseTimeout) // A failed release is retried, and nobody is there to tell.
+	}
+}
+
+func (g *group) forfeit(cause error) {
+	g.mu.Lock()
+	g.over = cmp.Or(g.over, cause)
+	g.mu.Unlock()
+	g.lease.cancel(cause)
+	for _, part := range g.snapshot() {
+		part.backing.forfeit(cause)
 	}
 }
 
@@ -134,6 +213,14 @@ func (g *group) lostPart(cause error) error {
 		cause = because(ErrLeaseLost, "a part was unlocked")
 	}
 	return named(g.lease.name, cause)
+}
+
+// deliver returns the lease of a call that has succeeded. If that is for an outer whole, it stays withheld.
+func (g *group) deliver(ctx context.Context, first *lock) *Lease {
+	if partOf(ctx, first) == nil {
+		g.withhold(false)
+	}
+	return &g.lease
 }
 
 // ending returns why the group is over, or is asked to stop.
@@ -157,10 +244,10 @@ func (g *group) err() error {
 	}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.failed == nil && live < g.need && cause != nil {
-		g.failed = g.lostPart(cause)
+	if g.over == nil && live < g.need && cause != nil {
+		g.over = g.lostPart(cause)
 	}
-	return g.failed
+	return g.over
 }
 
 func (g *group) deadline() time.Time {
@@ -219,9 +306,23 @@ func (g *group) enough(fn func(*Lease) error) error {
 	return nil
 }
 
+func (g *group) unlock(timeout time.Duration) error {
+	g.mu.Lock()
+	loss, repeated := g.over, g.unlocked
+	g.over, g.unlocked = cmp.Or(loss, ErrNotHeld), true
+	g.mu.Unlock()
+	if repeated {
+		return ErrNotHeld
+	}
+	if loss != nil {
+		timeout = min(timeout, hold.Grace) // Redis may be why it was lost.
+	}
+	return cmp.Or(loss, g.release(timeout))
+}
+
 // release waits until enough parts are free for someone else to take the whole,
 // and then only a moment for the rest, whose servers may be hanging.
-func (g *group) release(_ *Lease, timeout time.Duration) error {
+func (g *group) release(timeout time.Duration) error {
 	parts := g.snapshot()
 	results := each(parts, func(part *Lease) error { return part.unlock(timeout) })
 	taken, lost := len(parts), 0
@@ -240,7 +341,7 @@ collect:
 				failure = err
 			}
 			if moment == nil && taken <= g.size-g.need {
-				moment = time.After(grace)
+				moment = time.After(hold.Grace)
 			}
 		case <-moment:
 			break collect

@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/interlock/interlock/internal/hold"
 )
 
 // A Lease is the right to a lock until a deadline that moves on as the lease is
@@ -13,6 +15,8 @@ import (
 //
 // Work under a lease must stop when [Lease.Context] ends. A paused process cannot
 // notice that in time, so a store that must never see a stale write checks [Lease.Fence].
+//
+// A nil or zero Lease is one that is not held.
 type Lease struct {
 	name    string
 	backing backing
@@ -22,34 +26,38 @@ type Lease struct {
 	mu       sync.Mutex
 	ctx      context.Context // made on demand
 	cause    error           // why work under the lease must stop
-	finished error           // why the lease was given up, or was lost before that
-	repeated error           // what a further Unlock returns
-	pinned   bool            // work that Close cannot stop is running under it
-	withheld bool            // no caller has received it
-	whole    *Lease          // the combined lease that it is a part of
 	watchers []context.CancelCauseFunc
 }
 
-// backing is what a Lease stands on: a *hold, or a *group of other leases.
+// backing is what a Lease stands on: a *single lock's grant, or a *group of other leases.
 type backing interface {
 	err() error
 	deadline() time.Time
 	fence() int64
 	extend(ctx context.Context, d time.Duration) error
-	// short reports whether waiting for other parts has left too little time to work
-	// with. refresh then renews, or returns errAgain if the maximum hold is too near.
+	unlock(timeout time.Duration) error
+	// pin keeps Close from releasing it, and withhold says whether it has yet to reach a caller.
+	pin()
+	withhold(on bool)
+
+	// The rest is for the parts of a group. short reports whether waiting for other parts has left
+	// too little time to work with. refresh then renews, or fails with errAgain if it cannot renew enough.
 	short() bool
 	refresh(ctx context.Context) error
-	release(l *Lease, timeout time.Duration) error
-	// forfeit stops renewing for a lease that is lost with its whole.
-	forfeit(l *Lease, cause error)
+	// forfeit makes it lost with its whole. Unlock still releases what is left of it.
+	forfeit(cause error)
 }
+
+// releaseTimeout is the longest that Unlock waits for Redis.
+const releaseTimeout = 2 * time.Second
 
 type leaseKey struct{}
 
-func newLease(ctx context.Context, name string, b backing) *Lease {
-	return &Lease{name: name, backing: b, outer: FromContext(ctx), values: ctx}
+func (l *Lease) init(ctx context.Context, name string, b backing) {
+	l.name, l.backing, l.outer, l.values = name, b, FromContext(ctx), ctx
 }
+
+func (l *Lease) zero() bool { return l == nil || l.backing == nil }
 
 // FromContext returns the innermost lease that ctx descends from, or nil. That is
 // the lease of the enclosing WithLock, or the one whose [Lease.Context] was used.
@@ -62,41 +70,52 @@ func FromContext(ctx context.Context) *Lease {
 }
 
 // Name returns the name of the lock.
-func (l *Lease) Name() string { return l.name }
+func (l *Lease) Name() string {
+	if l.zero() {
+		return ""
+	}
+	return l.name
+}
 
 // Context returns a context with the values of the acquiring one, which ends with
 // the lease. Its [context.Cause] then matches [ErrLeaseLost], [ErrClosed] or, after
 // Unlock, [ErrNotHeld].
 func (l *Lease) Context() context.Context {
+	if l.zero() {
+		ctx, cancel := context.WithCancelCause(context.Background())
+		cancel(ErrNotHeld)
+		return ctx
+	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.ctx == nil {
 		ctx, cancel := context.WithCancelCause(context.WithValue(context.WithoutCancel(l.values), leaseKey{}, l))
 		l.ctx, l.watchers = ctx, append([]context.CancelCauseFunc{cancel}, l.watchers...)
 		if l.cause != nil {
-			cancel(l.cause)
+			cancel(named(l.name, l.cause))
 		}
 	}
 	return l.ctx
-}
-
-// stopped returns the cause of the lease's context, without making one.
-func (l *Lease) stopped() error {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.cause
 }
 
 // Fence returns a number, below 2^53, that is larger than that of every earlier
 // grant on this name. A store that refuses writes with a lower fence than it has
 // seen is safe even from a holder that was paused. It is 0 for a combined lease:
 // use those of its [Lease.Parts].
-func (l *Lease) Fence() int64 { return l.backing.fence() }
+func (l *Lease) Fence() int64 {
+	if l.zero() {
+		return 0
+	}
+	return l.backing.fence()
+}
 
 // Deadline returns until when this process may trust the lease, as of now. A lease
-// that was just handed over has a few seconds at most, until its first renewal.
+// that was just handed over has a few seconds at most, for its first 10 ms and a round trip.
 // Once the lease is over, the deadline is not in the future.
 func (l *Lease) Deadline() time.Time {
+	if l.zero() {
+		return time.Time{}
+	}
 	deadline := l.backing.deadline()
 	if now := time.Now(); deadline.After(now) && l.Err() != nil {
 		return now
@@ -107,11 +126,11 @@ func (l *Lease) Deadline() time.Time {
 // Err returns nil while the lease is live, and then why it is not. It reads the
 // clock, so it is right straight after a pause too.
 func (l *Lease) Err() error {
+	if l.zero() {
+		return ErrNotHeld
+	}
 	err := named(l.name, l.backing.err())
-	l.mu.Lock()
-	finished := l.finished
-	l.mu.Unlock()
-	if err = cmp.Or(finished, err); err != nil {
+	if err != nil {
 		l.cancel(err)
 	}
 	return err
@@ -126,7 +145,7 @@ func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
 	if err == nil {
 		err = l.backing.extend(ctx, d)
 	}
-	return named(l.name, err)
+	return named(l.Name(), err)
 }
 
 // Unlock ends the lease's context and then releases the lock. It returns
@@ -137,6 +156,9 @@ func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
 // ctx or for 2 s, whichever is first; then it returns why, and the release is
 // retried in the background.
 func (l *Lease) Unlock(ctx context.Context) error {
+	if l.zero() {
+		return ErrNotHeld
+	}
 	timeout := releaseTimeout
 	if ctx != nil {
 		if deadline, ok := ctx.Deadline(); ok {
@@ -148,83 +170,29 @@ func (l *Lease) Unlock(ctx context.Context) error {
 	return l.unlock(timeout)
 }
 
+func (l *Lease) unlock(timeout time.Duration) error {
+	l.stopWork()
+	return named(l.name, l.backing.unlock(timeout))
+}
+
+// stopWork ends the context of a lease that is about to be given up.
+func (l *Lease) stopWork() {
+	if l.Err() == nil {
+		l.cancel(ErrNotHeld)
+	}
+}
+
 // discard gives back a lease that no caller received.
 func (l *Lease) discard() {
-	l.withhold(true)
-	_ = l.unlock(grace) // A failed release is retried, and nobody is left to tell.
+	l.backing.withhold(true)
+	_ = l.unlock(hold.Grace) // A failed release is retried, and nobody is left to tell.
 }
 
-func (l *Lease) withhold(on bool) {
+// stopped returns the cause of the lease's context, without making one.
+func (l *Lease) stopped() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.withheld = on
-}
-
-func (l *Lease) received() bool {
-	l.mu.Lock()
-	withheld, whole := l.withheld, l.whole
-	l.mu.Unlock()
-	return !withheld && (whole == nil || whole.received())
-}
-
-// forfeit makes the lease lost. Unlock still releases what is left of it.
-func (l *Lease) forfeit(cause error) {
-	l.mu.Lock()
-	l.finished = cmp.Or(l.finished, cause)
-	l.mu.Unlock()
-	l.cancel(cause)
-	l.backing.forfeit(l, cause)
-}
-
-func (l *Lease) unlock(timeout time.Duration) error {
-	lost := l.Err()
-	if repeated := l.finish(lost); repeated != nil {
-		return repeated
-	}
-	if lost != nil {
-		timeout = min(timeout, grace) // Redis may be why it was lost.
-	}
-	err := l.backing.release(l, timeout)
-	return cmp.Or(lost, named(l.name, err))
-}
-
-// finish gives the lease up. If that was done before, it returns the error for a repeat.
-func (l *Lease) finish(lost error) (repeated error) {
-	l.mu.Lock()
-	if repeated = l.repeated; repeated == nil {
-		l.repeated = named(l.name, ErrNotHeld)
-		l.finished = cmp.Or(lost, l.repeated)
-	}
-	cause := l.finished
-	l.mu.Unlock()
-	l.cancel(cause)
-	return repeated
-}
-
-// finishUnlessPinned reports whether it gave the lease up, whose context has ended.
-func (l *Lease) finishUnlessPinned(cause error) bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.pinned || l.repeated != nil {
-		return false
-	}
-	l.finished, l.repeated = cmp.Or(l.finished, cause), cause
-	return true
-}
-
-func (l *Lease) pin() {
-	l.mu.Lock()
-	l.pinned = true
-	l.mu.Unlock()
-	for _, part := range l.Parts() {
-		part.pin()
-	}
-}
-
-func (l *Lease) isPinned() bool {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.pinned
+	return named(l.name, l.cause)
 }
 
 // cancel ends the context, and whatever depends on it, before it returns.
@@ -234,7 +202,7 @@ func (l *Lease) cancel(cause error) {
 	cause, watchers := l.cause, l.watchers // Elements are never overwritten.
 	l.mu.Unlock()
 	for _, watcher := range watchers {
-		watcher(cause)
+		watcher(named(l.name, cause))
 	}
 }
 
@@ -247,19 +215,4 @@ func (l *Lease) onCancel(fn context.CancelCauseFunc) {
 	if cause := l.stopped(); cause != nil {
 		fn(cause)
 	}
-}
-
-// ownHold returns the hold of a live lease that stands alone.
-func (l *Lease) ownHold() (*hold, error) {
-	if l == nil || l.backing == nil {
-		return nil, because(ErrInvalid, "the lease is nil")
-	}
-	h, single := l.backing.(*hold)
-	l.mu.Lock()
-	combined := l.whole != nil
-	l.mu.Unlock()
-	if !single || combined {
-		return nil, because(ErrInvalid, "the lease is combined with others")
-	}
-	return h, l.Err()
 }

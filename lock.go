@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"strconv"
 	"time"
 
-	"github.com/interlock/interlock/internal/transport"
+	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/wire"
 )
 
 // A Locker is a lock that can be taken: a [*Mutex], a [*Queue], one permit of a
@@ -23,7 +25,8 @@ type Locker interface {
 	// WithLock waits like Lock, runs fn on the caller's goroutine, and releases
 	// when fn returns, panics or calls runtime.Goexit. The context of fn ends when
 	// ctx ends or the lease is lost. WithLock returns fn's error; if the lease was
-	// lost before fn returned, the error also matches [ErrLeaseLost].
+	// lost before fn returned, the error also matches [ErrLeaseLost]. [NeverRan]
+	// tells a failure to acquire from a failure of fn.
 	WithLock(ctx context.Context, fn func(context.Context) error) error
 
 	// describe returns the locks behind the Locker, or why it cannot be used.
@@ -42,6 +45,7 @@ type Mutex struct{ lock }
 func (c *Client) Mutex(name string, opts ...Option) *Mutex {
 	m := &Mutex{}
 	m.init(c, name, ModeExclusive, opts)
+	m.prepare(m.turn)
 	return m
 }
 
@@ -55,7 +59,15 @@ const (
 	ModePermits   Mode = "permits"
 )
 
-// A lock is one way of asking for one name. The exported kinds are faces on it.
+var (
+	wireModes = map[Mode]wire.Mode{ModeExclusive: wire.Exclusive, ModeRead: wire.Read, ModePermits: wire.Permits}
+	modes     = map[wire.Mode]Mode{wire.Exclusive: ModeExclusive, wire.Read: ModeRead, wire.Permits: ModePermits}
+)
+
+// retryPause is about how long a call that never gives up waits after a failure.
+const retryPause = 100 * time.Millisecond
+
+// A lock is one way of asking for one name. Each exported kind embeds one.
 type lock struct {
 	settings
 	client            *Client
@@ -63,9 +75,14 @@ type lock struct {
 	mode              Mode
 	permits, capacity int64
 	invalid           error
+	spec              hold.Spec // set by prepare
 }
 
 func (k *lock) init(c *Client, name string, mode Mode, opts []Option) {
+	if !c.made() {
+		*k = lock{name: name, invalid: errNoClient}
+		return
+	}
 	*k = lock{settings: c.defaults, client: c, name: name, key: c.prefix + name, mode: mode, invalid: c.invalid}
 	for _, opt := range opts {
 		if opt == nil {
@@ -77,21 +94,36 @@ func (k *lock) init(c *Client, name string, mode Mode, opts []Option) {
 	k.invalid = cmp.Or(k.invalid, checkName(name), k.validate())
 	if k.replicas.Count == 0 {
 		k.replicas.Timeout = 0
-	} else if k.invalid == nil && !transport.CanWait(c.rdb) {
-		k.invalid = because(ErrInvalid, "WithReplicas needs a *redis.Client or a *redis.ClusterClient")
+	} else if k.invalid == nil && !c.transport.Known() {
+		k.invalid = unknownKind("WithReplicas")
 	}
 }
 
-// check returns why the lock cannot be used with ctx, or nil.
-func (k *lock) check(ctx context.Context) error {
-	if k.client == nil {
-		return because(ErrInvalid, "the lock was not made by a Client")
-	}
-	return cmp.Or(k.invalid, k.client.usable(), contextError(ctx))
+func unknownKind(what string) error {
+	return because(ErrInvalid, what+" needs a *redis.Client or a *redis.ClusterClient, bare or embedded in a wrapper")
 }
 
-// firstTTL is the length of a fresh grant.
-func (k *lock) firstTTL() time.Duration { return min(k.ttl, k.maxHold).Truncate(time.Millisecond) }
+// prepare puts the lock's settings into the form that its calls need, with a turn if they allow one.
+func (k *lock) prepare(turn time.Duration) {
+	if k.invalid != nil {
+		return
+	}
+	k.spec = hold.Spec{
+		Key: k.key, Mode: wireModes[k.mode], TTL: k.ttl, MinHold: k.minHold, Renewal: k.renewal,
+		MaxWaiters: k.maxWaiters, HeadStart: k.headStart, Replicas: k.replicas,
+	}
+	if k.maxHold != Forever {
+		k.spec.MaxHold = k.maxHold
+	}
+	k.spec.Request = wire.Request{
+		Mode: k.spec.Mode, Permits: k.permits, Capacity: k.capacity, TTL: k.spec.FirstTTL(),
+		Prefix: len(k.client.prefix), Client: k.client.id, Owner: k.client.owner, Metadata: k.metadata,
+	}.Encode()
+	if turn > 0 && k.renewal && k.minHold == 0 && k.maxHold == Forever {
+		k.spec.Turn = turn
+		k.spec.Request += wire.Note(wire.NoteTurn, strconv.FormatInt(turn.Microseconds(), 10))
+	}
+}
 
 // Name returns the name that the lock was made with.
 func (k *lock) Name() string { return k.name }
@@ -109,44 +141,53 @@ func (k *lock) WithLock(ctx context.Context, fn func(context.Context) error) err
 
 func (k *lock) describe() (description, error) {
 	if k.client == nil {
-		return description{}, k.check(context.Background())
+		return description{}, errNoClient
 	}
 	return description{locks: []*lock{k}}, k.invalid
 }
 
-func withLock(ctx context.Context, locker Locker, fn func(context.Context) error) (err error) {
+var errNilFunction = because(ErrInvalid, "the function is nil")
+
+func withLock(ctx context.Context, locker Locker, fn func(context.Context) error) error {
 	if fn == nil {
-		return &AcquireError{locker.Name(), because(ErrInvalid, "the function is nil")}
+		return &AcquireError{locker.Name(), errNilFunction}
 	}
-	lease, err := lockAndPin(ctx, locker)
+	lease, err := pinned(locker.Lock(ctx))
 	if err != nil {
 		return err
 	}
-	work, cancel := context.WithCancelCause(context.WithValue(ctx, leaseKey{}, lease))
-	lease.onCancel(cancel)
+	return lease.run(ctx, fn)
+}
+
+// pinned makes the lease of a call that succeeded one that Close will not release.
+func pinned(lease *Lease, err error) (*Lease, error) {
+	if err != nil {
+		return nil, err
+	}
+	lease.backing.pin()
+	if cause := lease.stopped(); cause != nil {
+		lease.discard()
+		return nil, &AcquireError{lease.name, cause}
+	}
+	return lease, nil
+}
+
+// run calls fn under the lease, and then unlocks it.
+func (l *Lease) run(ctx context.Context, fn func(context.Context) error) (err error) {
+	work, cancel := context.WithCancelCause(context.WithValue(ctx, leaseKey{}, l))
+	l.onCancel(cancel)
 	defer func() {
+		if err != nil && NeverRan(err) {
+			err = workError{err}
+		}
 		// A release that did not reach Redis is retried, and is no fault of the work.
-		unlockErr := lease.Unlock(ctx)
+		unlockErr := l.Unlock(ctx)
 		if errors.Is(unlockErr, ErrNotHeld) {
-			unlockErr = lease.Err() // fn unlocked it, perhaps too late.
+			unlockErr = l.Err() // fn unlocked it, perhaps too late.
 		}
 		if errors.Is(unlockErr, ErrLeaseLost) && !errors.Is(err, ErrLeaseLost) {
 			err = both(err, unlockErr)
 		}
 	}()
 	return fn(work)
-}
-
-// lockAndPin returns a lease that Close will not release.
-func lockAndPin(ctx context.Context, locker Locker) (*Lease, error) {
-	lease, err := locker.Lock(ctx)
-	if err != nil {
-		return nil, err
-	}
-	lease.pin()
-	if cause := lease.stopped(); cause != nil {
-		lease.discard()
-		return nil, &AcquireError{locker.Name(), cause}
-	}
-	return lease, nil
 }

@@ -9,7 +9,8 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/interlock/interlock/internal/transport"
+	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/wire"
 )
 
 // Forever means no limit, in [WithMaxWait] and [WithMaxHold].
@@ -17,12 +18,15 @@ const Forever time.Duration = math.MaxInt64
 
 const (
 	minLease    = 10 * time.Millisecond
-	maxLease    = 30 * 24 * time.Hour
+	maxLease    = hold.MaxExtension
 	maxName     = 1024
 	maxOwner    = 256
 	maxMetadata = 4096
 	maxCapacity = 1_000_000_000
 	maxParts    = 1000
+
+	minTurn, maxTurn = 100 * time.Microsecond, time.Second
+	maxHeadStart     = 24 * time.Hour
 )
 
 // A ClientOption configures a [Client]. Every [Option] is one, and there sets the
@@ -41,10 +45,11 @@ type Option interface {
 type settings struct {
 	ttl, maxWait     time.Duration
 	minHold, maxHold time.Duration
+	turn, headStart  time.Duration
 	renewal          bool
 	maxWaiters       int
 	reentry          Reentry
-	replicas         transport.Replicas
+	replicas         wire.Replicas
 	metadata         string // as it travels
 	metadataSize     int
 }
@@ -82,8 +87,9 @@ func WithRenewal(on bool) Option {
 	return lockOption(func(s *settings) { s.renewal = on })
 }
 
-// WithMaxWait limits the wait for a lock, but not the work done under it.
-// With 0, no call waits. The default is [Forever].
+// WithMaxWait limits a call that acquires a lock, but not the work done under it. The
+// time includes connecting and the first attempt, so leave room for those. With 0, a call
+// makes that one attempt, however long it takes, and does not wait. The default is [Forever].
 func WithMaxWait(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.maxWait = d })
 }
@@ -95,10 +101,29 @@ func WithMaxHold(d time.Duration) Option {
 }
 
 // WithMinHold keeps the lock taken until d after its grant, although an earlier
-// Unlock or Close returns at once. With TryLock, it lets one of several replicas
-// run a short job on each tick. d may not exceed 30 days or the maximum hold.
+// Unlock or Close returns at once. It neither retries a failed run nor survives a crash:
+// for a job that must complete, use a [Once]. d may not exceed 30 days or the maximum hold.
 func WithMinHold(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.minHold = d })
+}
+
+// WithTurn lets a hold, for d after Redis grants it, also serve this client's other calls on
+// that name without a round trip: one after another for a [Mutex], and together for reads.
+// It takes 100 µs to 1 s, or the default, 0. Others wait up to d longer for each client ahead
+// of them, and see the lock taken for up to d after the last Unlock.
+//
+// Only calls with equal options share a turn, and its leases cannot be upgraded or detached.
+// It has no effect on other kinds of lock, on the parts of [All] and [Majority], or with a
+// minimum hold, a maximum hold or renewal off. So it is safe as a client's default.
+func WithTurn(d time.Duration) Option {
+	return lockOption(func(s *settings) { s.turn = d })
+}
+
+// WithPriority makes a call queue as though it had arrived headStart earlier, up to 24 h.
+// It passes only those who have waited less than that, so nobody starves. It never
+// displaces a holder, and TryLock still never overtakes. The default is 0.
+func WithPriority(headStart time.Duration) Option {
+	return lockOption(func(s *settings) { s.headStart = headStart })
 }
 
 // WithMaxWaiters makes a call return [ErrQueueFull] when n are already waiting.
@@ -119,6 +144,29 @@ func WithMetadata(metadata map[string]string) Option {
 	return lockOption(func(s *settings) { s.metadata, s.metadataSize = encoded, size })
 }
 
+// Reentry is what a call does when its context descends, at any depth, from a live
+// lease on the same client and name. Goroutines have no identity, so ownership
+// travels in the context; those that share a hold do not exclude each other.
+//
+// Except under [ReentryWait]: a read inside a read always shares, since a waiting
+// writer would otherwise deadlock it; a write inside a read is [ErrDeadlock];
+// permits are never shared; and a nested request that does not share never queues,
+// but is granted at once or fails with ErrDeadlock.
+type Reentry int
+
+// The strategies for [WithReentry].
+const (
+	// ReentryFail returns [ErrDeadlock] at once.
+	ReentryFail Reentry = iota
+	// ReentryShare returns a nested lease on the same hold and fence, without a
+	// round trip. The last Unlock frees the lock.
+	ReentryShare
+	// ReentryExtend shares, and extends the hold to a full TTL.
+	ReentryExtend
+	// ReentryWait queues like a stranger.
+	ReentryWait
+)
+
 // WithReentry sets what a call does when its context descends from a live lease
 // on the same client and name. The default is [ReentryFail].
 func WithReentry(r Reentry) Option {
@@ -129,7 +177,7 @@ func WithReentry(r Reentry) Option {
 // them, which each may await for timeout (1 ms or more). A grant that they miss is
 // given back, with [ErrNotReplicated]. The default is 0 replicas.
 func WithReplicas(n int, timeout time.Duration) Option {
-	return lockOption(func(s *settings) { s.replicas = transport.Replicas{Count: n, Timeout: timeout} })
+	return lockOption(func(s *settings) { s.replicas = wire.Replicas{Count: n, Timeout: timeout} })
 }
 
 // WithPrefix sets what goes before a lock's name to make its key, and before the
@@ -164,6 +212,7 @@ func (s *settings) validate() error {
 	err := cmp.Or(
 		checkDuration("TTL", s.ttl, minLease, maxLease),
 		checkDuration("maximum wait", s.maxWait, 0, Forever),
+		checkDuration("head start", s.headStart, 0, maxHeadStart),
 		checkCount("maximum waiters", int64(s.maxWaiters), 0, math.MaxInt64),
 		checkCount("size of the metadata in bytes", int64(s.metadataSize), 0, maxMetadata),
 		checkCount("re-entry strategy", int64(s.reentry), int64(ReentryFail), int64(ReentryWait)),
@@ -172,6 +221,9 @@ func (s *settings) validate() error {
 	)
 	if err == nil && s.maxHold != Forever {
 		err = checkDuration("maximum hold", s.maxHold, minLease, maxLease)
+	}
+	if err == nil && s.turn != 0 {
+		err = checkDuration("turn", s.turn, minTurn, maxTurn)
 	}
 	return cmp.Or(err, checkDuration("minimum hold", s.minHold, 0, min(s.maxHold, maxLease)))
 }

@@ -25,6 +25,8 @@ func (c *Client) RWMutex(name string, opts ...Option) *RWMutex {
 	rw.init(c, name, ModeExclusive, opts)
 	rw.reader = rw.lock
 	rw.reader.mode = ModeRead
+	rw.prepare(0)
+	rw.reader.prepare(rw.turn)
 	return rw
 }
 
@@ -47,43 +49,59 @@ func (rw *RWMutex) RLocker() Locker { return &rw.reader }
 // gets in between. If it fails, as when ctx ends, l still reads. While another
 // reader is upgrading it returns [ErrDeadlock] at once: unlock, so that one can go on.
 //
-// l must be this lock's, not combined with others, and not shared through re-entry.
+// l must be this lock's, not combined with others, not in a turn, and not shared through re-entry.
 // It keeps the options that it was acquired with. A failure is an [*AcquireError].
 func (rw *RWMutex) Upgrade(ctx context.Context, l *Lease) error {
 	started := time.Now()
-	h, err := rw.holdOf(ctx, l)
-	if err == nil && slices.ContainsFunc(rw.outerHolds(ctx), func(outer *hold) bool { return outer != h }) {
+	s, err := rw.singleOf(ctx, l)
+	if err == nil && slices.ContainsFunc(rw.outerLeases(ctx), func(outer *single) bool { return !outer.own.SharesWith(&s.own) }) {
 		err = because(ErrDeadlock, "the caller has another hold on this lock")
 	}
 	if err == nil {
-		err = h.upgrade(ctx, l, rw.maxWait, started)
+		err = s.upgrade(ctx, rw.maxWait)
 	}
 	if err != nil {
-		return rw.failed(ctx, started, err)
+		return rw.failed(ctx, Event{Waited: time.Since(started)}, err)
 	}
 	return nil
+}
+
+func (s *single) upgrade(ctx context.Context, maxWait time.Duration) error {
+	ctx, cancel := limitWait(ctx, maxWait)
+	defer cancel()
+	c := s.client
+	task, err := c.table.Upgrade(c.enter(), &s.own, maxWait > 0)
+	if err != nil {
+		c.leave()
+		return err
+	}
+	now := c.await(ctx.Done(), task)
+	return s.orLoss(c.finish(context.Background(), c.table.EndUpgrade(now, &s.own, contextError(ctx))))
 }
 
 // Downgrade turns the write lease l into a read lease, and lets in the readers at
 // the head of the queue. No writer gets in between. If Redis cannot be reached,
 // l is a read lease all the same, and Redis is told in the background.
 //
-// l must be this lock's, not combined with others, and not shared through re-entry.
+// l must be this lock's, not combined with others, not in a turn, and not shared through re-entry.
 func (rw *RWMutex) Downgrade(ctx context.Context, l *Lease) error {
-	h, err := rw.holdOf(ctx, l)
+	s, err := rw.singleOf(ctx, l)
 	if err == nil {
-		err = h.downgrade(ctx)
+		err = s.orLoss(s.client.finish(ctx, s.client.table.Downgrade(s.client.enter(), &s.own)))
 	}
 	return named(rw.name, err)
 }
 
-func (rw *RWMutex) holdOf(ctx context.Context, l *Lease) (*hold, error) {
+func (rw *RWMutex) singleOf(ctx context.Context, l *Lease) (*single, error) {
 	if _, err := rw.describe(); err != nil {
 		return nil, err
 	}
-	h, err := l.ownHold()
-	if err == nil && (h.client != rw.client || h.name != rw.name) {
+	if l.zero() {
+		return nil, both(because(ErrInvalid, "the lease is nil"), ErrNotHeld)
+	}
+	s, err := l.alone()
+	if err == nil && (s.client != rw.client || s.name != rw.name) {
 		err = because(ErrInvalid, "the lease belongs to another lock or client")
 	}
-	return h, cmp.Or(err, contextError(ctx))
+	return s, cmp.Or(err, contextError(ctx))
 }

@@ -8,8 +8,9 @@ import (
 // A Semaphore shares out a number of permits, in order of arrival at Redis: small
 // requests do not overtake a large one. As a [Locker] it takes one permit.
 //
-// Redis does not store the capacity. A request is granted when the permits in use
-// and its own fit the capacity that it was made with, so a rolling deploy can change it.
+// A request is granted when it is first in line, and the permits in use and its own fit the
+// capacity that it was made with. So a rolling deploy can change the capacity, and
+// [Client.SetCapacity] changes it at once, for those who are already waiting too.
 type Semaphore struct{ lock }
 
 // Semaphore returns the semaphore of that name, with 1 to 1,000,000,000 permits.
@@ -18,6 +19,7 @@ func (c *Client) Semaphore(name string, capacity int64, opts ...Option) *Semapho
 	s.init(c, name, ModePermits, opts)
 	s.permits, s.capacity = 1, capacity
 	s.invalid = cmp.Or(s.invalid, checkCount("capacity", capacity, 1, maxCapacity))
+	s.prepare(0)
 	return s
 }
 
@@ -40,5 +42,6 @@ func (s *Semaphore) weighted(n int64) *lock {
 	k := s.lock
 	k.permits = n
 	k.invalid = cmp.Or(k.invalid, checkCount("number of permits", n, 1, k.capacity))
+	k.prepare(0)
 	return &k
 }

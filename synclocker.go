@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/interlock/interlock/internal/transport"
 )
 
 // SyncLocker adapts l to code that wants a [sync.Locker]. Prefer WithLock where you
@@ -22,7 +24,7 @@ func SyncLocker(l Locker, onError func(error)) sync.Locker {
 	s := &syncLocker{locker: l, onError: onError}
 	d, err := describe(l)
 	if s.invalid = err; slices.ContainsFunc(d.locks, func(k *lock) bool { return k.mode == ModeExclusive }) {
-		s.turn = make(chan struct{}, 1)
+		s.gate = make(chan struct{}, 1)
 	}
 	return s
 }
@@ -31,9 +33,9 @@ type syncLocker struct {
 	locker  Locker
 	onError func(error)
 	invalid error
-	// turn keeps this process's goroutines apart even when a lease is lost, since
+	// gate keeps this process's goroutines apart even when a lease is lost, since
 	// they may guard memory with it. It is nil for a lock that can be shared.
-	turn chan struct{}
+	gate chan struct{}
 
 	mu   sync.Mutex
 	held []watchedLease
@@ -48,15 +50,15 @@ func (s *syncLocker) Lock() {
 	if s.invalid != nil {
 		panic(&AcquireError{Err: s.invalid})
 	}
-	s.takeTurn()
+	s.enterGate()
 	locked := false
 	defer func() {
 		if !locked {
-			s.endTurn()
+			s.leaveGate()
 		}
 	}()
 	for {
-		lease, err := lockAndPin(context.Background(), s.locker)
+		lease, err := pinned(s.locker.Lock(context.Background()))
 		if err == nil {
 			unwatch := context.AfterFunc(lease.Context(), func() { s.onError(lease.stopped()) })
 			s.mu.Lock()
@@ -70,7 +72,7 @@ func (s *syncLocker) Lock() {
 		if !errors.Is(err, ErrLocked) {
 			s.onError(err)
 		}
-		time.Sleep(jitter(pollInterval))
+		time.Sleep(transport.Jitter(retryPause))
 	}
 }
 
@@ -84,7 +86,7 @@ func (s *syncLocker) Unlock() {
 	lease := s.held[0]
 	s.held = slices.Delete(s.held, 0, 1)
 	s.mu.Unlock()
-	defer s.endTurn()
+	defer s.leaveGate()
 
 	reported := !lease.unwatch() && errors.Is(lease.stopped(), ErrLeaseLost)
 	if err := lease.Unlock(context.Background()); err != nil && !reported {
@@ -92,14 +94,14 @@ func (s *syncLocker) Unlock() {
 	}
 }
 
-func (s *syncLocker) takeTurn() {
-	if s.turn != nil {
-		s.turn <- struct{}{}
+func (s *syncLocker) enterGate() {
+	if s.gate != nil {
+		s.gate <- struct{}{}
 	}
 }
 
-func (s *syncLocker) endTurn() {
-	if s.turn != nil {
-		<-s.turn
+func (s *syncLocker) leaveGate() {
+	if s.gate != nil {
+		<-s.gate
 	}
 }

@@ -1,13 +1,11 @@
-// Package inbox keeps one pub/sub subscription alive and knows when it is not.
-//
-// A subscription can go deaf without an error: its connection is black-holed, or
-// stays on a deposed primary. A PING proves too little, so the owner has an echo
-// published the way that real messages are, and an inbox that misses it starts anew.
+// Package inbox keeps one pub/sub connection subscribed, and says when it is not.
 package inbox
 
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,56 +13,82 @@ import (
 )
 
 const (
-	// quiet is how long without a message or a probe makes a probe worthwhile.
-	quiet = 500 * time.Millisecond
-	// replyTimeout bounds the wait for a confirmation or an echo.
+	// replyTimeout bounds the wait for the first confirmation, beyond what connecting took.
 	replyTimeout = 2 * time.Second
 
 	minPause = 50 * time.Millisecond
 	maxPause = 5 * time.Second
 )
 
-var errDeaf = errors.New("a published message did not arrive")
+var errRestarted = errors.New("the subscription was restarted")
 
 // Owner holds the callbacks of an Inbox. They run on its goroutine and must not block.
 type Owner struct {
-	Message func(payload string)
+	Message func(channel, payload string)
 	// Subscribed follows each confirmed subscription. Earlier messages may be lost.
-	Subscribed func()
+	Subscribed func(channel string)
 	Failed     func(error)
-	// Needed reports whether to try again after a failure. If not, Open does.
+	// Needed reports whether to try again after a failure. If not, the next Add does.
 	Needed func() bool
 }
 
-// Inbox is a subscription to one channel.
+// An Inbox is a subscription to a changing set of channels. No method but Close waits for Redis.
 type Inbox struct {
-	rdb     redis.UniversalClient
-	channel string
-	owner   Owner
-	ctx     context.Context
-	cancel  context.CancelFunc
+	rdb    redis.UniversalClient
+	owner  Owner
+	ctx    context.Context
+	cancel context.CancelFunc
+	// changed has an item when channels has changed.
+	changed chan struct{}
 
-	mu            sync.Mutex
-	stopped       chan struct{} // nil while no goroutine runs
-	drop          context.CancelCauseFunc
-	since         time.Time // zero while not subscribed
-	heard, probed time.Time
-	deaf          bool // an echo was missed, and nothing has arrived since
+	mu       sync.Mutex
+	channels map[string]bool
+	added    bool          // since the owner was last asked whether it is needed
+	stopped  chan struct{} // nil while no goroutine runs
+	drop     context.CancelCauseFunc
 }
 
-// New returns an Inbox that does nothing until Open.
-func New(rdb redis.UniversalClient, channel string, owner Owner) *Inbox {
+// New returns an Inbox that does nothing until Add.
+func New(rdb redis.UniversalClient, owner Owner) *Inbox {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Inbox{rdb: rdb, channel: channel, owner: owner, ctx: ctx, cancel: cancel}
+	return &Inbox{rdb: rdb, owner: owner, ctx: ctx, cancel: cancel, changed: make(chan struct{}, 1), channels: map[string]bool{}}
 }
 
-// Open starts subscribing in the background, unless that has begun.
-func (in *Inbox) Open() {
+// Add subscribes to a channel in the background, unless that has begun.
+func (in *Inbox) Add(channel string) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
+	if in.added = true; !in.channels[channel] {
+		in.channels[channel] = true
+		in.signal()
+	}
 	if in.stopped == nil && in.ctx.Err() == nil {
 		in.stopped = make(chan struct{})
 		go in.run(in.stopped)
+	}
+}
+
+// Remove unsubscribes from a channel in the background.
+func (in *Inbox) Remove(channel string) {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	delete(in.channels, channel)
+	in.signal()
+}
+
+func (in *Inbox) signal() {
+	select {
+	case in.changed <- struct{}{}:
+	default:
+	}
+}
+
+// Restart replaces a connection that may have gone deaf.
+func (in *Inbox) Restart() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	if in.drop != nil {
+		in.drop(errRestarted)
 	}
 }
 
@@ -82,56 +106,16 @@ func (in *Inbox) Close(ctx context.Context) {
 	}
 }
 
-// Listening reports whether messages can be expected to arrive.
-func (in *Inbox) Listening() bool {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return !in.since.IsZero() && !in.deaf
-}
-
-// SubscribedSince reports whether the current subscription began at t or later.
-func (in *Inbox) SubscribedSince(t time.Time) bool {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	return !in.since.Before(t)
-}
-
-// Probe reports whether the caller should have an echo published, and then call Expect.
-func (in *Inbox) Probe() bool {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if in.since.IsZero() || time.Since(in.heard) < quiet || time.Since(in.probed) < quiet {
-		return false
-	}
-	in.probed = time.Now()
-	return true
-}
-
-// Expect says that a message was published after the time given.
-func (in *Inbox) Expect(published time.Time) {
-	time.AfterFunc(replyTimeout, func() {
-		in.mu.Lock()
-		defer in.mu.Unlock()
-		if in.heard.Before(published) && !in.since.IsZero() && !in.since.After(published) {
-			in.deaf = true
-			in.drop(errDeaf)
-		}
-	})
-}
-
 func (in *Inbox) run(stopped chan struct{}) {
 	defer close(stopped)
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
-		err := in.listen()
-		in.mu.Lock()
-		if !in.since.IsZero() {
-			pause, in.since = minPause, time.Time{}
-		}
-		in.mu.Unlock()
+		confirmed, err := in.listen()
 		if in.ctx.Err() != nil {
 			return
 		}
-		in.owner.Failed(err)
+		if in.owner.Failed(err); confirmed {
+			pause = minPause
+		}
 		select {
 		case <-time.After(pause):
 		case <-in.ctx.Done():
@@ -143,48 +127,85 @@ func (in *Inbox) run(stopped chan struct{}) {
 	}
 }
 
+// retire reports whether the goroutine is to end. The owner is not asked under the
+// mutex, since it may call Add under its own.
 func (in *Inbox) retire() bool {
+	needed := in.owner.Needed()
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.owner.Needed() {
-		return false
+	if needed, in.added = needed || in.added, false; !needed {
+		in.stopped = nil
 	}
-	in.stopped = nil
-	return true
+	return !needed
 }
 
-// listen runs one subscription until it fails.
-func (in *Inbox) listen() error {
+// listen runs one connection until it fails, and reports whether a subscription was confirmed on it.
+func (in *Inbox) listen() (confirmed bool, err error) {
 	ctx, drop := context.WithCancelCause(in.ctx)
-	defer drop(nil)
+	in.mu.Lock()
+	in.drop = drop
+	in.mu.Unlock()
 	pubsub := in.rdb.Subscribe(ctx)
 	defer pubsub.Close()
 	// Only closing interrupts a read.
 	defer context.AfterFunc(ctx, func() { _ = pubsub.Close() })()
+	defer drop(nil)
 
-	if err := pubsub.Subscribe(ctx, in.channel); err != nil {
-		return err
+	started := time.Now()
+	subscribed, err := in.update(ctx, pubsub, nil)
+	if err != nil {
+		return false, err
 	}
+	go in.follow(ctx, drop, pubsub, subscribed)
 	// Receive, unlike Channel, reports errors such as NOPERM.
-	for timeout := replyTimeout; ; timeout = 0 {
+	for timeout := replyTimeout + time.Since(started); ; timeout = 0 {
 		received, err := pubsub.ReceiveTimeout(ctx, timeout)
 		if err != nil {
 			if ctx.Err() != nil {
-				return context.Cause(ctx)
+				err = context.Cause(ctx)
 			}
-			return err
+			return confirmed, err
 		}
 		switch received := received.(type) {
 		case *redis.Subscription:
-			in.mu.Lock()
-			in.since, in.drop = time.Now(), drop
-			in.mu.Unlock()
-			in.owner.Subscribed()
+			if confirmed = true; received.Kind == "subscribe" {
+				in.owner.Subscribed(received.Channel)
+			}
 		case *redis.Message:
-			in.mu.Lock()
-			in.heard, in.deaf = time.Now(), false
-			in.mu.Unlock()
-			in.owner.Message(received.Payload)
+			in.owner.Message(received.Channel, received.Payload)
 		}
 	}
+}
+
+// follow keeps a connection's channels up to date until ctx ends.
+func (in *Inbox) follow(ctx context.Context, drop context.CancelCauseFunc, pubsub *redis.PubSub, subscribed map[string]bool) {
+	for ctx.Err() == nil {
+		select {
+		case <-in.changed:
+			var err error
+			if subscribed, err = in.update(ctx, pubsub, subscribed); err != nil {
+				drop(err)
+			}
+		case <-ctx.Done():
+		}
+	}
+	in.signal() // It may have taken a signal that was meant for its successor.
+}
+
+// update changes a connection's channels from those given to those that are wanted, and returns these.
+func (in *Inbox) update(ctx context.Context, pubsub *redis.PubSub, subscribed map[string]bool) (wanted map[string]bool, err error) {
+	in.mu.Lock()
+	wanted = maps.Clone(in.channels)
+	in.mu.Unlock()
+	if added := onlyIn(wanted, subscribed); len(added) > 0 {
+		err = pubsub.Subscribe(ctx, added...)
+	}
+	if removed := onlyIn(subscribed, wanted); len(removed) > 0 && err == nil {
+		err = pubsub.Unsubscribe(ctx, removed...)
+	}
+	return wanted, err
+}
+
+func onlyIn(these, others map[string]bool) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(these)), func(channel string) bool { return others[channel] })
 }

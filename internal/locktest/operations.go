@@ -2,11 +2,11 @@ package locktest
 
 // These are the texts by which a trap recognises each operation on the wire.
 const (
-	Acquire  = "acquire "
-	Keep     = "keep "
-	Release  = "release "
-	Beat     = "beat "
-	Transfer = "transfer "
-	Evict    = "evict "
-	Page     = "page "
+	Acquire  = "acquire\r\n"
+	Keep     = "keep\r\n"
+	Release  = "release\r\n"
+	Beat     = "beat\r\n"
+	Transfer = "transfer\r\n"
+	Evict    = "evict\r\n"
+	Page     = "page\r\n"
 )

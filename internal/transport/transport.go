@@ -1,112 +1,154 @@
-// Package transport runs one Lua script for many callers.
+// Package transport carries calls to Redis, and is the one home of retries.
 //
-// go-redis cannot interrupt a read, and it repeats commands silently. Here a call
-// is handed to a sender goroutine, so its caller can walk away, and it goes out
-// once, so its caller knows what may have run. Calls that arrive while the senders
-// are busy travel together; none ever waits for a batch to fill.
+// go-redis cannot interrupt a read, and it repeats commands silently. So a call is
+// handed to a sender goroutine, which its caller can walk away from, and each copy goes
+// out once, so that the caller knows what may have run.
+//
+// There is a lane for each destination, with a small window of batches in flight. All else
+// waits in the lane, where it can be withdrawn, batched and overtaken, and never in
+// go-redis's pool, where it cannot. No call waits for a batch to fill.
 package transport
 
 import (
+	"context"
+	"errors"
+	"maps"
 	"runtime"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/interlock/interlock/internal/wire"
 )
 
 const (
-	// With two batches in flight, Redis works on one while the other is read.
-	maxSenders = 2
-	// maxBatch bounds the urgent calls in a batch, and likewise the others. Larger
-	// ones would leave the client and Redis working in turns.
-	maxBatch = 32
-	// backlog is the length of a queue that is no longer keeping up.
-	backlog = 8 * maxBatch
-	// patience is how long calls wait behind busy senders before they get a new one.
-	patience = 2 * time.Millisecond
-	// OverdueAfter is far below go-redis's read timeout, and far above a round trip.
-	OverdueAfter = 500 * time.Millisecond
+	maxIdleSenders = 4
+	// laneLife is how long a lane that nothing uses is remembered.
+	laneLife = time.Minute
 )
 
-// Replicas asks for Count replicas to acknowledge a call within Timeout.
-type Replicas struct {
-	Count   int
-	Timeout time.Duration
-}
+var errWithdrawn = errors.New("the request was withdrawn")
 
-// A Call gives the script one key and one argument, and gets one string back.
+// A Call is a [wire.Call] on its way. Running it twice must be harmless.
 type Call struct {
-	Key, Line string
-	Replicas  Replicas
-	// Urgent calls do not wait behind a backlog of others.
-	Urgent bool
+	*wire.Call
+	// Caller is told of each error, and of the final result.
 	Caller Caller
 
-	taken atomic.Bool
+	// The rest is under transport.mu.
+	transport  *Transport
+	state      callState
+	lane       *lane
+	prev, next *Call // in queue
+	queue      *queue
+	pause      *time.Timer
+	started    time.Time
+	firstSent  time.Time // of the first copy that waited for replicas
+	latest     *batch
+	flying     int // copies without an outcome
+	silences   int // copies that were sent because another got no answer
+	failures   int
+	doubt      bool // a copy that failed may have run
+	source     bool // the server lacked the script
 }
 
-// A Caller hears what becomes of its calls. Its methods must not block.
-type Caller interface {
-	// Done runs once for each call that is not withdrawn.
-	Done(Result)
-	// Overdue hints that a call is taking so long that its connection may be dead.
-	Overdue()
-}
+// A Caller hears what becomes of a call. Report must not block, and must not keep the result.
+type Caller interface{ Report(*wire.Result) }
 
-// Withdraw reports whether it stopped the call from being sent.
-func (c *Call) Withdraw() bool { return !c.taken.Swap(true) }
+type callState uint8
 
-// Queued reports whether the call has yet to be sent. A nil call has not.
-func (c *Call) Queued() bool { return c != nil && !c.taken.Load() }
+const (
+	waiting   callState = iota // in a queue
+	sent                       // and its latest copy is in flight
+	pausing                    // after an error
+	withdrawn                  // with copies still in flight
+	over                       // it has had its final result
+)
 
-// Result is the outcome of a Call.
-type Result struct {
-	Reply string
-	Err   error
-	// Sent is no later than the moment at which Redis ran the call.
-	Sent time.Time
-	// Uncertain means that the call may have run, or may yet, without a reply.
-	Uncertain bool
-	// Replicated means that the replicas asked for, if any, have the call's writes.
-	Replicated bool
-}
-
-// Transport sends calls. It starts goroutines only when there is work.
+// Transport sends calls. It has goroutines only once there has been work.
 type Transport struct {
-	rdb         redis.UniversalClient
-	source, sha string
-	// mergeAfter is when, in Unix nanoseconds, a script call may again take several keys.
-	mergeAfter atomic.Int64
-	carrying   atomic.Int64 // batches in flight, of any generation
+	*Target
+	born time.Time
 
-	mu             sync.Mutex
-	urgent, normal []*Call
-	// busy counts the senders of this generation. A stall starts a new generation.
-	busy, generation int
-	idle             []chan int
-	lastTaken        time.Time
-	watchdog         *time.Timer
-	watching, closed bool
+	mu     sync.Mutex
+	lanes  map[destination]*lane
+	mapped bool // a cluster client knows its slots, so that asking it does no I/O
+	idle   []chan *lane
+	closed bool
 }
 
-// New returns a Transport for a script that answers KEYS[i] and ARGV[i] with
-// element i of an array of strings. Running a call twice must be harmless.
-func New(rdb redis.UniversalClient, source string) *Transport {
-	return &Transport{rdb: rdb, source: source, sha: redis.NewScript(source).Hash()}
+// Calls with one destination share their fate, so they can share a connection.
+type destination struct {
+	node     *redis.Client // nil outside a cluster, and until its slots are known
+	replicas wire.Replicas
+}
+
+// New returns a Transport to a target.
+func New(target *Target) *Transport {
+	return &Transport{Target: target, born: time.Now(), lanes: map[destination]*lane{}}
 }
 
 // Send queues a call and returns at once.
-func (t *Transport) Send(c *Call) {
+func (t *Transport) Send(c *Call, now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if c.Urgent {
-		t.urgent = append(t.urgent, c)
-	} else {
-		t.normal = append(t.normal, c)
+	c.transport, c.started = t, now
+	t.enqueue(c, now)
+}
+
+// enqueue looks the lane up for each copy, since slots move.
+func (t *Transport) enqueue(c *Call, now time.Time) {
+	c.state, c.lane = waiting, t.laneFor(c.Key, c.Replicas, now)
+	c.lane.queues[c.Priority].push(c)
+	c.lane.dispatch(now)
+}
+
+func (t *Transport) laneFor(key string, replicas wire.Replicas, now time.Time) *lane {
+	to := destination{replicas: replicas}
+	if t.mapped {
+		to.node, _ = t.cluster.MasterForKey(context.Background(), key) // The call will meet any error itself.
 	}
-	t.staff()
+	ln := t.lanes[to]
+	if ln == nil {
+		maps.DeleteFunc(t.lanes, func(_ destination, old *lane) bool { return old.unused(now) })
+		ln = newLane(t, to, now)
+		t.lanes[to] = ln
+	}
+	return ln
+}
+
+// Withdraw stops further copies. If the result is not final, the caller will be told that too.
+func (c *Call) Withdraw() wire.Result {
+	t := c.transport
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c.state == over {
+		return wire.Result{Err: errWithdrawn}
+	}
+	if c.stop(); c.flying > 0 {
+		c.state = withdrawn
+	}
+	return wire.Result{Err: errWithdrawn, Final: c.state == over, Doubt: c.doubt}
+}
+
+// stop ends a call.
+func (c *Call) stop() {
+	switch c.state {
+	case waiting:
+		c.queue.remove(c)
+	case pausing:
+		c.pause.Stop()
+	}
+	c.state = over
+}
+
+// Silence is how long the calls for a key's server have gone without any answer.
+func (t *Transport) Silence(key string) time.Duration {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	now := time.Now()
+	return t.laneFor(key, wire.Replicas{}, now).silence(now)
 }
 
 // Close ends the idle senders. Send still works, on senders that exit when done.
@@ -120,124 +162,54 @@ func (t *Transport) Close() {
 	t.idle = nil
 }
 
-// staff makes sure that someone will take the queued calls.
-func (t *Transport) staff() {
-	switch {
-	case t.busy >= maxSenders:
-		t.watch()
-	case len(t.idle) > 0:
-		t.busy++
-		last := len(t.idle) - 1
-		t.idle[last] <- t.generation
+// hire has a sender come to a lane.
+func (t *Transport) hire(ln *lane) {
+	if last := len(t.idle) - 1; last >= 0 {
+		t.idle[last] <- ln
 		t.idle = t.idle[:last]
-	default:
-		t.busy++
-		go t.sender(t.generation)
-	}
-}
-
-func (t *Transport) watch() {
-	if t.watching {
-		return
-	}
-	t.watching = true
-	if t.watchdog == nil {
-		t.watchdog = time.AfterFunc(patience, t.replaceStalled)
 	} else {
-		t.watchdog.Reset(patience)
+		go t.sender(ln)
 	}
-}
-
-// replaceStalled writes off senders that are stuck on a connection or a shard.
-func (t *Transport) replaceStalled() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.watching = false
-	if len(t.urgent)+len(t.normal) == 0 {
-		return
-	}
-	wait := patience
-	if len(t.normal) > backlog {
-		// Redis is the bottleneck. More senders would only move the backlog into
-		// go-redis's pool, where urgent calls cannot pass it.
-		wait *= time.Duration(t.carrying.Load())
-	}
-	if time.Since(t.lastTaken) >= wait {
-		t.generation++
-		t.busy = 0
-	}
-	t.staff()
-	t.watch()
 }
 
 // sender stays between batches, because a new goroutine must first grow its stack.
-func (t *Transport) sender(generation int) {
-	wake := make(chan int, 1)
-	for stay := true; stay; {
-		var batch []*Call
-		if batch, stay = t.take(generation, wake); len(batch) > 0 {
-			t.carry(batch)
-		} else if stay {
-			generation, stay = <-wake
+func (t *Transport) sender(ln *lane) {
+	wake := make(chan *lane, 1)
+	var b batch
+	for ln != nil {
+		t.mu.Lock()
+		if !ln.take(&b, time.Now()) {
+			stays := !t.closed && len(t.idle) < maxIdleSenders
+			if stays {
+				t.idle = append(t.idle, wake)
+			}
+			t.mu.Unlock()
+			if ln = nil; stays {
+				ln = <-wake
+			}
+			continue
+		}
+		mapped := t.mapped || t.cluster == nil
+		t.mu.Unlock()
+
+		if !mapped {
+			t.learnSlots(b.commands[0].key)
+		}
+		t.run(&b)
+
+		t.mu.Lock()
+		ln.land(&b, time.Now())
+		t.mu.Unlock()
+		if b.deliver() > 1 {
+			runtime.Gosched() // The callers just answered run first, so their next calls travel together too.
 		}
 	}
 }
 
-func (t *Transport) carry(batch []*Call) {
-	overdue := time.AfterFunc(OverdueAfter, func() {
-		for _, c := range batch {
-			c.Caller.Overdue()
-		}
-	})
-	t.carrying.Add(1)
-	t.route(batch)
-	t.carrying.Add(-1)
-	overdue.Stop()
-	if len(batch) > 1 {
-		// The callers just answered run first, so their next calls travel together too.
-		runtime.Gosched()
+func (t *Transport) learnSlots(key string) {
+	if _, err := t.cluster.MasterForKey(context.Background(), key); err == nil {
+		t.mu.Lock()
+		t.mapped = true
+		t.mu.Unlock()
 	}
-}
-
-// take returns the next batch. Without one, it reports whether the sender is now idle.
-func (t *Transport) take(generation int, wake chan int) (batch []*Call, stay bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if generation == t.generation {
-		batch, t.urgent = fill(batch, t.urgent)
-		batch, t.normal = fill(batch, t.normal)
-		if len(batch) > 0 {
-			t.lastTaken = time.Now()
-			return batch, true
-		}
-		t.busy--
-	}
-	if t.closed || len(t.idle) >= maxSenders {
-		return nil, false
-	}
-	t.idle = append(t.idle, wake)
-	return nil, true
-}
-
-// fill moves a batch's worth of calls that were not withdrawn from queue to batch.
-func fill(batch, queue []*Call) (filled, rest []*Call) {
-	size := maxBatch
-	if len(queue) > backlog {
-		size = backlog // On a long link, small batches would not keep up.
-	}
-	limit := len(batch) + size
-	batch = slices.Grow(batch, min(len(queue), size))
-	for i, c := range queue {
-		if len(batch) == limit {
-			return batch, queue[i:]
-		}
-		queue[i] = nil
-		if !c.taken.Swap(true) {
-			batch = append(batch, c)
-		}
-	}
-	if cap(queue) > backlog {
-		return batch, nil // A crowd's memory goes back.
-	}
-	return batch, queue[:0]
 }

@@ -1,0 +1,114 @@
+package interlock
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/wire"
+)
+
+// Break ends the hold with the given fence, and reports whether there was one. The
+// holder is told at once and the queue is served, without waiting for the holder to
+// stop: for a moment two may be at work, and only their fences tell them apart.
+// Another library's lock is never broken.
+func (c *Client) Break(ctx context.Context, name string, fence int64) (bool, error) {
+	if err := checkCount("fence", fence, 1, math.MaxInt64); err != nil {
+		return false, named(name, err)
+	}
+	n, err := c.evict(ctx, name, false, func(e wire.Entry) bool {
+		// The leases of a Mutex's turn count up from its fence, by less than its length.
+		turn, _ := strconv.ParseInt(e.Notes[wire.NoteTurn], 10, 64)
+		return fence == e.Fence || e.Mode == wire.Exclusive && fence > e.Fence && fence < e.Fence+turn
+	})
+	return n > 0, named(name, err)
+}
+
+// BreakAll is [Client.Break] for each present holder, and returns how many it broke.
+// The waiters that this lets in are left alone.
+func (c *Client) BreakAll(ctx context.Context, name string) (int, error) {
+	// Any fence will do, since breaking the other readers gives an upgrader a new one.
+	n, err := c.evict(ctx, name, true, func(wire.Entry) bool { return true })
+	return n, named(name, err)
+}
+
+// evict breaks the holders that are chosen. It first learns their tokens, so that
+// a repeated request cannot hit a successor.
+func (c *Client) evict(ctx context.Context, name string, anyFence bool, chosen func(wire.Entry) bool) (broken int, err error) {
+	lock, err := c.read(ctx, name, false)
+	if err != nil {
+		return 0, err
+	}
+	var missed []int64
+	for _, holder := range lock.entries {
+		if !chosen(holder) {
+			continue
+		}
+		op := &wire.Evict{Token: holder.Token, Fence: holder.Fence}
+		if anyFence {
+			op.Fence = 0
+		}
+		switch r := c.query(ctx, wire.Call{Key: c.prefix + name, Op: op})[0]; {
+		case r.Err != nil:
+			return broken, r.Err
+		case r.Status == wire.Done || r.Doubt:
+			if broken++; r.Status == wire.Done || anyFence {
+				c.table.Broken(c.enter(), holder.Token) // This client's holders know by the time that the call returns.
+				c.leave()
+			}
+		default:
+			missed = append(missed, holder.Fence)
+		}
+	}
+	if missed == nil {
+		return broken, nil
+	}
+	// They have left, or been resumed under a new token.
+	more, err := c.evict(ctx, name, false, func(e wire.Entry) bool { return slices.Contains(missed, e.Fence) })
+	return broken + more, err
+}
+
+// SetCapacity replaces, for d (10 ms to 30 days), the capacity that every request for
+// permits of that name was built with, those already waiting included. It takes 0 to
+// 1,000,000,000. Raising it admits waiters at once. Lowering it takes nothing from
+// holders, and 0 pauses. A request for more than a positive capacity runs alone.
+//
+// After an error the setting may have been made or not.
+func (c *Client) SetCapacity(ctx context.Context, name string, capacity int64, d time.Duration) error {
+	invalid := cmp.Or(checkCount("capacity", capacity, 0, maxCapacity), checkDuration("duration", d, minLease, maxLease))
+	return named(name, c.setCapacity(ctx, name, &wire.Capacity{Capacity: capacity, Length: d}, invalid))
+}
+
+// ResetCapacity ends what [Client.SetCapacity] set, if anything.
+func (c *Client) ResetCapacity(ctx context.Context, name string) error {
+	return named(name, c.setCapacity(ctx, name, &wire.Capacity{}, nil))
+}
+
+func (c *Client) setCapacity(ctx context.Context, name string, op *wire.Capacity, invalid error) error {
+	if err := c.check(ctx, cmp.Or(checkName(name), invalid)); err != nil {
+		return err
+	}
+	key := c.prefix + name
+	op.Token = wire.NewToken()
+	r := c.query(ctx, wire.Call{Key: key, Op: op})[0]
+	// A copy that got no answer must not land later, and undo the next setting.
+	shutOut := wire.Call{Key: key, Op: &wire.Release{Token: op.Token, Mark: true}, Priority: wire.Freeing}
+	switch {
+	case r.Err != nil && r.Doubt:
+		c.post(shutOut, hold.Grace)
+		return r.Err
+	case r.Err != nil:
+		return r.Err
+	case r.Status == wire.Foreign:
+		return hold.WrongKey(key, "another library's lock")
+	case r.Status == wire.Wrong:
+		return hold.WrongKey(key, r.Text)
+	case r.Doubt:
+		return c.query(ctx, shutOut)[0].Err
+	}
+	return nil
+}

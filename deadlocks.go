@@ -1,0 +1,115 @@
+package interlock
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/interlock/interlock/internal/deadlock"
+	"github.com/interlock/interlock/internal/wire"
+)
+
+// A Deadlock is a cycle of waits: each wants what the next holds, and the last what the first holds.
+type Deadlock []Wait
+
+// A Wait is a caller that holds one lock and waits for another.
+type Wait struct {
+	Owner string `json:"owner"`
+	Holds string `json:"holds"`
+	Wants string `json:"wants"`
+	Fence int64  `json:"fence"` // of the hold, for Break
+}
+
+// Deadlocks returns the cycles of waits that cannot end by themselves, across processes and
+// shards, and through the order of queues too. It reads every lock as [Client.List] does,
+// reports only what a second look confirms, and changes nothing.
+//
+// A caller counts as holding the leases of its own client that its context descends from,
+// the innermost 16. So pass on the context of WithLock, or of [Lease.Context].
+func (c *Client) Deadlocks(ctx context.Context) ([]Deadlock, error) {
+	cycles, err := c.findCycles(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("interlock: find deadlocks: %w", err)
+	}
+	var deadlocks []Deadlock
+	for _, cycle := range cycles {
+		var d Deadlock
+		for _, link := range cycle {
+			d = append(d, Wait{link.Hold.Owner, c.nameOf(link.Holds), c.nameOf(link.Wants), link.Hold.Fence})
+		}
+		deadlocks = append(deadlocks, d)
+	}
+	return deadlocks, nil
+}
+
+func (c *Client) nameOf(k *deadlock.Lock) string { return strings.TrimPrefix(k.Key, c.prefix) }
+
+func (c *Client) findCycles(ctx context.Context) ([][]deadlock.Link, error) {
+	var locks []*deadlock.Lock
+	gather := func(r reading) bool {
+		if slices.ContainsFunc(r.entries, func(e wire.Entry) bool { return e.State == wire.StateWaiting || e.State == wire.StateUpgrading }) {
+			k := &deadlock.Lock{Key: c.prefix + r.name, Entries: r.entries}
+			if r.first.CapacityEnds > 0 {
+				k.Capacity = r.first.Capacity
+			}
+			locks = append(locks, k)
+		}
+		return true
+	}
+	if err := c.readAll(ctx, "", gather); err != nil {
+		return nil, err
+	}
+	_, stuck := deadlock.Find(locks)
+
+	// Locks are read at different times. Entries that are the same in two looks were all there between them.
+	type sighting struct {
+		token string
+		state wire.EntryState
+		stamp int64
+	}
+	seen := map[sighting]bool{}
+	var names []string
+	for _, k := range stuck {
+		names = append(names, c.nameOf(k))
+		for _, e := range k.Entries {
+			seen[sighting{e.Token, e.State, e.Stamp}] = true
+		}
+	}
+	locks = nil
+	slices.Sort(names)
+	_, err := c.readEach(ctx, names, func(r reading) bool {
+		r.entries = slices.DeleteFunc(r.entries, func(e wire.Entry) bool { return !seen[sighting{e.Token, e.State, e.Stamp}] })
+		return gather(r)
+	})
+	cycles, _ := deadlock.Find(locks)
+	return cycles, err
+}
+
+// maxNoted bounds the holds that a waiter notes.
+const maxNoted = 16
+
+// holdsNote names the holds that the caller cannot release while it waits.
+func (s *single) holdsNote() string {
+	var held []*single
+	own := func(other *single) bool { return other.client == s.client }
+	if s.part != nil && s.part.whole != nil {
+		parts := s.part.whole.Parts()
+		for _, part := range slices.Backward(parts[max(len(parts)-maxNoted, 0):]) {
+			held = part.singles(held, own)
+		}
+	}
+	for outer := s.lease.outer; outer != nil && len(held) < maxNoted; outer = outer.outer {
+		held = outer.singles(held, own)
+	}
+	if len(held) == 0 {
+		return ""
+	}
+	var ids []string
+	s.client.mu.Lock()
+	defer s.client.mu.Unlock()
+	for _, outer := range held[:min(len(held), maxNoted)] {
+		ids = append(ids, deadlock.HoldID(outer.key, outer.own.Grant()))
+	}
+	return deadlock.Note(ids)
+}

@@ -1,0 +1,209 @@
+package hold
+
+import (
+	"slices"
+	"time"
+
+	"github.com/interlock/interlock/internal/wire"
+)
+
+// parting is what a hold needs while it ends.
+type parting struct {
+	request *Request
+	task    *Task  // of the caller that waits for the end, if any
+	event   *Event // of the release, until its outcome is known
+	// checked means that the holder believed in the lease, so a reply of "gone" shows that it was lost.
+	checked bool
+	began   time.Time
+}
+
+// leave takes a lease or a caller off its hold. If it was the last, the hold is released, and
+// l.Task waits for that for at most timeout. Otherwise l.Task is done at once.
+func (t *Table) leave(l *Lease, timeout time.Duration) {
+	h := l.hold
+	if h == nil {
+		t.finish(&l.Task, nil)
+		return
+	}
+	var ended *use
+	if slices.Contains(h.leases, l) {
+		h.leases = without(h.leases, l)
+		if l.use.leases--; l.use.leases == 0 && !l.use.reported && !l.use.since.IsZero() {
+			ended = l.use
+		}
+	} else {
+		h.callers = without(h.callers, l)
+	}
+	if h.open && t.now.Sub(h.began) >= h.Turn && len(h.leases) == 0 {
+		h.open = false
+	}
+	wanted := len(h.leases) > 0 || h.open || len(h.callers) > 0 && h.served == 0
+	if !wanted && h.state < recording {
+		p := &parting{task: &l.Task, checked: h.holds() && ended != nil}
+		t.deferReport(h, p, ended)
+		t.release(h, p)
+		t.limitTask(&l.Task, timeout)
+		return
+	}
+	if ended != nil {
+		t.report(h, ended, Event{Kind: EventReleased})
+	}
+	t.finish(&l.Task, nil)
+	if t.live(h) {
+		t.serve(h)
+	}
+}
+
+// deferReport prepares the event of a use's end, which is sent when Redis has answered.
+func (t *Table) deferReport(h *hold, p *parting, u *use) {
+	if u != nil && t.Observed {
+		e := t.describe(h, u, Event{})
+		p.event = &e
+		t.unreported.put(h.Key, append(t.unreported.items[h.Key], h))
+	}
+}
+
+// release ends a hold, and takes back whatever it may have left in Redis. p may be nil.
+func (t *Table) release(h *hold, p *parting) {
+	if h.state >= releasing {
+		return
+	}
+	if h.parting = p; p == nil {
+		h.parting = &parting{}
+	}
+	t.stopKeeping(h, ErrNotHeld)
+	t.become(h, releasing)
+	t.setAlarm(&h.alarm, h, t.horizon(h))
+	if h.origin != "" {
+		t.returning.put(h.origin, append(t.returning.items[h.origin], h))
+	}
+	if h.entering != nil {
+		t.Effects.Withdraw = append(t.Effects.Withdraw, h.entering) // Its result says whether there is anything to take back.
+	} else {
+		t.cleanUp(h)
+	}
+	t.passOn(h)
+}
+
+// horizon is when nothing of the token can be in Redis any more, or a closed client stops trying.
+func (t *Table) horizon(h *hold) time.Time {
+	if t.phase == closed {
+		return t.now.Add(closeTimeout)
+	}
+	return t.now.Add(h.longest + wire.SessionTTL + wire.MarkTTL)
+}
+
+// cleanUp sends the release, or drops it once it is known that there is nothing to release.
+func (t *Table) cleanUp(h *hold) {
+	// A copy that got no answer may land after the release. A mark shuts it out.
+	mark := h.doubt || h.entering != nil
+	if !mark && !h.entered {
+		t.released(h, nil)
+		return
+	}
+	if h.parting.request != nil {
+		return
+	}
+	call := wire.Call{Key: h.Key, Priority: wire.Freeing, Patience: wire.Stubborn}
+	if h.origin != "" {
+		call.Op = &wire.Transfer{From: []string{h.token}, To: h.origin, Request: h.Request, Back: true, Mark: mark}
+	} else {
+		op := &wire.Release{Token: h.token, Stamp: h.terms.Stamp, Fence: h.lastFence(), Thin: h.thin, Mark: mark}
+		if h.MinHold > 0 && h.received {
+			op.NotBefore = h.terms.Stamp + h.MinHold.Microseconds()
+		}
+		call.Op = op
+	}
+	h.parting.request = t.send(&Request{Call: call, then: (*Table).releaseAnswered, hold: h, task: h.parting.task})
+}
+
+func (t *Table) releaseAnswered(req *Request, r *wire.Result) {
+	h := req.hold
+	switch {
+	case !r.Final:
+		h.failure = r.Err
+	case r.Err == nil && r.Status != wire.Done && h.parting.checked && !r.Doubt && t.now.Before(h.trusted):
+		// No other copy can have released it, and it cannot have expired since.
+		t.reportRelease(h, EventLost, errVanished)
+		t.finish(h.parting.task, errVanished)
+		t.released(h, nil)
+	default:
+		t.released(h, r.Err)
+	}
+}
+
+// released ends the state releasing. With an error, the entry is left to expire.
+func (t *Table) released(h *hold, err error) {
+	t.withdraw(h.parting.request)
+	t.reportRelease(h, EventReleased, err)
+	t.finish(h.parting.task, err)
+	if h.origin != "" {
+		unlist(&t.returning, h.origin, h)
+	}
+	t.noteLeftover(err)
+	t.forget(h)
+}
+
+func (t *Table) forget(h *hold) {
+	t.holds.remove(h.token)
+	t.become(h, done)
+	t.census[done]--
+	h.parting = nil
+}
+
+// Record ends the lease of a Once by turning its hold into a record, for as long as the lease lives.
+func (t *Table) Record(now time.Time, l *Lease, result string) *Task {
+	if l.repeat != nil {
+		return failed(Both(Because(ErrLeaseLost, "it ended before its result could be recorded"), l.err))
+	}
+	if t.Err(now, l) != nil {
+		return t.Unlock(now, l, Grace)
+	}
+	h := l.hold
+	for _, sharer := range h.leases {
+		t.end(sharer, ErrNotHeld)
+		t.stop(sharer, ErrNotHeld)
+	}
+	l.Task, h.leases = Task{}, nil
+	h.parting = &parting{task: &l.Task, began: now}
+	t.deferReport(h, h.parting, l.use)
+	t.stopKeeping(h, ErrNotHeld)
+	t.become(h, recording)
+	t.setAlarm(&h.alarm, h, h.trusted)
+	op := &wire.Record{Token: h.token, Stamp: h.terms.Stamp, Keep: h.Keep, Mark: h.doubt, Result: result}
+	h.parting.request = t.send(&Request{then: (*Table).recordAnswered, hold: h, Call: wire.Call{
+		Key: h.Key, Op: op, Replicas: h.Replicas, Priority: wire.Keeping, Patience: wire.Stubborn,
+		Resend: max(h.trusted.Sub(now)/4, time.Millisecond),
+	}})
+	return &l.Task
+}
+
+func (t *Table) recordAnswered(req *Request, r *wire.Result) {
+	h := req.hold
+	// If another copy made the record, a short one may have come and gone since.
+	outlived := r.Status == wire.Gone && r.Doubt && t.now.Sub(h.parting.began) >= h.Keep && t.now.Before(h.trusted)
+	switch {
+	case !r.Final:
+		h.failure = r.Err
+	case r.Err != nil:
+		t.recordFailed(h, r.Err)
+	case r.Status != wire.Done && !outlived:
+		t.recordFailed(h, errVanished)
+	case !r.Replicated && !outlived:
+		// The work is done, so the record is not taken back.
+		t.finish(h.parting.task, h.notReplicated())
+		fallthrough
+	default:
+		t.shareRecord(h, req.Op.(*wire.Record).Result)
+		t.released(h, nil)
+	}
+}
+
+// recordFailed releases in place of recording. That leaves a record alone, if a copy did make one.
+func (t *Table) recordFailed(h *hold, err error) {
+	t.withdraw(h.parting.request)
+	t.reportRelease(h, EventLost, err)
+	t.finish(h.parting.task, err)
+	h.received = false
+	t.release(h, nil)
+}

@@ -1,0 +1,161 @@
+package transport
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// cluster is what this package needs of a *redis.ClusterClient, or of a type that embeds one.
+type cluster interface {
+	MasterForKey(ctx context.Context, key string) (*redis.Client, error)
+	ForEachMaster(ctx context.Context, fn func(context.Context, *redis.Client) error) error
+	ReloadState(ctx context.Context)
+}
+
+// single is the same for a *redis.Client.
+type single interface {
+	WithTimeout(timeout time.Duration) *redis.Client
+	Options() *redis.Options
+}
+
+// A Target is the user's Redis client. Commands go through it as it was given,
+// and the client inside it, if that can be found, tells where they end up.
+type Target struct {
+	rdb redis.UniversalClient
+	// At most one of these is set.
+	cluster cluster
+	single  single
+}
+
+var errNilClient = errors.New("the Redis client is nil")
+
+// Open looks through rdb and whatever it embeds for a client of a known kind, the
+// shallowest first, as Go does for a method. It fails if that cannot hold a lock safely.
+func Open(rdb redis.UniversalClient) (*Target, error) {
+	t := &Target{rdb: rdb}
+	const maxLooks = 256 // A wrapper may embed itself.
+	pending := []reflect.Value{reflect.ValueOf(rdb)}
+	for looks := 0; len(pending) > 0 && looks < maxLooks; looks, pending = looks+1, pending[1:] {
+		v := pending[0]
+		if !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
+			if looks == 0 || v.IsValid() && v.Type().Implements(universal) {
+				return t, errNilClient
+			}
+			continue
+		}
+		switch client := v.Interface().(type) {
+		case interface{ SetAddrs(map[string]string) }:
+			return t, errors.New("a redis.Ring moves keys when a shard is down, which admits a second holder")
+		case cluster:
+			t.cluster = client
+			return t, nil
+		case single:
+			t.single = client
+			return t, nil
+		}
+		if v.MethodByName("ActiveDatabaseID").IsValid() { // Older releases of go-redis lack the type's name.
+			return t, errors.New("a redis.MultiDBClient switches between databases, which admits a second holder")
+		}
+		pending = append(pending, embedded(v)...)
+	}
+	return t, nil
+}
+
+var universal = reflect.TypeFor[redis.UniversalClient]()
+
+// embedded returns what a struct embeds, exported or not, and the client behind an AutoPipeliner.
+func embedded(v reflect.Value) (fields []reflect.Value) {
+	if v = reflect.Indirect(v); v.Kind() != reflect.Struct {
+		return nil
+	}
+	if !v.CanAddr() {
+		copied := reflect.New(v.Type()).Elem()
+		copied.Set(v)
+		v = copied
+	}
+	for i := range v.NumField() {
+		field := v.Type().Field(i)
+		if !field.Anonymous && (v.Type() != reflect.TypeFor[redis.AutoPipeliner]() || field.Name != "pipeliner") {
+			continue
+		}
+		// Reached by its address, an unexported field can be read like any other.
+		switch pointer := reflect.NewAt(field.Type, v.Field(i).Addr().UnsafePointer()); {
+		case field.Type == universal && pointer.Elem().IsNil():
+			fields = append(fields, reflect.ValueOf((*redis.Client)(nil)))
+		case field.Type.Kind() == reflect.Interface:
+			fields = append(fields, pointer.Elem().Elem())
+		case field.Type.Kind() == reflect.Pointer:
+			fields = append(fields, pointer.Elem())
+		default:
+			fields = append(fields, pointer)
+		}
+	}
+	return fields
+}
+
+// Known reports whether the kind of client is known, which waiting for replicas and listing need.
+func (t *Target) Known() bool { return t.cluster != nil || t.single != nil }
+
+// poolSize is how many connections the pool has for a node, or outside a cluster for nil.
+func (t *Target) poolSize(node *redis.Client) int {
+	var options *redis.Options
+	switch {
+	case node != nil:
+		options = node.Options()
+	case t.single != nil:
+		options = t.single.Options()
+	default:
+		return 10 // The least that go-redis has by default.
+	}
+	if options.MaxActiveConns > 0 {
+		return min(options.PoolSize, options.MaxActiveConns)
+	}
+	return options.PoolSize
+}
+
+// Primaries returns a client for each server that holds a part of the keys.
+func (t *Target) Primaries(ctx context.Context) ([]redis.UniversalClient, error) {
+	if t.cluster == nil {
+		return []redis.UniversalClient{t.rdb}, t.checkWhole(ctx)
+	}
+	var mu sync.Mutex
+	var primaries []redis.UniversalClient
+	err := t.cluster.ForEachMaster(ctx, func(_ context.Context, node *redis.Client) error {
+		mu.Lock()
+		defer mu.Unlock()
+		primaries = append(primaries, node)
+		return nil
+	})
+	return primaries, err
+}
+
+// checkWhole fails if a client of one server has been pointed at one of a cluster's primaries.
+func (t *Target) checkWhole(ctx context.Context) error {
+	slots, err := t.rdb.ClusterSlots(ctx).Result()
+	if err != nil && !isReply(err) {
+		return err
+	}
+	primaries := map[string]bool{}
+	for _, slot := range slots {
+		if len(slot.Nodes) > 0 {
+			primaries[slot.Nodes[0].Addr] = true
+		}
+	}
+	if len(primaries) > 1 {
+		return fmt.Errorf("the server is one of %d primaries of a cluster, and only a redis.ClusterClient reaches them all", len(primaries))
+	}
+	return nil
+}
+
+// Rediscover makes a cluster client look for a new primary now. By itself it may take a minute.
+func (t *Target) Rediscover() {
+	if t.cluster != nil {
+		t.cluster.ReloadState(context.Background())
+	}
+}

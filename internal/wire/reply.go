@@ -1,0 +1,149 @@
+package wire
+
+import (
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Status is the first word of a reply or a message.
+type Status string
+
+// The statuses.
+const (
+	Held      Status = "held"
+	Upgrading Status = "upgrading" // held, and waiting for the other readers
+	Refused   Status = "refused"   // held, but another reader is upgrading
+	Queued    Status = "queued"
+	Locked    Status = "locked"
+	Full      Status = "full"
+	Recorded  Status = "record" // a Once has completed
+	Twin      Status = "twin"   // another client of the same Majority is at this lock
+	Late      Status = "late"   // the copy did nothing, because it came too late
+	Done      Status = "done"
+	Gone      Status = "gone"
+	Beaten    Status = "beat"
+	Paged     Status = "page"
+	Foreign   Status = "foreign" // another library's lock is at the key
+	Wrong     Status = "wrong"   // something else is
+)
+
+// A Reply is what a script answered or published. Fields that its status does not have are zero.
+type Reply struct {
+	Status Status
+	Now    int64
+
+	// Of a hold.
+	Stamp, Fence, Deadline int64
+	// Of a waiter. Position 1 is next.
+	Ticket, Position int64
+	// Look is when the passing of time could next let someone in, or 0.
+	Look int64
+	// Of a heartbeat: see [Reply.MayHaveLeft].
+	Overtaken, OvertakenAt int64
+	// Of a page: the capacity that is set, unless CapacityEnds is 0.
+	Capacity, CapacityEnds int64
+	// Text is a holder's owner, a result, a heartbeat's front, a page, or what is wrong.
+	Text string
+
+	More       bool // the script stopped at its bound on work, and a Settle must follow
+	Thin       bool // the hold is a string
+	Standalone bool // the server is no cluster node
+	Unheard    bool // messages about this lock do not reach the client
+	Lapsed     bool // the session had lapsed before this heartbeat
+	Record     bool // the holder is the record of a Once
+}
+
+// ParseReply reads what a script returned.
+func ParseReply(text string) (Reply, error) {
+	status, rest, _ := strings.Cut(text, " ")
+	flags, rest, _ := strings.Cut(rest, " ")
+	r := Reply{Status: Status(status)}
+	var a, b, c int64
+	var ok bool
+	r.Text, ok = cutNumbers(rest, &r.Now, &a, &b, &c)
+	switch r.Status {
+	case Held, Upgrading, Refused:
+		r.Stamp, r.Fence, r.Deadline = a, b, c
+	case Queued, Locked, Full, Foreign:
+		r.Ticket, r.Look, r.Position = a, b, c
+	case Beaten:
+		r.Overtaken, r.Look, r.OvertakenAt = a, b, c
+	case Paged:
+		r.Capacity, r.CapacityEnds = a, b
+	case Recorded, Twin, Late, Done, Gone, Wrong:
+	default:
+		ok = false
+	}
+	if !ok {
+		return Reply{}, fmt.Errorf("unreadable reply %.100q", text)
+	}
+	has := func(flag byte) bool { return strings.IndexByte(flags, flag) >= 0 }
+	r.More, r.Thin, r.Standalone, r.Unheard, r.Lapsed, r.Record = has('m'), has('t'), has('s'), has('u'), has('l'), has('r')
+	return r, nil
+}
+
+// ParseError returns the reply that a script's error stands for, if it stands for one.
+func ParseError(err error) (r Reply, ok bool) {
+	if !strings.Contains(err.Error(), "interlock: damaged lock") {
+		return Reply{}, false
+	}
+	return Reply{Status: Wrong, Text: "a lock with a stray or missing member"}, true
+}
+
+// ParseMessage reads a published message. An echo has no token. One that is
+// unreadable or unknown is Queued with no time to look at: look now.
+func ParseMessage(text string) (token string, r Reply) {
+	token, text, _ = strings.Cut(text, " ")
+	status, text, _ := strings.Cut(text, " ")
+	r.Status = Status(status)
+	_, ok := cutNumbers(text, &r.Now, &r.Stamp, &r.Fence, &r.Deadline)
+	switch {
+	case ok && (r.Status == Held || r.Status == Gone || r.Status == Recorded):
+		return token, r
+	case ok && r.Status == Queued:
+		return token, Reply{Status: Queued, Now: r.Now, Look: r.Deadline}
+	}
+	return token, Reply{Status: Queued}
+}
+
+// cutNumbers reads leading words into numbers, as far as text goes, and returns the rest.
+func cutNumbers(text string, numbers ...*int64) (rest string, ok bool) {
+	for _, n := range numbers {
+		if text == "" {
+			break
+		}
+		var word string
+		var err error
+		word, text, _ = strings.Cut(text, " ")
+		if *n, err = strconv.ParseInt(word, 10, 64); err != nil {
+			return "", false
+		}
+	}
+	return text, true
+}
+
+// Holds reports whether the reply is about a live hold.
+func (r *Reply) Holds() bool { return r.Status == Held || r.Status == Upgrading || r.Status == Refused }
+
+// Until is the time from the reply to a time of the server's clock.
+func (r *Reply) Until(t int64) time.Duration { return time.Duration(t-r.Now) * time.Microsecond }
+
+// Owner is the holder that a refusal names, if any.
+func (r *Reply) Owner() string {
+	owner, _ := url.QueryUnescape(r.Text) // An unreadable one is left out.
+	return owner
+}
+
+// MayHaveLeft reports whether a heartbeat's reply puts in doubt that a waiter is
+// still in the queue, where it was last seen at the time given.
+func (r *Reply) MayHaveLeft(token string, ticket, seen int64) bool {
+	if seen > r.Now {
+		return false
+	}
+	var buffer [40]byte
+	place := append(appendTime(buffer[:0], ticket), token...)
+	return r.Text == "" || string(place) < r.Text || ticket <= r.Overtaken && seen <= r.OvertakenAt
+}

@@ -1,0 +1,8 @@
+-- Tells the observers of an election to look again. It reads and writes nothing.
+--
+--   channel
+--
+-- Replies done. A repeat tells them again. Cost: O(observers).
+
+redis.pcall('PUBLISH', ARGV[2], '')
+return 'done'

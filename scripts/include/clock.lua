@@ -1,0 +1,12 @@
+-- The key, and the server's time in microseconds, read once a call.
+--
+-- Numbers become text through '%d' alone, since tostring and .. round them.
+-- Only whole numbers may reach it, since Lua 5.4 raises on a fraction.
+
+local key, call, format, sub, tonumber = KEYS[1], redis.call, string.format, string.sub, tonumber
+local clock = redis.pcall('TIME')
+if clock.err then
+  -- The client knows this text, and reports it at once.
+  return redis.error_reply('ERR interlock: scripts may not call TIME: ' .. clock.err)
+end
+local now = tonumber(clock[1]) * 1000000 + tonumber(clock[2])

@@ -1,0 +1,249 @@
+-- Reads and writes the members of a lock. docs/format.md explains each field.
+--
+-- A lock is a sorted set whose scores are all 0, which makes it an ordered map.
+-- Times have 16 digits, so they compare as text. The members, in their order:
+--
+--   #interlock 1 <last> <exclusive> <holders> <permits> <waiters> <upgrader>   the header
+--   d<deadline><token> <state> <stamp> <fence> <sequence> <mode> <request>     a holder
+--   q<ticket><token> w 0 0 0 <mode> <request>                                  a waiter
+--   s<client> <deadline> <first> <waiters>                                     a session
+--   t<token> d<deadline>, or t<token> q<ticket>                                a pointer to an entry
+--   u <marked> <capacity> <capacity ends> <overtaken> <overtaken at>           the trailer, if needed
+--   v<token> and w<deadline><token>                                            a mark
+--   x<time><result>                                                            the result of a Once
+--
+-- A thin lock, with one exclusive holder and nothing else, is a string instead:
+--
+--   #interlock 2 <token> <stamp> <deadline> x <request>
+--
+-- It is read as the set that it stands for, and becomes that set at the first change.
+--
+-- Changes gather in lock.pending and go out together. Entries and sessions are read
+-- once. Their order is read from Redis, after a flush.
+
+local EXCLUSIVE, WAITING, HOLDING = 'x', 'w', 'h'
+local SESSION_TTL = 3000000
+-- A place is a letter, a time and a token: the start of an entry's member.
+local TIME_ENDS, TOKEN_STARTS, PLACE_ENDS = 17, 18, 39
+
+local match, max = string.match, math.max
+
+local lock = {
+  header = false, thin = false, changed = false, pending = false, entries = {}, sessions = {},
+  last = 0, exclusive = false, holders = 0, permits = 0, waiters = 0, upgrader = false,
+  soonest = false, trailer = false, flags = '-',
+}
+
+-- The client knows this text, and reports it as a key that is no lock.
+local function intact(value)
+  return value or error('interlock: damaged lock')
+end
+
+local function flush()
+  local pending, thin = lock.pending, lock.thin
+  if not pending then
+    return
+  end
+  lock.pending, lock.thin = false, false
+  local added, removed, adds, removes = {}, {}, 0, 0
+  for member, present in pairs(pending) do
+    if present then
+      added[adds + 1], added[adds + 2], adds = '0', member, adds + 2
+    else
+      removed[removes + 1], removes = member, removes + 1
+    end
+  end
+  if thin then
+    call('DEL', key)
+  end
+  -- Adding comes first so that the set is never empty, which would delete the key.
+  if adds > 0 and type(redis.pcall('ZADD', key, unpack(added))) == 'table' then
+    if thin then
+      -- The user may not write sets. The holder gets its lock back before the error is raised.
+      call('SET', key, thin.value, 'PX', format('%d', thin.left + 1))
+    elseif not lock.newcomer then
+      -- Out of memory, Redis refuses only a script's first write. Those who have a
+      -- place get past that by removing nothing; a newcomer gets the error.
+      call('ZREM', key, '')
+    end
+    call('ZADD', key, unpack(added))
+  end
+  if removes > 0 then
+    call('ZREM', key, unpack(removed))
+  end
+end
+
+-- Puts the member new in the place of old. Either may be nil.
+local function replace(old, new)
+  local pending = lock.pending or {}
+  lock.pending, lock.changed = pending, true
+  if old then
+    pending[old] = false
+  end
+  if new then
+    pending[new] = true
+  end
+end
+
+local function range(from, to, limit)
+  flush()
+  return call('ZRANGEBYLEX', key, from, to, 'LIMIT', '0', limit)
+end
+
+-- Returns the members that were in the set at the start of the call and begin with prefix.
+local function stored(prefix)
+  return lock.header and call('ZRANGEBYLEX', key, '[' .. prefix, '(' .. prefix .. '~') or {}
+end
+
+-- Entries: one for each holder and each waiter. A waiter's stamp is its ticket.
+
+local function new_entry(token, mode_and_request)
+  local mode, request, permits, capacity, ttl, prefix, client, owner =
+    match(mode_and_request, '^(.) ((%d+) (%d+) (%d+) (%d+) (%S+) (%S*) .*)')
+  return {
+    token = token, member = false, state = WAITING, stamp = 0, fence = 0, deadline = 0, sequence = 0,
+    mode = intact(mode), request = request, permits = tonumber(permits), capacity = tonumber(capacity),
+    ttl = tonumber(ttl) * 1000, prefix = prefix, client = client, owner = owner,
+  }
+end
+
+local function entry_at(member)
+  local token = sub(intact(member), TOKEN_STARTS, PLACE_ENDS)
+  local entry = lock.entries[token]
+  if not entry then
+    local state, stamp, fence, sequence, rest = match(member, '^ (.) (%d+) (%d+) (%d+) ()', PLACE_ENDS + 1)
+    local time = intact(state and tonumber(sub(member, 2, TIME_ENDS)))
+    entry = new_entry(token, sub(member, rest))
+    entry.member, entry.state, entry.stamp = member, state, time
+    if state ~= WAITING then
+      entry.stamp, entry.fence, entry.sequence = tonumber(stamp), tonumber(fence), tonumber(sequence)
+      entry.deadline = time
+    end
+    lock.entries[token] = entry
+  end
+  return entry
+end
+
+local function get_entry(token)
+  local entry = lock.entries[token]
+  if entry ~= nil then
+    return entry
+  end
+  local pointer = stored('t' .. token)[1]
+  return pointer and entry_at(stored(sub(pointer, -TIME_ENDS) .. token)[1])
+end
+
+-- Adds an entry to the lock (step 1) or takes it out (step -1).
+local function count(entry, step)
+  local present, member = step > 0, entry.member
+  local pending = lock.pending or {}
+  pending[member], pending['t' .. entry.token .. ' ' .. sub(member, 1, TIME_ENDS)] = present, present
+  lock.pending, lock.changed, lock.entries[entry.token] = pending, true, present and entry
+  if entry.state == WAITING then
+    lock.waiters = lock.waiters + step
+  else
+    lock.holders = lock.holders + step
+    lock.permits = lock.permits + step * entry.permits
+    lock.exclusive = present and entry.mode == EXCLUSIVE
+    lock.soonest = present and lock.holders == 1 and member
+  end
+end
+
+-- To change an entry: take it, set its fields, put it.
+local function take_entry(entry)
+  count(entry, -1)
+end
+
+local function put_entry(entry)
+  if entry.state == WAITING then
+    entry.member = format('q%016d%s w 0 0 0 %s %s', entry.stamp, entry.token, entry.mode, entry.request)
+  else
+    entry.member = format('d%016d%s %s %016d %016d %d %s %s', entry.deadline, entry.token, entry.state,
+      entry.stamp, entry.fence, entry.sequence, entry.mode, entry.request)
+  end
+  count(entry, 1)
+end
+
+-- Returns the holder that expires first. There must be one.
+local function first_holder()
+  lock.soonest = lock.soonest or range('[d', '(e', '1')[1]
+  return entry_at(lock.soonest)
+end
+
+-- Sessions: one for each client with waiters, which all live by its deadline.
+
+local function parse_session(member)
+  local deadline, first, waiters = match(member, '^%S+ (%d+) (%d+) (%d+)')
+  return { member = member, deadline = tonumber(intact(deadline)), first = tonumber(first), waiters = tonumber(waiters) }
+end
+
+local function get_session(client)
+  local session = lock.sessions[client]
+  if session == nil then
+    local member = stored('s' .. client .. ' ')[1]
+    session = member and parse_session(member) or false
+    lock.sessions[client] = session
+  end
+  return session
+end
+
+-- Returns the session that keeps a waiter alive, if one does.
+local function session_of(waiter)
+  local session = get_session(waiter.client)
+  return session and session.deadline > now and waiter.stamp >= session.first and session
+end
+
+-- The trailer has what the header has no room for. Set its field changed after a change.
+local function get_trailer()
+  if not lock.trailer then
+    local member = stored('u ')[1]
+    local marked, capacity, capacity_ends, overtaken, overtaken_at = 0, 0, 0, 0, 0
+    if member then
+      marked, capacity, capacity_ends, overtaken, overtaken_at = match(member, '^u (%d+) (%d+) (%d+) (%d+) (%d+)')
+    end
+    lock.trailer = {
+      member = member, changed = false, marked = tonumber(intact(marked)),
+      capacity = tonumber(capacity), capacity_ends = tonumber(capacity_ends),
+      overtaken = tonumber(overtaken), overtaken_at = tonumber(overtaken_at),
+    }
+  end
+  return lock.trailer
+end
+
+-- A reply is <status> <flags> <now> <a> <b> <c> <text>. Each script says what it puts there.
+local function reply(status, a, b, c, text)
+  return format('%s %s %d %d %d %d ', status, lock.flags, now, a or 0, b or 0, c or 0) .. (text or '')
+end
+
+-- Opening the lock ends the script if the key is not ours.
+do
+  local kind = call('TYPE', key).ok
+  if kind == 'zset' then
+    local members = call('ZRANGE', key, '0', '1')
+    local last, exclusive, holders, permits, waiters, upgrader =
+      match(members[1], '^#interlock 1 (%d+) (%d) (%d+) (%d+) (%d+) (%S*)$')
+    if not last then
+      local newer = match(members[1], '^#interlock (%d+) ')
+      return reply('wrong', 0, 0, 0, newer and 'a lock in format ' .. newer or 'a zset that is no lock')
+    end
+    lock.header, lock.last, lock.exclusive = members[1], tonumber(last), exclusive == '1'
+    lock.holders, lock.permits, lock.waiters = tonumber(holders), tonumber(permits), tonumber(waiters)
+    lock.upgrader, lock.soonest = upgrader ~= '' and upgrader, holders ~= '0' and members[2]
+  elseif kind ~= 'none' then
+    local left = kind == 'string' and call('PTTL', key) or -1
+    if left < 0 then
+      return reply('wrong', 0, 0, 0, 'a ' .. kind .. ' that is no lock')
+    end
+    -- A user who may not GET sees a thin lock as the first release does.
+    local value = redis.pcall('GET', key)
+    local token, stamp, deadline, request =
+      match(type(value) == 'string' and value or '', '^#interlock 2 (%S+) (%d+) (%d+) (x .*)')
+    if not token then
+      return reply('foreign', 0, now + left * 1000)
+    end
+    local entry = new_entry(token, request)
+    entry.state, entry.stamp, entry.fence, entry.deadline = HOLDING, tonumber(stamp), tonumber(stamp), tonumber(deadline)
+    put_entry(entry)
+    lock.thin, lock.last, lock.changed = { value = value, left = left }, entry.stamp, false
+  end
+end

@@ -1,0 +1,78 @@
+-- Renews or extends a hold, claims one that was handed over, or changes its mode.
+--
+--   token
+--   thin        how the key begins if the hold is thin and only to be prolonged, or empty
+--   extension   microseconds from now. A hold gets its first full TTL too, and is never shortened
+--   limit       the time that it may not be prolonged past, or 0
+--   terms       <stamp> <max hold> <sequence> <mode> <fence> <detach> <mark>
+--
+-- It acts on the grant with <stamp>, or with 0 on any. A <sequence> above the last one seen
+-- moves the hold to <mode>. <detach> is d to note that the hold waits for a Resume, a to
+-- take that back, or -. It always writes, because WAIT covers only its own connection's writes.
+--
+-- Replies   held, upgrading or refused (another is upgrading) <stamp> <fence> <deadline>
+--           queued <ticket> <when to look>, gone, foreign or wrong
+-- A repeat prolongs the hold from its own time. Cost: O(log n).
+
+--include clock
+local token, thin, extension, limit = ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
+
+local value = thin ~= '' and redis.pcall('GET', key)
+if type(value) == 'string' and sub(value, 1, #thin) == thin then
+  local DIGITS = 16
+  local old = tonumber(sub(value, #thin + 1, #thin + DIGITS))
+  local deadline = math.max(old, limit > 0 and math.min(now + extension, limit) or now + extension)
+  if old > now and redis.pcall('SET', key, thin .. format('%016d', deadline) .. sub(value, #thin + DIGITS + 1),
+    'PX', format('%d', math.ceil((deadline - now) / 1000))).ok then
+    local stamp = sub(thin, -DIGITS - 1)
+    return format('held -t %d %s%s%d', now, stamp, stamp, deadline)
+  end
+end
+
+--include admission
+--include marks
+--include detached
+
+local stamp, max_hold, sequence, mode, fence, detach, marked = match(ARGV[6], '^(%d+) (%d+) (%d+) (.) (%d+) (.) (.)')
+stamp, max_hold, sequence = tonumber(stamp), tonumber(max_hold), tonumber(sequence)
+
+settle()
+local entry = live_entry(token)
+if not entry or entry.state == 'r' or stamp > 0 and stamp ~= entry.stamp then
+  return finish('gone')
+elseif entry.state == WAITING then
+  return finish('queued', entry.stamp, next_change())
+end
+
+local deadline = max(entry.stamp + entry.ttl, now + extension)
+if max_hold > 0 then
+  deadline = min(deadline, entry.stamp + max_hold)
+end
+local changing = sequence > entry.sequence
+if changing and lock.upgrader then
+  live_entry(lock.upgrader) -- If it is dead, settle may have stopped short of it.
+end
+take_entry(entry)
+entry.deadline = max(entry.deadline, deadline)
+if detach ~= '-' then
+  set_detached(entry, detach == 'd' and entry.client)
+end
+if changing then
+  -- Every change of mode passes through reading, so each upgrade gets a new fence.
+  entry.sequence, entry.mode, entry.fence = sequence, 'r', tonumber(fence)
+  if mode == EXCLUSIVE then
+    lock.upgrader = lock.upgrader or token
+  elseif lock.upgrader == token then
+    lock.upgrader = false
+  end
+end
+put_entry(entry)
+if marked == '1' then
+  mark(token)
+end
+if changing then
+  settle()
+end
+
+local status = lock.upgrader == token and 'upgrading' or entry.mode == mode and 'held' or 'refused'
+return finish(status, entry.stamp, entry.fence, entry.deadline)

@@ -1,0 +1,32 @@
+-- Reads the live holders and then the live waiters. It writes nothing.
+--
+--   cursor   where the last page ended, or d to start
+--   size     how many entries to look at
+--
+-- Replies   page <set capacity> <when it ends, or 0> 0 <text>, foreign or wrong
+--
+-- The text is the next cursor (empty at the end), and then a line for each entry:
+-- <token> <state> <stamp> <fence> <deadline> <mode> <request>. The state of a reader
+-- that waits to upgrade is u. Cost: O(log n) an entry.
+
+--include clock
+--include store
+
+local cursor, size = ARGV[2], tonumber(ARGV[3])
+
+if lock.holders > 0 then
+  first_holder() -- A stray member may stand before the entries.
+end
+local members = lock.thin and { lock.soonest } or range('(' .. cursor, '(r', ARGV[3])
+local lines = { lock.header and members[size] and sub(members[size], 1, PLACE_ENDS) .. '!' or '' }
+for _, member in ipairs(members) do
+  local entry = entry_at(member)
+  local session = entry.state == WAITING and session_of(entry)
+  local deadline = session and session.deadline or entry.deadline
+  if deadline > now then
+    lines[#lines + 1] = format('%s %s %d %d %d %s %s', entry.token, entry.token == lock.upgrader and 'u' or entry.state,
+      entry.stamp, entry.fence, deadline, entry.mode, entry.request)
+  end
+end
+local trailer = get_trailer()
+return reply('page', trailer.capacity, trailer.capacity_ends > now and trailer.capacity_ends or 0, 0, table.concat(lines, '\n'))
