@@ -1,0 +1,12 @@
+//go:build !unix
+
+package loadtest
+
+import (
+	"errors"
+	"os"
+	"time"
+)
+
+// Freeze needs SIGSTOP, which this system lacks.
+func Freeze(*os.Process, time.Duration) error { return errors.ErrUnsupported }

@@ -1,0 +1,47 @@
+package loadtest_test
+
+import (
+	"context"
+	"flag"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/interlock/interlock/internal/locktest"
+)
+
+const ms = time.Millisecond
+
+var (
+	long       = flag.Bool("long", false, "also run the tests that take long or need much of the machine")
+	background = context.Background()
+)
+
+func TestMain(m *testing.M) { locktest.Main(m.Run) }
+
+func onlyIfLong(t *testing.T) {
+	t.Helper()
+	if !*long {
+		t.Skip("needs -long")
+	}
+}
+
+// virtually lets a test in virtual time wait for pooled connections. go-redis keeps the timers
+// for that in a sync.Pool, and a timer must not enter or leave a bubble. Two collections empty
+// the pool, provided that no other test is running: so neither t nor its parents may be parallel.
+func virtually(t *testing.T, test func(*locktest.World)) {
+	t.Helper()
+	dropTimers := func() {
+		runtime.GC()
+		runtime.GC()
+	}
+	dropTimers()
+	defer dropTimers()
+	locktest.Virtually(t, test)
+}
+
+// onRedis runs a test that mostly waits, on a real server and beside others of its sort.
+func onRedis(t *testing.T, test func(*locktest.World)) {
+	t.Parallel()
+	test(locktest.RealWorld(t))
+}
