@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"math"
 	"runtime"
 	"slices"
 	"strings"
@@ -18,52 +17,99 @@ type row struct {
 	values map[string][]float64
 }
 
-// compare runs the contenders in turn within each round, so that a slow spell of the machine hits all.
-func (b *bench) compare() (rows []row) {
+func (b *bench) peers() result { return b.judge(b.measureSpeeds(), ours) }
+
+func (b *bench) measureSpeeds() []row {
+	if b.speeds != nil {
+		return b.speeds
+	}
 	server := redistest.Start(b)
-	far := server.Proxy()
-	far.Delay(time.Millisecond)
-	for _, w := range workloads {
-		if !b.wants(w.name) {
-			continue
+	for _, w := range speedWorkloads {
+		var roles []role
+		if b.wants("peers") {
+			roles = append(roles, ours, floor)
 		}
-		addr := server.Addr
-		if w.far {
-			addr = far.Addr
+		if b.wants("turns") && w.turns {
+			roles = append(roles, turning)
 		}
-		first := len(rows)
-		for _, f := range w.figures {
-			rows = append(rows, row{w.name, f, map[string][]float64{}})
+		if len(roles) > 0 {
+			b.speeds = append(b.speeds, b.compare(server, w, withRoles(append(roles, peer)...))...)
 		}
-		rounds, length := b.rounds, b.length
-		if w.quick && !b.brief {
-			rounds, length = 5*rounds, length/5
-		}
-		for round := range rounds {
-			b.progress("%s, round %d", w.name, round+1)
-			for turn := range contenders {
-				c := contenders[(turn+round)%len(contenders)]
-				if c.role == floor && w.waits {
-					continue
-				}
-				server.Do("flushall")
-				runtime.GC()
-				for i, value := range w.run(trial{func() client { return c.connect(addr) }, server.Addr, length}) {
-					rows[first+i].values[c.name] = append(rows[first+i].values[c.name], value)
-				}
+	}
+	return b.speeds
+}
+
+// compare runs the contenders in turn within each round, so that a slow spell of the machine hits all.
+func (b *bench) compare(server *redistest.Server, w workload, field []contender) (rows []row) {
+	if !b.rows.MatchString(w.name) {
+		return nil
+	}
+	addr := server.Addr
+	if w.far {
+		addr = behind(server, 2*time.Millisecond)
+	}
+	for _, f := range w.figures {
+		rows = append(rows, row{w.name, f, map[string][]float64{}})
+	}
+	rounds, length := b.rounds, b.length
+	if w.minor {
+		rounds = (rounds + 1) / 2
+	}
+	if w.quick && !b.brief {
+		rounds, length = 5*rounds, length/5
+	}
+	for round := range rounds {
+		b.progress("  %s, round %d", w.name, round+1)
+		for i := range field {
+			c := field[(i+round)%len(field)]
+			if c.role == floor && w.waits {
+				continue
+			}
+			server.Do("flushall")
+			runtime.GC()
+			t := trial{connect: func() client { return c.connect(addr) }, server: server, length: length}
+			for j, value := range w.run(t) {
+				rows[j].values[c.name] = append(rows[j].values[c.name], value)
 			}
 		}
 	}
 	return rows
 }
 
+// behind returns an address at which the server is a round trip away.
+func behind(server *redistest.Server, roundTrip time.Duration) string {
+	if roundTrip == 0 {
+		return server.Addr
+	}
+	proxy := server.Proxy()
+	proxy.Delay(roundTrip / 2)
+	return proxy.Addr
+}
+
+// judge sets the rows that interlock ran in one role against their bars for that role.
+func (b *bench) judge(measured []row, judged role) result {
+	columns := withRoles(judged, peer)
+	if judged == ours {
+		columns = withRoles(ours, peer, floor)
+	}
+	var rows []row
+	for _, r := range measured {
+		if judged == turning {
+			r.bar = r.turnBar
+		}
+		if columns[0].role == judged && len(r.values[columns[0].name]) > 0 {
+			rows = append(rows, r)
+		}
+	}
+	withBars := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.bar == 0 })
+	return result{b.medians(), comparisonTable(rows, columns), barChart(withBars, columns)}
+}
+
 // best returns the median of the best peer.
 func (r row) best() float64 {
 	var medians []float64
-	for _, c := range contenders {
-		if c.role == peer {
-			medians = append(medians, median(r.values[c.name]))
-		}
+	for _, c := range withRoles(peer) {
+		medians = append(medians, median(r.values[c.name]))
 	}
 	if r.lowerIsBetter {
 		return slices.Min(medians)
@@ -71,70 +117,37 @@ func (r row) best() float64 {
 	return slices.Max(medians)
 }
 
-// score is what the bar applies to.
-func (r row) score(name string) float64 {
-	if r.absolute {
-		return median(r.values[name])
+// verdict fills the columns for the ratio and the bar.
+func (r row) verdict(name string) string {
+	score, ratio := median(r.values[name]), ""
+	if !r.absolute {
+		score /= r.best()
+		ratio = fmt.Sprintf("%.2f", score)
 	}
-	return median(r.values[name]) / r.best()
+	switch {
+	case r.bar == 0:
+		return ratio + " |"
+	case r.lowerIsBetter:
+		return fmt.Sprintf("%s | ≤ %g, %s", ratio, r.bar, outcome(score <= r.bar))
+	default:
+		return fmt.Sprintf("%s | ≥ %g, %s", ratio, r.bar, outcome(score >= r.bar))
+	}
 }
 
-func (r row) verdict() string {
-	scores := []float64{r.score("Mutex"), r.score("Queue")}
-	sign, met := "≥", slices.Min(scores) >= r.bar
-	if r.lowerIsBetter {
-		sign, met = "≤", slices.Max(scores) <= r.bar
-	}
-	ratios := fmt.Sprintf("%.2f, %.2f", scores[0], scores[1])
-	if r.absolute {
-		ratios = "no ratio"
-	}
-	return fmt.Sprintf("%s | %s %g, %s", ratios, sign, r.bar, outcome(met))
-}
-
-func outcome(met bool) string {
-	if met {
-		return "met"
-	}
-	return "**missed**"
-}
-
-func comparisonTable(rows []row) string {
+// comparisonTable judges the first of its columns.
+func comparisonTable(rows []row, columns []contender) string {
 	var out strings.Builder
 	out.WriteString("| Workload | Figure |")
-	for _, c := range contenders {
+	for _, c := range columns {
 		fmt.Fprintf(&out, " %s |", c.name)
 	}
-	fmt.Fprintf(&out, " Mutex, Queue to best peer | Bar |\n|---|---|%s---|---|\n", strings.Repeat("--:|", len(contenders)))
+	fmt.Fprintf(&out, " To best peer | Bar |\n|---|---|%s--:|---|\n", strings.Repeat("--:|", len(columns)))
 	for _, r := range rows {
 		fmt.Fprintf(&out, "| %s | %s |", r.workload, r.name)
-		for _, c := range contenders {
+		for _, c := range columns {
 			fmt.Fprintf(&out, " %s |", summary(r.values[c.name]))
 		}
-		fmt.Fprintf(&out, " %s |\n", r.verdict())
+		fmt.Fprintf(&out, " %s |\n", r.verdict(columns[0].name))
 	}
 	return out.String()
-}
-
-// summary gives the median, and half the interquartile range as a share of it.
-func summary(values []float64) string {
-	if len(values) == 0 {
-		return ""
-	}
-	middle := median(values)
-	if middle == 0 {
-		return "0"
-	}
-	sorted, quarter := slices.Sorted(slices.Values(values)), len(values)/4
-	return fmt.Sprintf("%s ±%.0f%%", number(middle), 50*(sorted[len(sorted)-1-quarter]-sorted[quarter])/middle)
-}
-
-// number gives three significant digits.
-func number(v float64) string {
-	if v < 1000 {
-		return fmt.Sprintf("%.3g", math.Min(v, 999))
-	}
-	unit := math.Pow(10, math.Floor(math.Log10(v))-2)
-	n := int(math.Round(v/unit) * unit)
-	return fmt.Sprintf("%d,%03d", n/1000, n%1000)
 }

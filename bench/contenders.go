@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/bsm/redislock"
@@ -22,13 +23,14 @@ const ttl = 15 * time.Second
 // A client is one process's worth of a library: its own connections and state.
 type client struct {
 	lock  func(ctx context.Context, name string) (unlock func() error, err error)
-	close func()
+	close func() error
 }
 
 type role int
 
 const (
-	ours role = iota
+	ours    role = iota
+	turning      // interlock with turns, which is judged apart from its defaults
 	peer
 	floor // a reference that is no lock library: it cannot wait
 )
@@ -40,32 +42,35 @@ type contender struct {
 }
 
 var contenders = []contender{
-	{"Mutex", ours, onServer(mutex)},
-	{"Queue", ours, onServer(func(c *interlock.Client, name string) interlock.Locker { return c.Queue(name) })},
+	{"interlock", ours, onServer(mutex)},
 	{"redsync", peer, connectRedsync},
 	{"redislock", peer, connectRedislock},
 	{"rueidislock", peer, connectRueidislock},
 	{"SET NX", floor, connectBare},
 }
 
-type face func(c *interlock.Client, name string) interlock.Locker
+func withRoles(roles ...role) []contender {
+	return slices.DeleteFunc(slices.Clone(contenders), func(c contender) bool { return !slices.Contains(roles, c.role) })
+}
+
+type lockerFunc func(c *interlock.Client, name string) interlock.Locker
 
 func mutex(c *interlock.Client, name string) interlock.Locker { return c.Mutex(name) }
 
 func dial(addr string) *redis.Client { return redis.NewClient(&redis.Options{Addr: addr}) }
 
-func onServer(locker face) func(string) client {
-	return func(addr string) client { return connectInterlock(dial(addr), locker) }
+func onServer(locker lockerFunc, opts ...interlock.ClientOption) func(string) client {
+	return func(addr string) client { return connectInterlock(dial(addr), locker, opts...) }
 }
 
-func connectInterlock(rdb redis.UniversalClient, locker face) client {
-	c := interlock.New(rdb)
+func connectInterlock(rdb redis.UniversalClient, locker lockerFunc, opts ...interlock.ClientOption) client {
+	c := interlock.New(rdb, opts...)
 	return client{
 		lock: func(ctx context.Context, name string) (func() error, error) {
 			lease, err := locker(c, name).Lock(ctx)
 			return func() error { return lease.Unlock(ctx) }, err
 		},
-		close: func() { check(errors.Join(c.Close(), rdb.Close())) },
+		close: func() error { return errors.Join(c.Close(), rdb.Close()) },
 	}
 }
 
@@ -80,7 +85,7 @@ func connectRedsync(addr string) client {
 				return err
 			}, m.LockContext(ctx)
 		},
-		close: func() { check(rdb.Close()) },
+		close: rdb.Close,
 	}
 }
 
@@ -93,7 +98,7 @@ func connectRedislock(addr string) client {
 			lock, err := locker.Obtain(ctx, name, ttl, options)
 			return func() error { return lock.Release(context.Background()) }, err
 		},
-		close: func() { check(rdb.Close()) },
+		close: rdb.Close,
 	}
 }
 
@@ -111,7 +116,10 @@ func connectRueidislock(addr string) client {
 				return nil
 			}, err
 		},
-		close: locker.Close,
+		close: func() error {
+			locker.Close()
+			return nil
+		},
 	}
 }
 
@@ -126,6 +134,6 @@ func connectBare(addr string) client {
 				return compareAndDelete.Run(context.Background(), rdb, []string{name}, token).Err()
 			}, rdb.Do(ctx, "set", name, token, "nx", "px", ttl.Milliseconds()).Err()
 		},
-		close: func() { check(rdb.Close()) },
+		close: rdb.Close,
 	}
 }

@@ -63,7 +63,7 @@ func (c *crowd) next() *interlock.Lease {
 func release(lease *interlock.Lease) { check(lease.Unlock(context.Background())) }
 
 // growth reads the server's own account of its time in scripts.
-func (b *bench) growth() string {
+func (b *bench) growth() result {
 	server := redistest.Start(b)
 	sizes := []int{b.scaled(100), b.scaled(1000), b.scaled(10_000)}
 	perCall := func(work func()) float64 {
@@ -124,11 +124,11 @@ func (b *bench) growth() string {
 		ratio := times[2] / times[0]
 		table += fmt.Sprintf("| %s | %.0f | %.0f | %.0f | %.2f | %s |\n", w.name, times[0], times[1], times[2], ratio, outcome(ratio <= 2))
 	}
-	return table
+	return result{sampling: fmt.Sprintf("Medians of %d rounds.", b.rounds), markdown: table}
 }
 
 // crowds reads SLOWLOG for the longest that any one script call blocked the server.
-func (b *bench) crowds() string {
+func (b *bench) crowds() result {
 	server := redistest.Start(b, "--slowlog-log-slower-than", "1000", "--slowlog-max-len", "100000")
 	// SLOWLOG counts wall time, so the load must leave the server a core.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(max(1, runtime.NumCPU()-1)))
@@ -209,5 +209,5 @@ func (b *bench) crowds() string {
 	admit()
 	c.die()
 	measure("Readers are dead; a writer is served", func() { release(take(writer(p.Client))) })
-	return table
+	return result{sampling: oneRun, markdown: table}
 }

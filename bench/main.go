@@ -1,12 +1,14 @@
 // Command bench measures interlock beside redsync, bsm/redislock and rueidislock,
 // on private servers that it starts on loopback.
 //
-//	go run .                 everything, in about a quarter of an hour
-//	go run . -only far       the parts whose names match
-//	go run . -write ../docs  also rewrite the figures and the chart of performance.md
+//	go run .                               every table, in about a quarter of an hour
+//	go run . -only 'load|stall'            the tables with these names
+//	go run . -only peers -rows far         some workloads of a comparison
+//	go run . -only peers -write ../docs    also rewrite the table in performance.md, and its chart
 package main
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -19,31 +21,56 @@ import (
 	"github.com/redis/go-redis/v9/logging"
 )
 
+// A table is measured, printed and written on its own.
+type table struct {
+	name string
+	run  func(*bench) result
+}
+
+var tables = []table{
+	{"peers", (*bench).peers},
+	{"costs", (*bench).costs},
+	{"kinds", (*bench).kinds},
+	{"growth", (*bench).growth},
+	{"crowds", (*bench).crowds},
+	{"leases", (*bench).leases},
+	{"load", (*bench).load},
+	{"stall", (*bench).stall},
+	{"overload", (*bench).overload},
+	{"hang", (*bench).hang},
+}
+
+// A result is a table in Markdown, with a sentence on how it was sampled and perhaps a chart in SVG.
+type result struct {
+	sampling, markdown, chart string
+}
+
 // A bench has the flags, and stands in for a test towards redistest.
 type bench struct {
-	rounds   int
-	length   time.Duration
-	brief    bool
-	only     *regexp.Regexp
-	cleanups []func()
+	rounds     int
+	length     time.Duration
+	brief      bool
+	only, rows *regexp.Regexp
+	speeds     []row // measured once, for the peers and the turns
+	cleanups   []func()
 }
 
 func main() {
 	b := &bench{}
-	flag.IntVar(&b.rounds, "rounds", 7, "rounds of each workload")
+	flag.IntVar(&b.rounds, "rounds", 5, "rounds of each workload")
 	flag.DurationVar(&b.length, "length", 2*time.Second, "length of one round for one contender")
 	flag.BoolVar(&b.brief, "brief", false, "only check that everything runs; the figures mean nothing")
-	only := flag.String("only", "", "run the parts whose names match this `regexp`")
-	docs := flag.String("write", "", "rewrite performance.md and performance.svg in this `folder`")
+	only := flag.String("only", ".*", "run the tables whose whole names match this `regexp`: "+tableNames())
+	rows := flag.String("rows", "", "in peers, turns and costs, run the workloads whose names contain this `regexp`")
+	docs := flag.String("write", "", "rewrite each table that is run in this `folder`'s performance.md, and its chart")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	flag.Parse()
 	if b.brief {
 		b.rounds, b.length = 1, 100*time.Millisecond
 	}
-	var err error
-	b.only, err = regexp.Compile(*only)
-	if err != nil || b.rounds < 1 || b.length <= 0 || *docs != "" && (b.brief || *only != "") {
-		fmt.Fprintln(os.Stderr, "bench: -only takes a regexp, -rounds and -length are positive, and -write needs a full run")
+	chosen, err := b.choose(*only, *rows, *docs)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(2)
 	}
 	logging.Disable()
@@ -55,26 +82,69 @@ func main() {
 		defer pprof.StopCPUProfile()
 	}
 
-	sections := []string{b.machine()}
-	rows := b.compare()
-	if len(rows) > 0 {
-		sections = append(sections, "### Beside the peers\n\n"+comparisonTable(rows))
-	}
-	for _, s := range solos {
-		if b.wants(s.name) {
-			b.cleanUp()
-			b.progress("%s", s.name)
-			sections = append(sections, "### "+s.name+"\n\n"+s.run(b))
+	for _, t := range chosen {
+		b.progress("%s", t.name)
+		r := t.run(b)
+		b.cleanUp()
+		text := b.machine() + " " + r.sampling + "\n\n" + r.markdown
+		fmt.Printf("### %s\n\n%s\n", t.name, text)
+		if *docs != "" {
+			check(writeTable(*docs, t.name, text, r.chart))
 		}
-	}
-	report := strings.Join(sections, "\n")
-	fmt.Print(report)
-	if *docs != "" {
-		writeDocs(*docs, report, chart(rows))
 	}
 }
 
-func (b *bench) wants(name string) bool { return b.only.MatchString(name) }
+func tableNames() string {
+	var names []string
+	for _, t := range tables {
+		names = append(names, t.name)
+	}
+	return strings.Join(names, ", ")
+}
+
+// choose returns the tables to run. It finds every mistake in the flags before minutes are spent.
+func (b *bench) choose(only, rows, docs string) (chosen []table, err error) {
+	if b.only, err = regexp.Compile("^(?:" + only + ")$"); err != nil {
+		return nil, fmt.Errorf("-only: %w", err)
+	}
+	if b.rows, err = regexp.Compile(rows); err != nil {
+		return nil, fmt.Errorf("-rows: %w", err)
+	}
+	if b.rounds < 1 || b.length <= 0 {
+		return nil, errors.New("-rounds and -length must be positive")
+	}
+	if docs != "" && (b.brief || rows != "") {
+		return nil, errors.New("-write needs whole tables, so neither -brief nor -rows")
+	}
+	for _, t := range tables {
+		if !b.wants(t.name) {
+			continue
+		}
+		if docs != "" {
+			if _, _, err := aroundTable(docs, t.name); err != nil {
+				return nil, err
+			}
+		}
+		chosen = append(chosen, t)
+	}
+	if len(chosen) == 0 {
+		return nil, errors.New("-only matches none of " + tableNames())
+	}
+	return chosen, nil
+}
+
+func (b *bench) wants(table string) bool { return b.only.MatchString(table) }
+
+// scaled shrinks a size for a brief run.
+func (b *bench) scaled(n int) int {
+	if b.brief {
+		return n / 50
+	}
+	return n
+}
+
+// shortened shrinks a time for a brief run.
+func (b *bench) shortened(d time.Duration) time.Duration { return time.Duration(b.scaled(int(d))) }
 
 func (b *bench) progress(format string, args ...any) { fmt.Fprintf(os.Stderr, format+"\n", args...) }
 

@@ -12,29 +12,11 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/loadtest"
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// solos measure interlock alone. Each returns a table.
-var solos = []struct {
-	name string
-	run  func(*bench) string
-}{
-	{"Other kinds, and Cluster", (*bench).kinds},
-	{"Growth", (*bench).growth},
-	{"Crowds", (*bench).crowds},
-	{"Many leases", (*bench).leases},
-}
-
-// scaled shrinks a size for a brief run.
-func (b *bench) scaled(n int) int {
-	if b.brief {
-		return n / 50
-	}
-	return n
-}
-
-func (b *bench) kinds() string {
+func (b *bench) kinds() result {
 	server, cluster := redistest.Start(b), redistest.StartCluster(b, false)
 	var turn atomic.Int64
 	semaphore := func(c *interlock.Client, name string) interlock.Locker { return c.Semaphore(name, 4) }
@@ -44,7 +26,7 @@ func (b *bench) kinds() string {
 		}
 		return c.RWMutex(name).RLocker()
 	}
-	on := func(locker face) trial {
+	on := func(locker lockerFunc) trial {
 		return trial{connect: func() client { return onServer(locker)(server.Addr) }, length: b.length}
 	}
 	clustered := trial{length: b.length, connect: func() client {
@@ -67,10 +49,10 @@ func (b *bench) kinds() string {
 		}
 		table += fmt.Sprintf("| %s | %s | %s |\n", w.name, summary(rates), summary(waits))
 	}
-	return table
+	return result{sampling: b.medians(), markdown: table}
 }
 
-func (b *bench) leases() string {
+func (b *bench) leases() result {
 	server := redistest.Start(b)
 	hold := time.Minute
 	if b.brief {
@@ -79,30 +61,17 @@ func (b *bench) leases() string {
 	var table strings.Builder
 	fmt.Fprintf(&table, "| Leases held for %v | Lost | Heap a lease, bytes | Goroutines | Bar: none lost, 2 KiB |\n|--:|--:|--:|--:|---|\n", hold)
 	for _, n := range []int{b.scaled(10_000), b.scaled(100_000)} {
-		before := liveHeap()
+		before := loadtest.LiveHeap()
 		p := newProcess(server)
 		leases := takeAll(n, func(i int) interlock.Locker { return p.Mutex(ownName(i)) })
 		time.Sleep(hold)
-		heap, goroutines, lost := (liveHeap()-before)/float64(n), runtime.NumGoroutine(), 0
-		for _, lease := range leases {
-			if lease.Err() != nil {
-				lost++
-			}
-		}
-		lost = max(lost, n-int(server.Admin.DBSize(context.Background()).Val()))
+		heap, goroutines := float64(loadtest.LiveHeap()-before)/float64(n), runtime.NumGoroutine()
+		lost := max(loadtest.Lost(leases), n-int(server.Admin.DBSize(context.Background()).Val()))
 		fmt.Fprintf(&table, "| %s | %d | %s | %d | %s |\n", number(float64(n)), lost, number(heap), goroutines, outcome(lost == 0 && heap <= 2048))
 		p.die()
 		server.Do("flushall")
 	}
-	return table.String()
-}
-
-func liveHeap() float64 {
-	runtime.GC()
-	runtime.GC()
-	var stats runtime.MemStats
-	runtime.ReadMemStats(&stats)
-	return float64(stats.HeapAlloc)
+	return result{sampling: oneRun, markdown: table.String()}
 }
 
 // A process is an interlock client that can die without releasing.
@@ -112,7 +81,10 @@ type process struct {
 }
 
 func newProcess(server *redistest.Server, opts ...interlock.ClientOption) process {
-	rdb := dial(server.Addr)
+	return processOn(dial(server.Addr), opts...)
+}
+
+func processOn(rdb *redis.Client, opts ...interlock.ClientOption) process {
 	return process{interlock.New(rdb, opts...), rdb}
 }
 

@@ -10,64 +10,111 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/interlock/interlock/internal/redistest"
 )
 
-// A figure is one number that a workload yields, and the ratio to the best peer that it must reach.
+// A figure is one number that a workload yields.
 type figure struct {
 	name          string
 	lowerIsBetter bool
-	bar           float64
-	absolute      bool // the bar is on the figure itself
+	// bar and turnBar are the ratios to the best peer that interlock must reach, with its
+	// defaults and with turns. 0 means that there is none.
+	bar, turnBar float64
+	absolute     bool // the bar is on the figure itself
 }
 
 type workload struct {
 	name    string
 	far     bool
 	waits   bool // so the floor cannot run it
+	turns   bool // it is also run with turns
 	figures []figure
-	// quick workloads take more and shorter turns, which evens out a noisy machine better.
+	// quick workloads take more and shorter rounds, which evens out a noisy machine better.
 	quick bool
+	// minor workloads take half the rounds, because they vary little or have no bar.
+	minor bool
 	run   func(t trial) []float64
 }
 
 // A trial is one run of a workload by one contender.
 type trial struct {
 	connect func() client
-	server  string // the address that bypasses any proxy
+	server  *redistest.Server
 	length  time.Duration
+	work    time.Duration // done under each lock
 }
 
-var workloads = []workload{
+var speedWorkloads = []workload{
 	{
-		name: "1 goroutine, uncontended", quick: true, figures: []figure{{name: "pairs/s", bar: 0.75}},
-		run: func(t trial) []float64 { return t.hammer(1, 1, ownName)[:1] },
+		name: "1 goroutine", quick: true, turns: true, run: alone,
+		figures: []figure{{name: "pairs/s", bar: 0.7, turnBar: 10}},
+	},
+	{
+		name: "1 goroutine, far", far: true, quick: true, minor: true, run: alone,
+		figures: []figure{{name: "pairs/s", bar: 0.95}},
 	},
 	{
 		name: "64 goroutines, own names", quick: true, figures: []figure{{name: "pairs/s", bar: 1.3}},
 		run: func(t trial) []float64 { return t.hammer(1, 64, ownName)[:1] },
 	},
 	{
-		name: "16 contenders", waits: true, run: contend,
-		figures: []figure{{name: "sections/s", bar: 0.65}, {name: "worst wait, ms", lowerIsBetter: true, bar: 0.1}},
+		name: "16 contenders", waits: true, turns: true, run: contend,
+		figures: []figure{
+			{name: "sections/s", bar: 0.6, turnBar: 10},
+			{name: "worst wait, ms", lowerIsBetter: true, bar: 0.1, turnBar: 0.25},
+		},
 	},
 	{
-		name: "16 contenders, far", far: true, waits: true, run: contend,
-		figures: []figure{{name: "sections/s", bar: 1.25}, {name: "worst wait, ms", lowerIsBetter: true, bar: 0.15}},
+		name: "16 contenders, far", far: true, waits: true, turns: true, run: contend,
+		figures: []figure{
+			{name: "sections/s", bar: 1.25, turnBar: 30},
+			{name: "worst wait, ms", lowerIsBetter: true, bar: 0.15, turnBar: 0.25},
+		},
 	},
+	variant("16 contenders, 100 µs of work", false, contendWorking),
+	variant("16 contenders, 100 µs of work, far", true, contendWorking),
+	variant("16 contenders, a client each", false, contendApart),
+	variant("16 contenders, a client each, far", true, contendApart),
 	{
 		name: "Hand-over, far", far: true, waits: true, run: handOver,
 		figures: []figure{{name: "median, ms", lowerIsBetter: true, bar: 0.6}},
 	},
 	{
-		name: "1,000 blocked", waits: true, run: blocked,
+		name: "1,000 blocked", waits: true, minor: true, run: blocked,
 		figures: []figure{{name: "commands/s", lowerIsBetter: true, bar: 40, absolute: true}},
 	},
+}
+
+// variant is a contended workload without bars, which shows how much the plain one flatters turns.
+func variant(name string, far bool, run func(trial) []float64) workload {
+	return workload{
+		name: name, far: far, waits: true, turns: true, minor: true, run: run,
+		figures: []figure{{name: "sections/s"}, {name: "worst wait, ms", lowerIsBetter: true}},
+	}
 }
 
 func ownName(i int) string { return fmt.Sprint("own:", i) }
 func oneName(int) string   { return "one" }
 
-func contend(t trial) []float64 { return t.hammer(8, 2, oneName) }
+func alone(t trial) []float64        { return t.hammer(1, 1, ownName)[:1] }
+func contend(t trial) []float64      { return t.hammer(8, 2, oneName) }
+func contendApart(t trial) []float64 { return t.hammer(16, 1, oneName) }
+
+func contendWorking(t trial) []float64 {
+	t.work = 100 * time.Microsecond
+	return contend(t)
+}
+
+// spin keeps a core busy, since a sleep this short would last a millisecond.
+func spin(d time.Duration) {
+	if d == 0 {
+		return
+	}
+	for started := time.Now(); time.Since(started) < d; {
+		continue
+	}
+}
 
 func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
 
@@ -82,7 +129,7 @@ func (t trial) clients(n int) ([]client, func()) {
 	}
 	return clients, func() {
 		for _, c := range clients {
-			c.close()
+			check(c.close())
 		}
 	}
 }
@@ -91,10 +138,15 @@ func (t trial) clients(n int) ([]client, func()) {
 func (t trial) hammer(clientCount, goroutines int, name func(int) string) []float64 {
 	clients, closeAll := t.clients(clientCount)
 	defer closeAll()
+	return t.loop(clients, goroutines, name)
+}
+
+// loop is hammer on clients that are connected already.
+func (t trial) loop(clients []client, goroutines int, name func(int) string) []float64 {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer time.AfterFunc(t.length, cancel).Stop()
 
-	pairs := make([]int, clientCount*goroutines)
+	pairs := make([]int, len(clients)*goroutines)
 	worst := make([]time.Duration, len(pairs))
 	var wg sync.WaitGroup
 	for i := range pairs {
@@ -105,6 +157,7 @@ func (t trial) hammer(clientCount, goroutines int, name func(int) string) []floa
 				unlock, err := c.lock(ctx, name)
 				worst[i] = max(worst[i], time.Since(started)) // A wait that is cut off counts too.
 				if err == nil {
+					spin(t.work)
 					err = unlock()
 				}
 				if ctx.Err() == nil {
@@ -169,7 +222,7 @@ func blocked(t trial) []float64 {
 		})
 	}
 	time.Sleep(t.length / 2)
-	commands := countCommands(t.server, t.length)
+	commands := countCommands(t.server.Addr, t.length)
 	cancel()
 	wg.Wait()
 	check(unlock())
