@@ -18,6 +18,7 @@ type row struct {
 }
 
 func (b *bench) peers() result { return b.judge(b.measureSpeeds(), ours) }
+func (b *bench) turns() result { return b.judge(b.measureSpeeds(), turning) }
 
 func (b *bench) measureSpeeds() []row {
 	if b.speeds != nil {

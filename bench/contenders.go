@@ -43,6 +43,7 @@ type contender struct {
 
 var contenders = []contender{
 	{"interlock", ours, onServer(mutex)},
+	{"2 ms turns", turning, onServer(mutex, interlock.WithTurn(2*time.Millisecond))},
 	{"redsync", peer, connectRedsync},
 	{"redislock", peer, connectRedislock},
 	{"rueidislock", peer, connectRueidislock},

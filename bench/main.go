@@ -29,6 +29,7 @@ type table struct {
 
 var tables = []table{
 	{"peers", (*bench).peers},
+	{"turns", (*bench).turns},
 	{"costs", (*bench).costs},
 	{"kinds", (*bench).kinds},
 	{"growth", (*bench).growth},
