@@ -26,7 +26,7 @@ func TestUncontendedIsOneRoundTripEachWay(t *testing.T) {
 }
 
 func TestHandOverNeedsNoRequestFromTheWaiter(t *testing.T) {
-	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
 		a, b := w.Ready(), w.Ready()
 		lease := w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))

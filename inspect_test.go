@@ -67,7 +67,7 @@ func TestList(t *testing.T) {
 }
 
 func TestBreak(t *testing.T) {
-	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
 		n, operator := w.Ready(never), w.Ready()
 		lease := w.Lock(kind(n, "job"))
 		first, second := n.Enqueue(kind(n, "job")), n.Enqueue(kind(n, "job"))

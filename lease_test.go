@@ -272,7 +272,7 @@ func TestFailedDetachKeepsTheLease(t *testing.T) {
 }
 
 func TestSyncLocker(t *testing.T) {
-	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
+	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
 		n, other := w.Ready(never), w.Ready(never)
 		problems := make(chan error, 100)
 		locker := interlock.SyncLocker(kind(n, "job"), func(err error) { problems <- err })

@@ -14,7 +14,7 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// This is the contract that every kind of lock keeps, on both back ends.
+// This is the contract that every kind of lock keeps, on both back ends and through twemproxy.
 
 func TestOneHolderAtATime(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {

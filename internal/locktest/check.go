@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/redistest"
 )
@@ -73,10 +75,16 @@ func (w *World) Free(l interlock.Locker) {
 // and expire within 15 s. With TTLs of Never, it fails on a stray hold.
 func (w *World) Empty() {
 	w.Helper()
-	w.Until("Redis has no key", func() bool {
-		keys, err := w.Admin.Keys(background, "*").Result()
-		return err == nil && !slices.ContainsFunc(keys, func(key string) bool { return !w.onlyMarks(key) })
-	})
+	admins := []*redis.Client{w.Admin}
+	if w.Shards != nil {
+		admins = []*redis.Client{w.Shards[0].Admin, w.Shards[1].Admin}
+	}
+	for _, admin := range admins {
+		w.Until("Redis has no key", func() bool {
+			keys, err := admin.Keys(background, "*").Result()
+			return err == nil && !slices.ContainsFunc(keys, func(key string) bool { return !w.onlyMarks(key) })
+		})
+	}
 }
 
 func (w *World) onlyMarks(key string) bool {

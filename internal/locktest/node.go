@@ -43,7 +43,11 @@ func (w *World) Node(opts ...interlock.ClientOption) *Node {
 		options = &redis.Options{Addr: proxy.Addr}
 	}
 	w.Tune(options)
-	n := w.NodeOn(redis.NewClient(options), opts...)
+	connect := redis.NewClient
+	if w.Shards != nil {
+		connect = redistest.TwemproxyClient
+	}
+	n := w.NodeOn(connect(options), opts...)
 	n.Proxy = proxy
 	return n
 }
@@ -66,9 +70,15 @@ func (w *World) Ready(opts ...interlock.ClientOption) *Node {
 // Warm makes the node ready, and forgets its events so far.
 func (n *Node) Warm() *Node {
 	n.w.Helper()
-	n.w.Unlock(n.w.Lock(n.Mutex("warm-up", Never, interlock.WithMinHold(0), interlock.WithReplicas(0, 0))))
-	n.w.Until("the node has subscribed", func() bool { return n.Gauges().Listening })
-	n.Await(interlock.EventReleased, 1)
+	names := []string{"warm-up"}
+	if n.w.Shards != nil {
+		names = []string{"warm-up 0", "warm-up 1"} // One on each shard.
+	}
+	for _, name := range names {
+		n.w.Unlock(n.w.Lock(n.Mutex(name, Never, interlock.WithMinHold(0), interlock.WithReplicas(0, 0))))
+	}
+	n.w.Until("the node has subscribed", func() bool { return n.w.Shards != nil || n.Gauges().Listening })
+	n.Await(interlock.EventReleased, len(names))
 	time.Sleep(time.Millisecond) // In virtual time too, what follows is after the subscription.
 	n.mu.Lock()
 	defer n.mu.Unlock()

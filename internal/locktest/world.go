@@ -20,6 +20,8 @@ type World struct {
 	Mem    *memredis.Server
 	Server *redistest.Server
 	Admin  *redis.Client
+	// Shards are the servers behind Server, if that is twemproxy.
+	Shards []*redistest.Server
 	// Tune adjusts the go-redis options of each new node.
 	Tune func(*redis.Options)
 }
@@ -50,6 +52,13 @@ func RealWorld(t *testing.T, args ...string) *World {
 	t.Helper()
 	server := redistest.Start(t, args...)
 	return &World{T: t, Server: server, Admin: server.Admin, Tune: func(*redis.Options) {}}
+}
+
+// ShardedWorld starts twemproxy in front of two real servers. Its waiters poll.
+func ShardedWorld(t *testing.T) *World {
+	t.Helper()
+	p := redistest.StartTwemproxy(t)
+	return &World{T: t, Server: p.Front, Admin: p.Front.Admin, Shards: p.Shards, Tune: func(*redis.Options) {}}
 }
 
 // Busily runs a test on both back ends, with the machine to itself.
@@ -85,8 +94,17 @@ func EachKind(t *testing.T, run func(*testing.T, func(*World)), test func(*World
 	}
 }
 
-// Contract runs a test on every kind and both back ends.
+// Contract runs a test on every kind: on both back ends, and through twemproxy.
 func Contract(t *testing.T, test func(*World, Kind)) {
+	t.Parallel()
+	EachKind(t, func(t *testing.T, test func(*World)) {
+		Everywhere(t, test)
+		t.Run("twemproxy", func(t *testing.T) { test(ShardedWorld(t)) })
+	}, test)
+}
+
+// DirectContract is Contract for a test that needs pub/sub, which twemproxy lacks.
+func DirectContract(t *testing.T, test func(*World, Kind)) {
 	t.Parallel()
 	EachKind(t, Everywhere, test)
 }

@@ -36,9 +36,14 @@ const Patience = 60 * time.Second
 func Binary(t T) string {
 	t.Helper()
 	named := os.Getenv("REDIS_SERVER")
-	path, err := exec.LookPath(cmp.Or(named, "redis-server"))
+	return find(t, cmp.Or(named, "redis-server"), named != "")
+}
+
+func find(t T, program string, required bool) string {
+	t.Helper()
+	path, err := exec.LookPath(program)
 	if err != nil {
-		if named != "" || os.Getenv("INTERLOCK_REQUIRE_REDIS") != "" {
+		if required || os.Getenv("INTERLOCK_REQUIRE_REDIS") != "" {
 			t.Fatalf("a real server is required: %v", err)
 		}
 		t.Skipf("no real server: %v", err)
@@ -55,6 +60,7 @@ type Server struct {
 	t       T
 	dir     string
 	argv    []string
+	listens func(log []byte) bool
 	process *os.Process
 	exited  chan struct{}
 }
@@ -65,23 +71,39 @@ func Start(t T, args ...string) *Server {
 	return launch(t, "", args...)
 }
 
-// launch tries again if another process takes a port between its choice and its use.
 func launch(t T, config string, args ...string) *Server {
 	t.Helper()
-	s := &Server{t: t}
 	binary := Binary(t)
+	return start(t, func(s *Server) {
+		s.argv = append([]string{binary, s.write("redis.conf", config), "--port", s.Port, "--bind", "127.0.0.1", "--dir", s.dir}, args...)
+		if config == "" {
+			s.argv = append(s.argv, "--save", "", "--repl-diskless-sync-delay", "0")
+		}
+		s.listens = func(log []byte) bool {
+			return bytes.Contains(log, []byte("Ready to accept")) || bytes.Contains(log, []byte("+monitor"))
+		}
+	})
+}
+
+// write puts a file in the server's directory, and returns its path.
+func (s *Server) write(name, text string) string {
+	s.t.Helper()
+	file := filepath.Join(s.dir, name)
+	if err := os.WriteFile(file, []byte(text), 0o600); err != nil {
+		s.t.Fatalf("%v", err)
+	}
+	return file
+}
+
+// start tries again if another process takes a port between its choice and its use.
+func start(t T, configure func(*Server)) *Server {
+	t.Helper()
+	s := &Server{t: t}
 	var err error
 	for range 5 {
 		s.dir, s.Port = t.TempDir(), FreePort(t)
 		s.Addr = net.JoinHostPort("127.0.0.1", s.Port)
-		file := filepath.Join(s.dir, "redis.conf")
-		if err := os.WriteFile(file, []byte(config), 0o600); err != nil {
-			t.Fatalf("%v", err)
-		}
-		s.argv = append([]string{binary, file, "--port", s.Port, "--bind", "127.0.0.1", "--dir", s.dir}, args...)
-		if config == "" {
-			s.argv = append(s.argv, "--save", "", "--repl-diskless-sync-delay", "0")
-		}
+		configure(s)
 		if err = s.run(); err == nil {
 			s.Admin = redis.NewClient(&redis.Options{Addr: s.Addr})
 			t.Cleanup(func() {
@@ -116,7 +138,7 @@ func (s *Server) run() error {
 	}()
 	for deadline := time.Now().Add(Patience); ; {
 		text, _ := os.ReadFile(log.Name())
-		if bytes.Contains(text, []byte("Ready to accept")) || bytes.Contains(text, []byte("+monitor")) {
+		if s.listens(text) {
 			return nil
 		}
 		select {
