@@ -2,6 +2,7 @@ package faulttest
 
 import (
 	"context"
+	"flag"
 	"os"
 	"testing"
 	"time"
@@ -20,6 +21,25 @@ var (
 	failure    = locktest.Failure
 	nothing    = locktest.Nothing
 )
+
+var long = flag.Bool("long", false, "also run the tests that wait out long faults in real time")
+
+func skipUnlessLong(t *testing.T) {
+	t.Helper()
+	if !*long {
+		t.Skip("it needs -long")
+	}
+}
+
+// slowly runs a test in virtual time, and with -long on a real server too.
+func slowly(t *testing.T, test func(*locktest.World)) {
+	t.Parallel()
+	t.Run("miniredis", func(t *testing.T) { locktest.Virtually(t, test) })
+	t.Run("redis", func(t *testing.T) {
+		skipUnlessLong(t)
+		test(locktest.RealWorld(t))
+	})
+}
 
 // roles are the programs that the test binary runs as a child process.
 var roles = map[string]func(args []string){}

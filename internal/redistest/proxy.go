@@ -24,6 +24,7 @@ type Proxy struct {
 	delay, messageDelay time.Duration
 	blackHole, refuse   bool
 	loseMessages        bool
+	resumed             chan struct{} // set during a stall, and closed at its end
 }
 
 // NewProxy returns a Proxy that is reached through Connect alone, without sockets.
@@ -83,6 +84,18 @@ func (p *Proxy) LoseMessages(on bool) { p.set(func() { p.loseMessages = on }) }
 // BlackHole silently drops all traffic. A connection that lost some stays silent for good.
 func (p *Proxy) BlackHole(on bool) { p.set(func() { p.blackHole = on }) }
 
+// Stall holds back all traffic while it is on, as a frozen server does, and loses none.
+func (p *Proxy) Stall(on bool) {
+	p.set(func() {
+		if on && p.resumed == nil {
+			p.resumed = make(chan struct{})
+		} else if !on && p.resumed != nil {
+			close(p.resumed)
+			p.resumed = nil
+		}
+	})
+}
+
 // Refuse closes every connection, and each new one while it is on.
 func (p *Proxy) Refuse(on bool) {
 	p.set(func() { p.refuse = on })
@@ -104,7 +117,7 @@ func (p *Proxy) Cut() {
 type Fault int
 
 // The faults. Lose closes the connection, Swallow leaves it open and silent, and
-// Stall waits for Release.
+// Stall waits for Release. ReplaceReply answers as a proxy does whose server was too slow.
 const (
 	LoseRequest Fault = iota
 	SwallowRequest
@@ -112,6 +125,7 @@ const (
 	LoseReply
 	SwallowReply
 	StallReply
+	ReplaceReply
 )
 
 // A Trap catches one request.
@@ -203,6 +217,10 @@ func (p *Proxy) pump(from, to net.Conn, pass func(*chunk) bool, done func()) {
 			if c.gate != nil {
 				p.await(c.gate)
 			}
+			var resumed chan struct{}
+			if p.set(func() { resumed = p.resumed }); resumed != nil {
+				p.await(resumed)
+			}
 			if wait := time.Until(c.due); wait > 0 {
 				select {
 				case <-time.After(wait):
@@ -246,6 +264,9 @@ func (p *Proxy) judgeReply(l *link, c *chunk) bool {
 	}
 	if l.trap != nil {
 		l.suffer(c, LoseReply, SwallowReply, StallReply)
+		if l.trap.fault == ReplaceReply {
+			c.data = []byte("-ERR Connection timed out\r\n")
+		}
 		close(l.trap.Answered)
 		l.trap = nil
 	}
