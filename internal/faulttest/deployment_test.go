@@ -257,7 +257,7 @@ func TestDeploymentClusteredProxy(t *testing.T) {
 	n := w.Ready()
 	n.Proxy.Delay(ms) // Calls gather behind one another.
 	exercise(w, n, n)
-	w.Assert(w.Server.Says("CROSSSLOT", "info", "errorstats"), "no call was merged, so nothing was tested")
+	w.Assert(!w.Server.Says("CROSSSLOT", "info", "errorstats"), "a script call had several keys")
 }
 
 func TestFaultReplicationStalls(t *testing.T) {
