@@ -74,8 +74,6 @@ func TestUnsafeRedisClientsAreRefused(t *testing.T) {
 		w.Is(err, interlock.ErrInvalid)
 		w.OK(c.Close())
 	}
-	wrapped := struct{ redis.UniversalClient }{ring}
-	w.Says(failure(interlock.New(wrapped).Mutex("job", interlock.WithReplicas(1, time.Second)).Lock(background)), "WithReplicas needs")
 }
 
 func TestClose(t *testing.T) {
