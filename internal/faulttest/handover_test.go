@@ -1,0 +1,72 @@
+package faulttest
+
+import (
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/interlock/interlock/internal/locktest"
+	"github.com/interlock/interlock/internal/redistest"
+)
+
+func TestHandedOverLeaseHasItsFullTTLWithinTenMilliseconds(t *testing.T) {
+	t.Parallel()
+	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(never), w.Ready(never)
+		lease := w.Lock(kind(a, "job"))
+		waiter := b.Enqueue(kind(b, "job"))
+		w.Unlock(lease)
+		next := waiter.Granted()
+		time.Sleep(10*ms + time.Microsecond)
+		w.Assert(time.Until(next.Deadline()) > 59*time.Minute, "the lease has %v left", time.Until(next.Deadline()))
+		w.Agrees(a, next)
+	})
+}
+
+func TestShortHandedOverHoldCostsOnlyItsRelease(t *testing.T) {
+	t.Parallel()
+	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(never), w.Ready(never)
+		lease := w.Lock(kind(a, "job"))
+		waiter := b.Enqueue(kind(b, "job"))
+		sent := b.Commands.Load()
+		w.Unlock(lease)
+		next := waiter.Granted()
+		time.Sleep(9 * ms)
+		w.Unlock(next)
+		time.Sleep(100 * ms)
+		w.Assert(b.Commands.Load() == sent+1, "the hold cost %d commands", b.Commands.Load()-sent)
+	})
+}
+
+func TestHandedOverLeaseSurvivesASentinelFailover(t *testing.T) {
+	skipUnlessLong(t)
+	t.Parallel()
+	w, s := &locktest.World{T: t}, redistest.StartSentinel(t)
+	connect := func() *locktest.Node {
+		return w.NodeOn(redis.NewFailoverClient(&redis.FailoverOptions{MasterName: s.Name, SentinelAddrs: []string{s.Sentinel.Addr}})).Warm()
+	}
+	a, b := connect(), connect()
+	scene := newScene(w, a, b, "")
+	time.Sleep(800 * ms) // A grant lasts as long as its waiter's session, which is shortest just before a heartbeat.
+	w.Unlock(scene.leases...)
+	for _, waiter := range scene.waiters {
+		waiter.Granted()
+	}
+	time.Sleep(500 * ms) // The claim is due after 10 ms. The rest is for a busy machine.
+	w.Free(a.Mutex("barrier", oneReplica))
+
+	s.Primary.Kill()
+	time.Sleep(2 * time.Second)
+	w.Until("the replica is promoted", func() bool {
+		return s.Sentinel.Says(s.Replica.Port, "sentinel", "get-master-addr-by-name", s.Name)
+	})
+	for _, waiter := range scene.waiters {
+		w.Until("the lease can be extended", func() bool {
+			w.OK(waiter.Lease.Err())
+			return waiter.Lease.Extend(background, time.Hour) == nil
+		})
+		w.Agrees(b, waiter.Lease)
+	}
+}
