@@ -50,7 +50,7 @@ func TestNeverRanIsFalseForWhateverTheWorkReturns(t *testing.T) {
 			"an inner TryLock":  func(ctx context.Context) error { return failure(kind(n, "inner").TryLock(ctx)) },
 			"a wrapped error":   func(ctx context.Context) error { return fmt.Errorf("step 2: %w", inner(ctx)) },
 			"a joined error":    func(ctx context.Context) error { return errors.Join(errors.New("step 1"), inner(ctx)) },
-			"the same name":     func(context.Context) error { return kind(n, "outer").WithLock(background, nothing) },
+			"the same name":     func(context.Context) error { return n.Queue("outer").WithLock(background, nothing) },
 		}
 		for _, outer := range []func(context.Context, func(context.Context) error) error{
 			kind(n, "outer").WithLock,

@@ -15,8 +15,8 @@ type EventKind string
 // downgrade is a release in one mode and an acquisition in the other; so are
 // Detach and Resume. Nested leases that share a hold count as one.
 //
-// A call that is queued ends with one EventAcquired, EventFailed or EventSkipped, whose Position
-// is not 0. If it has to join the queue again, that is a further EventQueued, with an Err.
+// A call ends with one EventAcquired, EventFailed or EventSkipped. Before that it may have
+// an EventQueued, and another each time that it has to take its rank again.
 const (
 	EventQueued   EventKind = "queued"
 	EventAcquired EventKind = "acquired"
@@ -33,7 +33,8 @@ type Event struct {
 	Name     string
 	Mode     Mode
 	Fence    int64         // once acquired
-	Position int           // EventQueued: 1 is next. The event that ends a call repeats it
+	Position int           // EventQueued: 1 is next
+	Queued   bool          // the call has had an EventQueued before this event, which is another or the call's end
 	Waited   time.Duration // EventQueued, EventAcquired, EventFailed, EventSkipped
 	Held     time.Duration // EventExtended, EventLost, EventReleased
 	Err      error         // EventFailed, EventLost; EventReleased if Redis could not be told

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -39,7 +40,7 @@ func record(w *locktest.World) recording {
 	n := w.Ready(interlock.WithOwner("old release"), interlock.WithTTL(time.Minute), interlock.WithMetadata(map[string]string{"job": "a b"}))
 	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second))) // Getting ready takes a varying time.
 	step := func() { time.Sleep(ms) }
-	w.Lock(n.Mutex("held"))
+	w.Must(n.Resume(background, w.Detach(w.Lock(n.Mutex("held"))))) // That turns a thin lock into a set.
 	w.Must(n.Semaphore("queued", 3).Acquire(background, 2))
 	step()
 	n.EnqueuePermits(n.Semaphore("queued", 3), 3)
@@ -60,11 +61,12 @@ func record(w *locktest.World) recording {
 	return r
 }
 
-// anonymous leaves out tokens and client ids, which are random.
+// anonymous leaves out tokens and client ids, which are random, and notes, which old releases take for metadata.
 func (r recording) anonymous() (members []string) {
 	random := regexp.MustCompile(`^([dq]\d{16}|[st])[\w-]{22}|( )[\w-]{22}( |$)`)
 	for name, lock := range r.Locks {
 		for _, member := range lock {
+			member, _, _ = strings.Cut(member, "&!")
 			members = append(members, name+": "+random.ReplaceAllString(member, "$1$2*$3"))
 		}
 	}

@@ -65,7 +65,7 @@ func (k *lock) ask(ctx context.Context, maxWait time.Duration) (*single, error) 
 
 // waitEvent describes the wait of a call that has ended without a lease.
 func (s *single) waitEvent() Event {
-	return Event{Waited: s.own.Waited(time.Now()), Position: s.own.Position}
+	return Event{Waited: s.own.Waited(time.Now()), Queued: s.own.Queued}
 }
 
 func (k *lock) failed(ctx context.Context, e Event, err error) error {
@@ -178,7 +178,7 @@ func (s *single) Report(e hold.Event) {
 		s.part.queued()
 	}
 	s.client.reporter.report(s.lease.values, Event{
-		Kind: EventKind(e.Kind), Name: s.name, Mode: modes[e.Mode], Fence: e.Fence, Position: e.Position,
+		Kind: EventKind(e.Kind), Name: s.name, Mode: modes[e.Mode], Fence: e.Fence, Position: e.Position, Queued: e.Queued,
 		Waited: e.Waited, Held: e.Held, Err: named(s.name, e.Err), Time: e.Time,
 	})
 }

@@ -158,15 +158,24 @@ func (v *vote) count(now time.Time, yielding bool) (t tally) {
 	defer v.mu.Unlock()
 	for i := range v.servers {
 		s := &v.servers[i]
+		var dropped *Lease
 		if s.part != nil && (s.queued || s.part.stopped() != nil) {
-			t.lapse = cmp.Or(t.lapse, s.part.stopped())
-			go s.part.discard()
-			s.part = nil
+			t.lapse, dropped, s.part = cmp.Or(t.lapse, s.part.stopped()), s.part, nil
 		}
 		retry := s.err == nil || v.waits && !hopeless(s.err) && !now.Before(s.retryAt)
-		if !s.asking && (s.part == nil && retry || s.part != nil && yielding) {
+		asks := !s.asking && (s.part == nil && retry || s.part != nil && yielding)
+		if asks {
 			s.asking, s.silent = true, now.Add(-v.seats[i].client.transport.Silence(v.seats[i].key))
-			v.running.Go(func() { v.ask(i) })
+		}
+		if asks || dropped != nil {
+			v.running.Go(func() {
+				if dropped != nil {
+					dropped.discard() // First, or the call would take its own part for a rival's.
+				}
+				if asks {
+					v.ask(i)
+				}
+			})
 		}
 		t.add(s)
 	}

@@ -28,11 +28,10 @@ var (
 )
 
 var (
-	errBroken    = Because(ErrLeaseLost, "it was broken")
-	errVanished  = Because(ErrLeaseLost, "Redis no longer has it")
-	errShared    = Because(ErrInvalid, "another lease shares the hold")
-	errInTurn    = Because(ErrInvalid, "the lease is part of a turn")
-	errLostPlace = errors.New("the waiter was out of contact, or missed its grant")
+	errBroken   = Because(ErrLeaseLost, "it was broken")
+	errVanished = Because(ErrLeaseLost, "Redis no longer has it")
+	errShared   = Because(ErrInvalid, "another lease shares the hold")
+	errInTurn   = Because(ErrInvalid, "the lease is part of a turn")
 )
 
 // Because returns an error that matches sentinel and gives a reason.

@@ -25,6 +25,7 @@ type Event struct {
 	Mode         wire.Mode
 	Fence        int64
 	Position     int
+	Queued       bool
 	Waited, Held time.Duration
 	Err          error
 	Time         time.Time
@@ -59,10 +60,7 @@ func (t *Table) reportToAll(h *hold, e Event) {
 // reportQueued says that a call waits. A Majority acts on that, so its parts always tell.
 func (t *Table) reportQueued(l *Lease, position int) {
 	e := Event{Holder: l.Holder, Kind: EventQueued, Mode: l.Mode, Position: position, Waited: t.now.Sub(l.started), Time: t.now}
-	if l.Position > 0 {
-		e.Err = errLostPlace
-	}
-	l.Position = position
+	e.Queued, l.Queued = l.Queued, true
 	if t.Observed || l.Family != "" {
 		t.Effects.Events = append(t.Effects.Events, e)
 	}

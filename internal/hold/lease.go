@@ -49,8 +49,8 @@ type Lease struct {
 	Pinned bool
 	// Withheld means that it is a part of a whole that no caller has received.
 	Withheld bool
-	// Position is the latest in the queue, or 0 if the call did not wait.
-	Position int
+	// Queued means that the call has been told to wait.
+	Queued bool
 	// Record is the result of a Once, in the state Recorded.
 	Record string
 
@@ -85,7 +85,7 @@ func (t *Table) Take(now time.Time, l *Lease) (LeaseState, error) {
 	if h := l.hold; l.state == Offered && t.live(h) {
 		t.reportReleases(h.Key)
 		l.state, l.use.since, h.origin = Live, now, ""
-		t.report(h, l.use, Event{Kind: EventAcquired, Waited: now.Sub(l.started), Position: l.Position})
+		t.report(h, l.use, Event{Kind: EventAcquired, Waited: now.Sub(l.started), Queued: l.Queued})
 	}
 	return l.state, l.err
 }
@@ -99,7 +99,7 @@ func (t *Table) Cancel(now time.Time, l *Lease, cause error) {
 	if l.state == Waiting {
 		cause = Both(cause, l.hold.failure)
 	}
-	if l.Waits && (l.Position > 0 || l.hold.refusal != nil) {
+	if l.Waits && (l.Queued || l.hold.refusal != nil) {
 		cause = Both(cmp.Or(l.hold.refusal, ErrLocked), cause)
 	}
 	t.refuse(l, cause)

@@ -79,7 +79,7 @@ func (t *Table) waitBehind(h *hold, l *Lease) {
 	switch {
 	case taken && !l.Waits:
 		t.refuse(l, ErrLocked)
-	case (taken || h.state == queued) && l.Position == 0:
+	case (taken || h.state == queued) && !l.Queued:
 		t.reportQueued(l, max(h.position, 1))
 	}
 }
