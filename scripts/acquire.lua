@@ -92,6 +92,7 @@ local function enqueue()
     trailer.overtaken_at, trailer.changed = now, true
   end
   wanted.stamp = ticket > 0 and ticket or next_stamp()
+  lock.last = max(lock.last, wanted.stamp)
   put_entry(wanted)
   local session = get_session(wanted.client) or { first = wanted.stamp, waiters = 0 }
   session.deadline, session.first = now + SESSION_TTL, min(session.first, wanted.stamp)

@@ -53,7 +53,7 @@ func (op *Acquire) Encode(a *Args, key string, server *Server, now time.Time) {
 		}
 	}
 	a.text(op.Token).end().text(op.Request).end().number(op.TTL.Milliseconds()).end()
-	a.number(server.void(now)).end().text(form).end()
+	a.number(server.Void(now)).end().text(form).end()
 	a.number(int64(op.Limit)).number(op.Ticket).span(op.HeadStart).number(int64(len(key)))
 	a.flag(op.Echo).flag(op.Once).number(op.Since).end()
 }
@@ -167,7 +167,7 @@ func (op *Transfer) Encode(a *Args, _ string, server *Server, now time.Time) {
 	}
 	var void int64
 	if !op.Back {
-		void = server.void(now)
+		void = server.Void(now)
 	}
 	a.end().text(op.To).end().text(op.Request).end().number(void).end().flag(op.Mark).end()
 }
@@ -232,7 +232,7 @@ func (*Capacity) Script() *scripts.Script { return scripts.Capacity }
 
 // Encode implements [Op].
 func (op *Capacity) Encode(a *Args, _ string, server *Server, now time.Time) {
-	a.text(op.Token).end().number(server.void(now)).end().number(op.Capacity).end().span(op.Length).end()
+	a.text(op.Token).end().number(server.Void(now)).end().number(op.Capacity).end().span(op.Length).end()
 }
 
 // Announce tells the observers of an election to look again.

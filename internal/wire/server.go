@@ -39,5 +39,5 @@ func (s *Server) estimate(now time.Time) int64 {
 	return s.clock + (age - min(age/100, maxDrift)).Microseconds()
 }
 
-// void is the server time from which a copy that is sent now takes nothing.
-func (s *Server) void(now time.Time) int64 { return s.estimate(now) + voidAfter.Microseconds() }
+// Void is the server time from which a copy that is sent now takes nothing.
+func (s *Server) Void(now time.Time) int64 { return s.estimate(now) + voidAfter.Microseconds() }

@@ -136,9 +136,10 @@ end
 
 -- When the mere passing of time could next let someone in, or 0.
 local function next_change()
-  local time = lock.holders > 0 and first_holder().deadline or lock.blocked_until or 0
-  local capacity_ends = get_trailer().capacity_ends
-  return min(time, lock.blocked_until or time, capacity_ends > now and capacity_ends or time)
+  local never, capacity_ends = math.huge, get_trailer().capacity_ends
+  local time = min(lock.holders > 0 and first_holder().deadline or never, lock.blocked_until or never,
+    capacity_ends > now and capacity_ends or never)
+  return time < never and time or 0
 end
 
 -- Drops from the trailer what has served its time, and writes it.

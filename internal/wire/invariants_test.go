@@ -1,0 +1,141 @@
+package wire_test
+
+import (
+	"fmt"
+	"slices"
+
+	"pgregory.net/rapid"
+
+	"github.com/interlock/interlock/internal/model"
+	"github.com/interlock/interlock/internal/wire"
+)
+
+func (l *lab) alive(k *model.Lock, parties []model.Party) []model.Party {
+	return slices.DeleteFunc(slices.Clone(parties), func(p model.Party) bool { return k.Expiry(p) <= l.now })
+}
+
+// checkInvariants looks at Redis alone, in case the model shares a mistake with the scripts.
+func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire.Reply) {
+	k := l.lock
+	holders := l.alive(k, k.Holders)
+	var permits int64
+	for _, h := range holders {
+		if permits += h.Permits; h.Mode == wire.Exclusive && len(holders) > 1 {
+			t.Fatalf("conflicting holders: %+v", holders)
+		}
+		if slices.ContainsFunc(before.Holders, func(old model.Party) bool { return old.Stamp == h.Stamp }) {
+			continue
+		}
+		if h.Stamp <= l.fence {
+			t.Fatalf("a grant has the fence %d after %d", h.Stamp, l.fence)
+		}
+		set := k.CapacityEnds > l.now
+		if h.Permits > 0 && (!set && permits > h.Capacity || set && (k.Capacity == 0 || permits > max(k.Capacity, h.Permits))) {
+			t.Fatalf("too many permits: %+v", holders)
+		}
+	}
+	for _, h := range holders {
+		l.fence = max(l.fence, h.Fence)
+	}
+	if release, ok := op.(*wire.Release); ok && r.Status == wire.Done && !slices.ContainsFunc(before.Holders, func(h model.Party) bool { return h.Token == release.Token && h.Released }) {
+		l.fence = max(l.fence, release.Fence)
+	}
+
+	if k.Last > 0 && (k.Needed() > max(l.expires, l.now) || l.expires > max(k.Needed(), l.now+wire.SessionTTL.Microseconds())+1000) {
+		t.Fatalf("the key expires at %d, and is needed until %d", l.expires, k.Needed())
+	}
+	_, moved := op.(*wire.Transfer)
+	if moved || r.Status == wire.Twin || r.Status == wire.Late {
+		return // These need not settle.
+	}
+	if len(k.Holders)+len(k.Waiters) == 0 && k.Last > 0 && k.Needed() <= l.now {
+		t.Fatalf("a free lock keeps its key: %+v", k)
+	}
+	if waiters := l.alive(k, k.Waiters); len(waiters) > 0 && k.Fits(waiters[0], l.now) {
+		t.Fatalf("the head of the queue could be admitted: %+v", k)
+	}
+	if !r.More { // A reply that was cut short cannot know of what a later call does.
+		l.checkAdvice(t, op, r)
+	}
+}
+
+// checkAdvice checks what a waiter acts on.
+func (l *lab) checkAdvice(t *rapid.T, op wire.Op, r wire.Reply) {
+	k := l.lock
+	if r.Status != wire.Queued && r.Status != wire.Beaten {
+		return
+	}
+	changes := []int64{k.CapacityEnds}
+	for _, h := range k.Holders {
+		changes = append(changes, h.Deadline)
+	}
+	for _, change := range changes {
+		if change > l.now && (r.Look <= l.now || r.Look > change) {
+			t.Fatalf("told to look again at %d, though the lock changes at %d", r.Look, change)
+		}
+	}
+	beat, ok := op.(*wire.Beat)
+	for _, w := range k.Waiters {
+		if ok && w.Client == beat.Client && r.MayHaveLeft(w.Token, w.Stamp, l.now) && r.OvertakenAt < l.now {
+			t.Fatalf("the heartbeat says that %+v has left the queue", w)
+		}
+	}
+}
+
+// checkPages checks that paging shows the live entries, in order.
+func (l *lab) checkPages(t *rapid.T) {
+	var got, want []string
+	for cursor := wire.FirstCursor; cursor != ""; {
+		page := l.run(t, l.encode(&wire.Page{Cursor: cursor, Size: 4}), allSteps)
+		entries, next, err := page.Entries()
+		if cursor = next; err != nil {
+			t.Fatalf("%q: %v", page.Text, err)
+		}
+		for _, e := range entries {
+			got = append(got, fmt.Sprint(e.Token, e.Mode, e.Permits, e.Stamp, e.Fence, e.Deadline, e.State == wire.StateReleased))
+		}
+	}
+	k := l.lock
+	for _, p := range l.alive(k, slices.Concat(k.Holders, k.Waiters)) {
+		want = append(want, fmt.Sprint(p.Token, p.Mode, p.Permits, p.Stamp, p.Fence, k.Expiry(p), p.Released))
+	}
+	holders := min(len(l.alive(k, k.Holders)), len(got))
+	slices.Sort(got[:holders])
+	slices.Sort(want[:holders])
+	if !slices.Equal(got, want) {
+		t.Fatalf("the pages show %q, want %q", got, want)
+	}
+}
+
+// checkBystanders is what still holds for a call that was cut short: those whom it
+// does not name keep their holds and places, and none of them is overtaken.
+func (l *lab) checkBystanders(t *rapid.T, before *model.Lock, op wire.Op) {
+	var named string
+	switch op := op.(type) {
+	case *wire.Acquire:
+		named = op.Token
+	case *wire.Keep:
+		named = op.Token
+	}
+	after := l.lock
+	for _, h := range l.alive(before, before.Holders) {
+		if kept := model.Find(after.Holders, h.Token); h.Token != named && (kept == nil || kept.Stamp != h.Stamp || kept.Deadline != h.Deadline) {
+			t.Fatalf("the hold %+v became %+v", h, kept)
+		}
+	}
+	acquire, _ := op.(*wire.Acquire)
+	for i, w := range before.Waiters {
+		if w.Token == named || before.Expiry(w) <= l.now || model.Find(after.Holders, w.Token) != nil {
+			continue
+		}
+		if kept := model.Find(after.Waiters, w.Token); kept == nil || kept.Stamp != w.Stamp {
+			t.Fatalf("the waiter %+v became %+v", w, kept)
+		}
+		for _, h := range after.Holders {
+			ranked := h.Token == named && acquire != nil && (acquire.Ticket > 0 || acquire.HeadStart > 0)
+			if h.Stamp > before.Last && !ranked && model.Find(before.Waiters[:i], h.Token) == nil {
+				t.Fatalf("%+v overtook %+v", h, w)
+			}
+		}
+	}
+}

@@ -1,0 +1,222 @@
+package wire_test
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"pgregory.net/rapid"
+
+	"github.com/interlock/interlock/internal/model"
+	"github.com/interlock/interlock/internal/wire"
+	"github.com/interlock/interlock/scripts"
+)
+
+// laboratory goes before a script. It gives it the test's clock and bound on work, and records its
+// expiries and messages instead of letting the server act on them. Its string.format is Lua 5.4's,
+// which raises on a fraction.
+const laboratory = `
+local steps = tonumber(ARGV[#ARGV])
+local function intercept(run)
+  return function(command, ...)
+    local args = { ... }
+    if command == 'TIME' then return { ARGV[#ARGV - 2], ARGV[#ARGV - 1] } end
+    if command == 'PEXPIRE' then return run('SET', 'expiry', args[2]) end
+    if command == 'PTTL' then return 1000 end
+    if command == 'PUBLISH' then return run('RPUSH', 'messages', ...) end
+    if command == 'SET' then
+      if args[3] == 'NX' and run('EXISTS', args[1]) == 1 then return false end
+      run('SET', 'expiry', args[#args])
+      return run('SET', args[1], args[2])
+    end
+    return run(command, ...)
+  end
+end
+local redis = { call = intercept(redis.call), pcall = intercept(redis.pcall) }
+local lenient = string
+local string = setmetatable({ format = function(pattern, ...)
+  for _, value in ipairs({ ... }) do
+    assert(type(value) ~= 'number' or value == math.floor(value), 'number has no integer representation')
+  end
+  return lenient.format(pattern, ...)
+end }, { __index = lenient })
+`
+
+var instrumented = func() map[*scripts.Script]*redis.Script {
+	all := map[*scripts.Script]*redis.Script{}
+	for _, script := range scripts.All {
+		all[script] = redis.NewScript(laboratory + strings.Replace(script.Source, "STEPS = 32", "STEPS = steps", 1))
+	}
+	return all
+}()
+
+const labKey = "p:lock"
+
+var background = context.Background()
+
+// A lab runs the scripts under a clock of its own.
+type lab struct {
+	rdb     *redis.Client
+	server  wire.Server
+	now     int64
+	expires int64 // of the key
+	fence   int64 // the highest seen
+
+	// What the key has. Marks that have run out may linger, and the script then makes no new one.
+	lock      *model.Lock
+	thin      bool
+	lingering map[string]bool
+
+	asked   []*wire.Acquire
+	history []request
+}
+
+// A request is one copy of an operation, as it was sent.
+type request struct {
+	op   wire.Op
+	args []any
+	void int64
+}
+
+func newLab(t *rapid.T, rdb *redis.Client, thin bool) *lab {
+	if err := rdb.FlushAll(background).Err(); err != nil {
+		t.Fatal(err)
+	}
+	l := &lab{rdb: rdb, now: 1_800_000_000_000_000}
+	l.server.Observe(&wire.Reply{Standalone: thin}, time.Time{})
+	l.load(t)
+	return l
+}
+
+func (l *lab) encode(op wire.Op) request {
+	var args wire.Args
+	now := time.UnixMicro(l.now)
+	op.Encode(&args, labKey, &l.server, now)
+	r := request{op: op, args: []any{op.Script().Name}, void: l.server.Void(now)}
+	for _, arg := range args.List() {
+		r.args = append(r.args, strings.Replace(string(arg), "probe", "set", 1))
+	}
+	return r
+}
+
+func (l *lab) run(t *rapid.T, req request, steps int) wire.Reply {
+	args := slices.Concat(req.args, []any{l.now / 1e6, l.now % 1e6, steps})
+	text, err := instrumented[req.op.Script()].Run(background, l.rdb, []string{labKey}, args...).Text()
+	if err != nil {
+		t.Fatalf("%q: %v", req.args, err)
+	}
+	if ms, err := l.rdb.GetDel(background, "expiry").Int64(); err == nil {
+		l.expires = l.now + 1000*ms
+	}
+	reply, err := wire.ParseReply(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return reply
+}
+
+func (l *lab) pass(t *rapid.T, d time.Duration) {
+	if l.now += d.Microseconds(); l.now >= l.expires {
+		l.rdb.Del(background, labKey)
+	}
+	l.load(t)
+}
+
+// messages returns what was published, but for the hints on when to look.
+func (l *lab) messages() (messages []model.Message) {
+	words := l.rdb.LRange(background, "messages", 0, -1).Val()
+	l.rdb.Del(background, "messages")
+	for pair := range slices.Chunk(words, 2) {
+		if token, m := wire.ParseMessage(pair[1]); m.Status != wire.Queued || token == "" {
+			messages = append(messages, model.Message{Client: strings.TrimPrefix(pair[0], "p:"), Token: token, Reply: m})
+		}
+	}
+	return messages
+}
+
+// load reads the key as docs/format.md describes it, and checks that its members add up.
+func (l *lab) load(t *rapid.T) {
+	k := &model.Lock{Sessions: map[string]int64{}, Marks: map[string]int64{}}
+	l.lock, l.lingering = k, map[string]bool{}
+	value, err := l.rdb.Get(background, labKey).Result()
+	if l.thin = err == nil; l.thin {
+		words := strings.SplitN(value, " ", 6)
+		p := model.NewParty(words[2], words[5])
+		p.Stamp, p.Fence, p.Deadline = integer(words[3]), integer(words[3]), integer(words[4])
+		k.Holders, k.Last = []model.Party{p}, p.Stamp
+		return
+	}
+	members := l.rdb.ZRange(background, labKey, 0, -1).Val()
+	if len(members) == 0 {
+		return
+	}
+	counts := map[byte]int{}
+	for _, member := range members[1:] {
+		counts[member[0]]++
+		l.loadMember(t, member, members)
+	}
+	slices.SortFunc(k.Holders, func(a, b model.Party) int { return cmp.Compare(a.Stamp, b.Stamp) })
+	var permits int64
+	for _, h := range k.Holders {
+		permits += h.Permits
+	}
+	header := strings.Split(members[0], " ")
+	k.Last, k.Upgrader = integer(header[2]), header[7]
+	if header[3] == "1" != (counts['d'] > 0 && k.Holders[0].Mode == wire.Exclusive) || integer(header[4]) != int64(counts['d']) ||
+		integer(header[5]) != permits || integer(header[6]) != int64(counts['q']) || counts['t'] != counts['d']+counts['q'] ||
+		counts['#'] > 0 || counts['u'] > 1 || counts['x'] > 1 || counts['v'] != counts['w'] ||
+		slices.ContainsFunc(k.Waiters, func(w model.Party) bool { return k.Sessions[w.Client] == 0 }) {
+		t.Fatalf("the members do not add up: %q", members)
+	}
+}
+
+func (l *lab) loadMember(t *rapid.T, member string, members []string) {
+	k, words := l.lock, strings.SplitN(member, " ", 6)
+	switch member[0] {
+	case 'd', 'q':
+		p := model.NewParty(member[17:39], words[5])
+		if !slices.Contains(members, "t"+p.Token+" "+member[:17]) {
+			t.Fatalf("no pointer to %q", member)
+		}
+		if member[0] == 'q' {
+			p.Stamp = integer(member[1:17])
+			k.Waiters = append(k.Waiters, p)
+			return
+		}
+		p.Deadline, p.Released = integer(member[1:17]), words[1] == "r"
+		p.Stamp, p.Fence, p.Sequence = integer(words[2]), integer(words[3]), integer(words[4])
+		k.Holders = append(k.Holders, p)
+	case 's':
+		// The first release takes a waiter for dead if its ticket is below its session's first.
+		client := words[0][1:]
+		own := slices.DeleteFunc(slices.Clone(k.Waiters), func(w model.Party) bool { return w.Client != client })
+		if k.Sessions[client] = integer(words[1]); len(own) == 0 || integer(words[3]) != int64(len(own)) || own[0].Stamp < integer(words[2]) {
+			t.Fatalf("the session %q does not cover its waiters: %q", member, members)
+		}
+	case 'u':
+		k.Capacity, k.CapacityEnds, k.Overtaken, k.OvertakenAt = integer(words[2]), integer(words[3]), integer(words[4]), integer(words[5])
+	case 'w':
+		trailer := members[slices.IndexFunc(members, func(member string) bool { return member[0] == 'u' })]
+		deadline, marked := integer(member[1:17]), integer(strings.Fields(trailer)[1])
+		if l.lingering[member[17:]] = deadline <= l.now; deadline > marked {
+			t.Fatalf("the trailer does not cover %q", member)
+		}
+		if marked > l.now {
+			k.Marks[member[17:]] = deadline
+		}
+	case 'x':
+		k.RecordedAt, k.Result = integer(member[1:17]), member[17:]
+	}
+}
+
+func integer(text string) int64 {
+	n, err := strconv.ParseInt(text, 10, 64)
+	if err != nil {
+		panic(err)
+	}
+	return n
+}

@@ -1,0 +1,191 @@
+package wire_test
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"pgregory.net/rapid"
+
+	"github.com/interlock/interlock/internal/memredis"
+	"github.com/interlock/interlock/internal/model"
+	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/wire"
+)
+
+// TestModel compares the scripts with the model on random histories.
+// For a longer run, add -rapid.checks=5000 -rapid.steps=200.
+func TestModel(t *testing.T) {
+	check := func(t *testing.T, rdb *redis.Client) {
+		rapid.Check(t, func(t *rapid.T) { newLab(t, rdb, rapid.Bool().Draw(t, "thin locks")).explore(t) })
+	}
+	t.Run("miniredis", func(t *testing.T) {
+		server := memredis.New()
+		defer server.Close()
+		rdb := redis.NewClient(memredis.Options(server.Connect))
+		defer rdb.Close()
+		check(t, rdb)
+	})
+	t.Run("redis", func(t *testing.T) { check(t, redistest.Start(t).Admin) })
+}
+
+const allSteps = 32
+
+func (l *lab) explore(t *rapid.T) {
+	// Some histories keep to one mode, or they would seldom reach its deeper states.
+	modes := rapid.SampledFrom([][]wire.Mode{
+		{wire.Exclusive}, {wire.Permits}, {wire.Read, wire.Read, wire.Exclusive}, {wire.Exclusive, wire.Read, wire.Permits},
+	}).Draw(t, "modes")
+	one := func(steps int) func(*rapid.T) {
+		return func(t *rapid.T) {
+			l.pass(t, pick(t, "pause", 0, time.Microsecond, time.Millisecond, time.Millisecond))
+			req := l.encode(l.draw(t, modes))
+			l.history = append(l.history, req)
+			l.step(t, req, steps)
+		}
+	}
+	t.Repeat(map[string]func(*rapid.T){
+		"one": one(allSteps), "another": one(allSteps), "a third": one(allSteps), "a fourth": one(allSteps), "short of steps": one(1),
+		"late copy": func(t *rapid.T) {
+			if len(l.history) > 0 {
+				l.step(t, pick(t, "copy", l.history...), allSteps)
+			}
+		},
+		"time passes": func(t *rapid.T) {
+			l.pass(t, pick(t, "time", 100*time.Millisecond, 500*time.Millisecond, time.Second, 3*time.Second, 7*time.Second))
+		},
+	})
+}
+
+func pick[V any](t *rapid.T, label string, values ...V) V {
+	return rapid.SampledFrom(values).Draw(t, label)
+}
+
+func rarely(t *rapid.T, label string) bool { return pick(t, label, false, false, false, true) }
+
+// newRequest returns a request under a fresh token, which is rarely of the last one's family.
+func (l *lab) newRequest(t *rapid.T, mode wire.Mode) *wire.Acquire {
+	r := wire.Request{Mode: mode, Prefix: len("p:"), Client: pick(t, "client", "a", "b", "c"), TTL: pick(t, "ttl", 15*time.Second, 2*time.Second, 500*time.Millisecond)}
+	if mode == wire.Permits {
+		r.Permits, r.Capacity = pick[int64](t, "permits", 1, 2, 3), pick[int64](t, "capacity", 3, 5)
+	}
+	family := len(l.asked)
+	if family > 0 && rarely(t, "family") && rarely(t, "family indeed") {
+		family--
+	}
+	op := &wire.Acquire{Token: fmt.Sprintf("%016d%06d", family, len(l.asked)), Request: r.Encode(), TTL: r.TTL}
+	l.asked = append(l.asked, op)
+	return op
+}
+
+func (l *lab) drawAcquire(t *rapid.T, mode wire.Mode) wire.Op {
+	op := l.newRequest(t, mode)
+	op.Limit, op.Echo = pick(t, "limit", 100, 100, 2, 0), rarely(t, "echo")
+	op.HeadStart = pick(t, "head start", 0, 0, 0, time.Millisecond, time.Minute)
+	op.Ticket = pick(t, "ticket", 0, 0, 0, 0, l.now-1000, l.now+1000)
+	if op.Once = mode == wire.Exclusive && rarely(t, "once"); !op.Once && rarely(t, "turn") {
+		op.Request += wire.Note(wire.NoteTurn, "2000")
+	}
+	return op
+}
+
+func (l *lab) draw(t *rapid.T, modes []wire.Mode) wire.Op {
+	name := pick(t, "operation", "acquire", "acquire", "acquire", "acquire", "release", "release", "release", "keep", "change",
+		"rejoin", "beat", "transfer", "evict", "record", "capacity", "settle")
+	if name == "acquire" || len(l.asked) == 0 {
+		return l.drawAcquire(t, pick(t, "mode", modes...))
+	}
+	earlier := pick(t, "earlier", l.asked...)
+	p := pick(t, "party", slices.Concat(l.lock.Holders, l.lock.Holders, l.lock.Waiters, []model.Party{model.NewParty(earlier.Token, earlier.Request)})...)
+	terms := wire.Terms{Mode: p.Mode}
+	if p.Fence != 0 {
+		terms = wire.Terms{Stamp: p.Stamp, Fence: p.Fence, Sequence: p.Sequence, Mode: p.Mode}
+	}
+	thin := terms.Stamp > 0 && (l.thin || rarely(t, "thought thin"))
+	switch name {
+	case "rejoin":
+		again := *earlier
+		again.Limit, again.Ticket, again.Since = 100, l.now-pick[int64](t, "waited", 1000, 5_000_000), l.now-pick[int64](t, "since", 0, 5_000_000)
+		return &again
+	case "release":
+		return &wire.Release{
+			Token: p.Token, Stamp: terms.Stamp, Fence: terms.Fence + min(p.Turn, pick[int64](t, "fences used", 0, 1500)),
+			NotBefore: pick(t, "not before", 0, 0, 0, p.Stamp+700_000), Thin: thin, Mark: rarely(t, "mark"),
+		}
+	case "beat":
+		return &wire.Beat{Client: p.Client, Prefix: len("p:"), Echo: rarely(t, "echo")}
+	case "transfer":
+		to := l.newRequest(t, p.Mode)
+		return &wire.Transfer{From: []string{earlier.Token, p.Token}[pick(t, "sources", 1, 0):], To: to.Token, Request: to.Request, Back: rarely(t, "back"), Mark: rarely(t, "mark")}
+	case "evict":
+		return &wire.Evict{Token: p.Token, Fence: pick(t, "fence", 0, p.Fence, 1)}
+	case "record":
+		if p.Mode == wire.Exclusive {
+			return &wire.Record{Token: p.Token, Stamp: terms.Stamp, Keep: pick(t, "keep", 10*time.Millisecond, 5*time.Second), Mark: rarely(t, "mark"), Result: pick(t, "result", "", "a b\n\xff", p.Token)}
+		}
+	case "capacity":
+		return &wire.Capacity{Token: l.newRequest(t, p.Mode).Token, Capacity: pick[int64](t, "set", 0, 1, 2, 9), Length: pick(t, "length", 0, 300*time.Millisecond, 10*time.Second)}
+	case "settle":
+		return &wire.Settle{}
+	case "change":
+		if p.Fence != 0 && p.Mode != wire.Permits {
+			terms.Sequence, terms.Mode = p.Sequence+1, pick(t, "new mode", wire.Exclusive, wire.Read)
+		}
+	}
+	return &wire.Keep{
+		Token: p.Token, Terms: terms, Thin: thin, Mark: rarely(t, "mark"),
+		Extension: pick(t, "extension", 0, time.Second, 15*time.Second, time.Minute), MaxHold: pick(t, "maximum hold", 0, 20*time.Second),
+		Detachment: pick(t, "detachment", wire.Unchanged, wire.Unchanged, wire.Unchanged, wire.Detached, wire.Attached),
+	}
+}
+
+// step runs a request. The result must be the model's, unless the script had to act
+// before the dead were cleared: the model has no bound on work.
+func (l *lab) step(t *rapid.T, req request, steps int) {
+	t.Logf("at %d: %q", l.now, req.args)
+	before, after, lingering := l.lock, l.lock.Clone(), l.lingering
+	wanted, published := after.Apply(req.op, req.void, l.now)
+	reply := l.run(t, req, steps)
+	for more := reply.More; more; {
+		more = l.run(t, l.encode(&wire.Settle{}), steps).More
+	}
+	l.load(t)
+	l.checkInvariants(t, before, req.op, reply)
+	l.checkPages(t)
+
+	got, want := l.outcome(reply, l.lock.Clone(), l.messages(), lingering), l.outcome(wanted, after, published, lingering)
+	switch req.op.(type) {
+	case *wire.Acquire, *wire.Keep, *wire.Beat: // The others settle last, so a later call completes them.
+		if reply.More {
+			l.checkBystanders(t, before, req.op)
+			return
+		}
+	}
+	if got != want {
+		t.Fatalf("the script and the model differ:\n got %s\nwant %s", got, want)
+	}
+}
+
+// outcome spells what must agree. When to look is checked by itself.
+func (l *lab) outcome(r wire.Reply, k *model.Lock, messages []model.Message, lingering map[string]bool) string {
+	r.Now, r.Look, r.More, r.Thin, r.Standalone = 0, 0, false, false, false
+	if r.Status == wire.Beaten && r.Text == "" {
+		r.Overtaken, r.OvertakenAt = 0, 0
+	}
+	var told []string
+	for _, m := range messages {
+		told = append(told, fmt.Sprint(m.Client, m.Token, m.Status, m.Stamp, m.Fence, m.Deadline))
+	}
+	slices.Sort(told)
+	k.Tidy(l.now)
+	if k.Needed() <= l.now {
+		k = &model.Lock{} // Whether the key is still there makes no difference.
+	}
+	maps.DeleteFunc(k.Marks, func(token string, _ int64) bool { return lingering[token] })
+	return fmt.Sprintf("%+v\n%q\n%+v", r, told, []any{
+		max(k.Last+1, l.now), k.Holders, k.Waiters, k.Upgrader, k.Sessions, k.Marks, k.Capacity, k.CapacityEnds, k.Overtaken, k.OvertakenAt, k.RecordedAt, k.Result,
+	})
+}
