@@ -19,6 +19,8 @@ type batch struct {
 	calls   []*Call
 	started time.Time
 	wait    time.Duration // for replicas
+	alone   bool          // no other was in flight at its start
+	full    bool          // it left calls waiting
 	// written is when go-redis began to write, in nanoseconds after started and from 1; 0 before that.
 	written *atomic.Int64
 

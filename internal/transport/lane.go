@@ -16,10 +16,6 @@ const (
 	// each timeout, so that a lane whose connections are all dead still finds a live one.
 	maxSlow, maxFlying = 6, 12
 
-	// A batch has about as many calls as Redis runs in a round trip.
-	minBatch, maxBatch = 32, 1024
-	callTime           = 25 * time.Microsecond
-
 	// stale is the queue of acquires that have used up half their time in a backlog. Serving
 	// those first would have every call expire in flight, and an overloaded client finish none.
 	stale = wire.Taking + 1
@@ -40,6 +36,7 @@ type lane struct {
 	due      time.Time // of the timer; zero while it is not set
 
 	trip        roundTrip
+	sizer       sizer
 	budget      budget
 	server      wire.Server
 	loaded      []*scripts.Script
@@ -75,9 +72,11 @@ func (ln *lane) silence(now time.Time) time.Duration {
 }
 
 // opensAt returns when another batch may start, if no batch lands before. That may be never.
-func (ln *lane) opensAt() (at time.Time, ever bool) {
+func (ln *lane) opensAt(now time.Time) (at time.Time, ever bool) {
 	window, flying := shortWindow, len(ln.flying)
-	if ln.trip.mean > longLink {
+	if ln.sizer.doubtsLink(now) {
+		window = 1
+	} else if ln.trip.mean > longLink {
 		window = longWindow
 	}
 	switch {
@@ -97,7 +96,7 @@ func (ln *lane) mayLaunch(now time.Time) bool {
 	if ln.waiting() == 0 {
 		return false
 	}
-	at, ever := ln.opensAt()
+	at, ever := ln.opensAt(now)
 	if ever && at.After(now) {
 		ln.wakeBy(at, now)
 		return false
@@ -118,7 +117,7 @@ func (ln *lane) take(b *batch, now time.Time) bool {
 	if ln.hired--; !ln.mayLaunch(now) {
 		return false
 	}
-	size := min(max(int(ln.trip.mean/callTime), minBatch), maxBatch)
+	size := ln.sizer.size(ln.trip.mean, now)
 	backlog := ln.waiting() > size
 	b.begin(ln, now, min(size, ln.waiting()))
 	timeout := maxTimeout
@@ -136,6 +135,7 @@ func (ln *lane) take(b *batch, now time.Time) bool {
 			timeout = min(timeout, ln.trip.timeoutFor(c))
 		}
 	}
+	b.alone, b.full = len(ln.flying) == 0, backlog
 	ln.flying, ln.launched = append(ln.flying, b), now
 	if ln.silentSince.IsZero() {
 		ln.silentSince = now
@@ -164,6 +164,7 @@ func (ln *lane) land(b *batch, now time.Time) {
 	if answers > 0 {
 		ln.budget.earn(copiesAnAnswer * float64(answers))
 		ln.trip.add(now.Sub(b.sent()))
+		ln.sizer.learn(b, now.Sub(b.sent()), now)
 	}
 	if answers < len(b.commands) {
 		ln.transport.Rediscover()
