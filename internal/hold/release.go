@@ -180,16 +180,19 @@ func (t *Table) Record(now time.Time, l *Lease, result string) *Task {
 
 func (t *Table) recordAnswered(req *Request, r *wire.Result) {
 	h := req.hold
-	// If another copy made the record, a short one may have come and gone since.
-	outlived := r.Status == wire.Gone && r.Doubt && t.now.Sub(h.parting.began) >= h.Keep && t.now.Before(h.trusted)
 	switch {
 	case !r.Final:
 		h.failure = r.Err
 	case r.Err != nil:
 		t.recordFailed(h, r.Err)
-	case r.Status != wire.Done && !outlived:
+	case r.Status == wire.Gone && r.Doubt && t.now.Sub(h.parting.began) >= h.Keep && t.now.Before(h.trusted):
+		// Unless the hold was broken, another copy made a short record, which has come and gone.
+		// That is good enough for the runner, but not for those who would take its result.
+		t.passOn(h)
+		t.released(h, nil)
+	case r.Status != wire.Done:
 		t.recordFailed(h, errVanished)
-	case !r.Replicated && !outlived:
+	case !r.Replicated:
 		// The work is done, so the record is not taken back.
 		t.finish(h.parting.task, h.notReplicated())
 		fallthrough

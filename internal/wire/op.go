@@ -88,6 +88,11 @@ type Keep struct {
 	Mark       bool // shut the token's acquires out
 }
 
+// Plain reports whether a thin lock can stay thin.
+func (op *Keep) Plain() bool {
+	return op.Thin && op.Sequence == 0 && op.Detachment == Unchanged && !op.Mark
+}
+
 // Script implements [Op].
 func (*Keep) Script() *scripts.Script { return scripts.Keep }
 
@@ -98,7 +103,7 @@ func (op *Keep) Encode(a *Args, _ string, _ *Server, _ time.Time) {
 		limit = op.Stamp + op.MaxHold.Microseconds()
 	}
 	a.text(op.Token).end()
-	a.thin(op.Thin && op.Sequence == 0 && op.Detachment == Unchanged && !op.Mark, op.Token, op.Stamp).end()
+	a.thin(op.Plain(), op.Token, op.Stamp).end()
 	a.span(op.Extension).end().number(limit).end()
 	a.number(op.Stamp).span(op.MaxHold).number(op.Sequence).text(string(op.Mode)).number(op.Fence)
 	a.text([]string{Unchanged: "-", Detached: "d", Attached: "a"}[op.Detachment]).flag(op.Mark).end()
@@ -115,12 +120,15 @@ type Release struct {
 	Mark      bool // shut the token's acquires out
 }
 
+// Plain reports whether a thin lock can simply be deleted.
+func (op *Release) Plain() bool { return op.Thin && op.NotBefore == 0 && !op.Mark }
+
 // Script implements [Op].
 func (*Release) Script() *scripts.Script { return scripts.Release }
 
 // Encode implements [Op].
 func (op *Release) Encode(a *Args, _ string, _ *Server, _ time.Time) {
-	a.text(op.Token).end().thin(op.Thin && op.NotBefore == 0 && !op.Mark, op.Token, op.Stamp).end()
+	a.text(op.Token).end().thin(op.Plain(), op.Token, op.Stamp).end()
 	a.number(op.Fence).end().number(op.NotBefore).flag(op.Mark).end()
 }
 

@@ -1,0 +1,52 @@
+package simtest
+
+import (
+	"flag"
+	"strings"
+	"testing"
+)
+
+var (
+	histories = flag.Uint64("histories", 4000, "how many histories to simulate")
+	firstSeed = flag.Uint64("seed", 1, "the seed of the first history")
+)
+
+// replay runs a history with its trace on.
+func replay(seed uint64) string {
+	w := newWorld(seed, tally{})
+	w.trace = &strings.Builder{}
+	w.run()
+	return w.trace.String()
+}
+
+func TestSimulation(t *testing.T) {
+	seen := tally{}
+	for n := range *histories {
+		seed := *firstSeed + n
+		if finding := newWorld(seed, seen).run(); finding != "" {
+			t.Fatalf("history %d: %s\n%s\nReplay it with -seed %d -histories 1", n+1, finding, replay(seed), seed)
+		}
+	}
+	t.Logf("%d histories: %v", *histories, seen)
+	if *histories < 4000 {
+		return
+	}
+	for _, what := range []string{
+		"has a lease", "has a record", "loses its lease", "extends", "upgrades", "downgrades", "detaches", "resumes", "is nested",
+		"forfeits", "shares a turn", "joins again", "finds that its grant has lapsed", "is told that a copy was late",
+		"finds that it is deaf", "closes", "pauses", "dies", "stalls", "loses its data", "a hold is broken", "a capacity is set",
+		"a thin lock becomes a set", "a thin lock is renewed", "a thin lock is released", "another library takes the lock",
+	} {
+		if seen[what] == 0 {
+			t.Errorf("no history reached %q", what)
+		}
+	}
+}
+
+func TestHistoriesReplayExactly(t *testing.T) {
+	for seed := range uint64(200) {
+		if first := replay(seed); first == "" || first != replay(seed) {
+			t.Fatalf("seed %d gives no trace, or two", seed)
+		}
+	}
+}
