@@ -107,7 +107,12 @@ func (h *hold) ring(t *Table) {
 	case recording:
 		t.recordFailed(h, Both(Because(ErrLeaseLost, "it expired before the record was acknowledged"), h.failure))
 	case releasing:
-		t.released(h, Both(ErrNoAnswer, h.failure))
+		if h.parting.request == nil {
+			t.setAlarm(&h.alarm, h, t.horizon(h))
+			t.cleanUp(h)
+		} else {
+			t.released(h, Both(ErrNoAnswer, h.failure))
+		}
 	}
 }
 

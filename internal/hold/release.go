@@ -71,6 +71,7 @@ func (t *Table) release(h *hold, p *parting) {
 	if h.parting = p; p == nil {
 		h.parting = &parting{}
 	}
+	h.parting.began = t.now
 	t.stopKeeping(h, ErrNotHeld)
 	t.become(h, releasing)
 	t.setAlarm(&h.alarm, h, t.horizon(h))
@@ -127,6 +128,12 @@ func (t *Table) releaseAnswered(req *Request, r *wire.Result) {
 		t.reportRelease(h, EventLost, errVanished)
 		t.finish(h.parting.task, errVanished)
 		t.released(h, nil)
+	case r.Status == wire.Foreign && (h.doubt || h.entering != nil) && t.now.Sub(h.parting.began) < wire.MarkTTL:
+		// Another library's lock has no room for the mark, so it is tried again while a copy could still count.
+		t.reportRelease(h, EventReleased, nil)
+		t.finish(h.parting.task, nil)
+		h.parting.request, h.parting.task = nil, nil
+		t.setAlarm(&h.alarm, h, t.now.Add(pollInterval))
 	default:
 		t.released(h, r.Err)
 	}

@@ -87,8 +87,9 @@ func (t *Table) waitBehind(h *hold, l *Lease) {
 // beginTurn serves the first caller of a new grant.
 func (t *Table) beginTurn(h *hold) {
 	h.began, h.open, h.position = t.now, h.Turn > 0, 0
-	if h.open {
-		t.share(h, sharing{Spec: *h.Spec})
+	// A hold that waited with a note serves any call now, unless that would overtake some who wait.
+	if plain := (sharing{Spec: *h.Spec}); h.open && t.shared.items[plain] == nil {
+		t.share(h, plain)
 	}
 	t.offer(h)
 	t.serve(h)

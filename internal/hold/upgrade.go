@@ -130,6 +130,7 @@ func (t *Table) EndUpgrade(now time.Time, l *Lease, cause error) *Task {
 	h.keeps, h.upgrade = without(h.keeps, h.asking), nil
 	t.stopAsking(h)
 	if err == nil {
+		t.reportReleases(h.Key)
 		t.reportChange(l, now.Sub(u.started), func() {
 			t.become(h, held)
 			h.terms.Fence = u.fence

@@ -91,12 +91,13 @@ func (w *world) runChecked(k *packet) wire.Reply {
 	case *wire.Transfer:
 		if enters = op.To; op.Back {
 			enters, leaves = "", op.From[0]
+			w.tokens[leaves].repeated = w.tokens[leaves].repeated || w.tokens[op.To].repeated
 		}
 	}
 	entry := w.redis.entry(enters)
 	had := entry != nil && w.redis.lock.Expiry(*entry) > w.redis.clock()
 	r := w.redis.apply(k.request.Op, k.void)
-	if t := w.tokens[leaves]; t != nil {
+	if t := w.tokens[leaves]; t != nil && r.Status != wire.Foreign {
 		t.released = true
 	}
 	switch t := w.tokens[enters]; {
@@ -173,7 +174,7 @@ func (w *world) checkRecorded(c *caller, result string) {
 func (w *world) checkUnlocked(c *caller, err error) {
 	w.checkHealthy(c.name, "the release", err)
 	stamp, until := c.lease.Grant(), c.lease.Grant()+c.lease.MinHold.Microseconds()
-	if err == nil && w.healthy() && w.redis.clock() < until && w.redis.holder(stamp) == nil {
+	if err == nil && c.lease.MinHold > 0 && w.healthy() && w.redis.clock() < until && w.redis.holder(stamp) == nil {
 		w.fail("%s has freed the lock before its minimum hold", c.name)
 	}
 }
