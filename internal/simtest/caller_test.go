@@ -34,6 +34,7 @@ type caller struct {
 	pending int
 	// reported counts the events "acquired" without an end.
 	reported int
+	upgrades int // begun
 }
 
 type phase int
@@ -47,7 +48,7 @@ const (
 func (w *world) newSpec() hold.Spec {
 	s := hold.Spec{
 		Key: key, Mode: pick(w, wire.Exclusive, wire.Exclusive, wire.Read, wire.Read, wire.Permits), Renewal: true,
-		TTL: pick(w, 30*ms, 300*ms, time.Second, 5*time.Second, time.Hour), MaxWaiters: pick(w, 1000, 1000, 1000, 2),
+		TTL: pick(w, 30*ms, 300*ms, time.Second, 5*time.Second, 20*time.Second, time.Hour), MaxWaiters: pick(w, 1000, 1000, 1000, 2),
 	}
 	if w.healthy() {
 		s.TTL = max(s.TTL, time.Second)
@@ -136,7 +137,10 @@ func (c *caller) take() {
 // work does a few things to the lease, each as though on a goroutine of its own.
 func (c *caller) work() {
 	p, w := c.p, c.p.w
-	length := w.span(us, min(3*c.lease.TTL, 4*time.Second))
+	length := w.span(us/10, min(3*c.lease.TTL, 4*time.Second))
+	if !c.lease.Renewal && c.lease.TTL < time.Minute && w.chance(0.2) {
+		length += c.lease.TTL
+	}
 	c.lease.Pinned = w.chance(0.3)
 	for range w.IntN(4) {
 		p.after(w.within(length), pick(w, c.extend, c.upgrade, c.upgrade, c.downgrade, c.detach, c.nest, c.poll, c.forfeit))
@@ -182,6 +186,7 @@ func (c *caller) upgrade() {
 		return
 	}
 	c.pending++
+	c.upgrades++
 	deadline := w.someDeadline()
 	p.await(task, deadline, func() {
 		var cause error
@@ -200,7 +205,12 @@ func (c *caller) downgrade() {
 	if !task.Done {
 		c.mode = wire.Read
 	}
-	c.call("downgrades", task, func() {})
+	upgrades := c.upgrades
+	c.call("downgrades", task, func() {
+		if h := c.p.w.redis.holder(c.lease.Grant()); h != nil && h.Mode != wire.Read && c.upgrades == upgrades && c.phase == holding {
+			c.p.w.fail("%s has downgraded, and Redis does not know", c.name)
+		}
+	})
 }
 
 func (c *caller) detach() {

@@ -140,7 +140,7 @@ func (k *packet) land(r wire.Result) {
 		c.copyAfter(min(5*ms<<min(c.copies, 10), time.Second))
 	}
 	if op, ok := c.request.Op.(*wire.Acquire); ok && r.Status == wire.Queued {
-		p.w.tokens[op.Token].ticket = r.Ticket
+		p.w.tokens[op.Token].ticket, p.w.tokens[op.Token].queued = r.Ticket, r.Now
 	}
 	p.w.log(p.name, func() string {
 		return fmt.Sprintf("gets #%d.%d: %s, error %v, final %t, doubt %t", c.id, k.number, r.Status, r.Err, r.Final, r.Doubt)

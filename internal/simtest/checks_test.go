@@ -13,6 +13,7 @@ import (
 type token struct {
 	owner    *process
 	ticket   int64 // the latest that its owner was told
+	queued   int64 // when Redis said so
 	released bool  // Redis has seen its release
 	// Nobody has to release a token that is a handle, or that a proxy's repeat has
 	// entered. A loss of data may have taken its mark.
@@ -121,10 +122,13 @@ func (w *world) checkRequest(op wire.Op) {
 	}
 }
 
-// checkTaken is order, and the bound on a turn.
+// checkTaken is order, and the bounds on a turn.
 func (w *world) checkTaken(c *caller) {
 	w.checkFence(c)
 	l := &c.lease
+	if !c.p.clock().Before(l.Trusted()) || l.Grant() < w.tokens[l.Handle().Token].queued {
+		w.fail("%s is given a lease that is known to be over", c.name)
+	}
 	for _, other := range w.callers {
 		o := &other.lease
 		switch {
@@ -132,6 +136,9 @@ func (w *world) checkTaken(c *caller) {
 		case other.fence != 0 && o.SharesWith(l):
 			if w.seen["shares a turn"]++; float64(c.offered-other.offered)*c.p.rate > float64(l.Turn+us) {
 				w.fail("%s starts on a turn of %v, %v after %s", c.name, l.Turn, c.offered-other.offered, other.name)
+			}
+			if other.fence == l.Grant() && time.Duration(c.fence-other.fence)*us > c.offered-other.offered && c.fence > other.fence {
+				w.fail("%s has a fence that runs ahead of the clock", c.name)
 			}
 		case other.phase != waiting || !o.Waits || l.Mode != wire.Exclusive || o.Task.Done || other.p.draining:
 		case l.Turn > 0 && l.Waits && other.p == c.p && *o.Spec == *l.Spec && o.Note+l.Note == "" && other.started < c.started && w.healthy():

@@ -52,7 +52,7 @@ func TestSimulationFindsBugs(t *testing.T) {
 			must(t, os.WriteFile(overlay, replacing, 0o600))
 
 			// It is meant to fail, and its output tells how.
-			output, _ := exec.Command("go", "test", "-overlay", overlay, "-vet=off", "-run", "^TestSimulation$", ".", "-histories=100000").CombinedOutput()
+			output, _ := exec.Command("go", "test", "-overlay", overlay, "-vet=off", "-run", "^TestSimulation$", ".", "-histories=200000").CombinedOutput()
 			finding := regexp.MustCompile(`history \d+: .*`).Find(output)
 			if finding == nil {
 				t.Fatalf("nothing was found:\n%.2000s", output)

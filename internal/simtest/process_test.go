@@ -62,10 +62,13 @@ func (p *process) after(d time.Duration, do func()) {
 		switch {
 		case p.dead:
 		case w.now < p.paused:
-			p.after(p.paused-w.now+w.within(lateness), do)
+			p.after(p.paused-w.now+w.within(w.jitter), do)
 		default:
 			do()
 			p.carryOut()
+			if w.faults.outages && w.befalls(0.005) {
+				p.pause(w.span(ms, 5*time.Second)) // Between two steps that are otherwise close.
+			}
 		}
 	})
 }
@@ -100,7 +103,7 @@ func (p *process) carryOut() {
 	}
 	if at, ok := p.table.Next(); ok && (p.due.IsZero() || at.Before(p.due)) {
 		p.due = at
-		p.after(time.Duration(float64(at.Sub(p.clock()))/p.rate)+2+p.w.within(lateness), func() {
+		p.after(time.Duration(float64(at.Sub(p.clock()))/p.rate)+2+p.w.within(p.w.jitter), func() {
 			if p.due.Equal(at) {
 				p.due = time.Time{}
 				p.table.Tick(p.clock())
@@ -120,7 +123,7 @@ func (k *waker) Wake() {
 	if k.woke != nil {
 		*k.woke = k.p.w.now
 	}
-	k.p.after(k.p.w.within(lateness), k.resume)
+	k.p.after(k.p.w.within(k.p.w.jitter), k.resume)
 }
 
 func (k *waker) resume() {

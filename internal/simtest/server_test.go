@@ -196,7 +196,9 @@ func (s *server) clearAbandoned() {
 			s.evict(h)
 		}
 	}
-	s.w.after(5*time.Second, s.clearAbandoned)
+	if len(s.w.agenda) > 0 {
+		s.w.after(5*time.Second, s.clearAbandoned)
+	}
 }
 
 // since shortens a time of the server's clock, for the trace.

@@ -14,7 +14,7 @@ import (
 const (
 	us, ms = time.Microsecond, time.Millisecond
 	// recovery is how long everything has to finish, once the faults have stopped.
-	recovery = 3 * time.Minute
+	recovery = 20 * time.Minute
 )
 
 var epoch = time.Unix(1_800_000_000, 0)
@@ -29,6 +29,7 @@ type world struct {
 	// Callers start, and faults happen, until calm.
 	calm    time.Duration
 	latency time.Duration
+	jitter  time.Duration // of goroutines and timers
 	faults  faults
 	specs   []hold.Spec // without their requests
 
@@ -54,7 +55,7 @@ type tally map[string]int
 
 func newWorld(seed uint64, seen tally) *world {
 	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), tokens: map[string]*token{}, seen: seen}
-	w.calm, w.latency = w.span(2*ms, 10*time.Second), w.span(20*us, 20*ms)
+	w.calm, w.latency, w.jitter = w.span(2*ms, 10*time.Second), w.span(20*us, 20*ms), pick(w, 0, lateness)
 	if w.chance(0.85) {
 		some := func() float64 { return pick(w, 0, 0.02, 0.1, 0.3) }
 		w.faults = faults{some(), some(), some(), pick(w, 0, 0, 0, 0.1), w.chance(0.6), w.chance(0.3)}
