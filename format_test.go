@@ -20,23 +20,24 @@ import (
 	"github.com/interlock/interlock/internal/locktest"
 )
 
-// A recording is what a release left in Redis. testdata/format1.json is never
-// rewritten: every later release must carry on from it.
+// A recording is what a release left in Redis. Those in testdata are never
+// rewritten: every later release must carry on from them.
 type recording struct {
 	Now    int64               `json:"now"` // microseconds
 	Locks  map[string][]string `json:"locks"`
+	Thin   map[string]string   `json:"thin,omitempty"`
 	Handle string              `json:"handle"`
 }
 
-func recorded(w *locktest.World) (r recording) {
-	text, err := os.ReadFile("testdata/format1.json")
+func recorded(w *locktest.World, format int) (r recording) {
+	text, err := os.ReadFile(fmt.Sprintf("testdata/format%d.json", format))
 	w.OK(err)
 	w.OK(json.Unmarshal(text, &r))
 	return r
 }
 
-// record plays the scene of the recording. In virtual time it differs only in its tokens.
-func record(w *locktest.World) recording {
+// recordFormat1 plays the scene of testdata/format1.json. In virtual time it differs only in its tokens.
+func recordFormat1(w *locktest.World) recording {
 	n := w.Ready(interlock.WithOwner("old release"), interlock.WithTTL(time.Minute), interlock.WithMetadata(map[string]string{"job": "a b"}))
 	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second))) // Getting ready takes a varying time.
 	step := func() { time.Sleep(ms) }
@@ -53,22 +54,32 @@ func record(w *locktest.World) recording {
 	n.Upgrading(upgrader)
 	w.Unlock(w.Lock(n.Mutex("released", interlock.WithMinHold(time.Minute))))
 	handle := w.Detach(w.Lock(n.Mutex("detached", interlock.WithMaxHold(time.Hour))))
+	return snapshot(w, handle)
+}
 
-	r := recording{Now: time.Now().UnixMicro(), Locks: map[string][]string{}, Handle: handle}
-	for _, name := range n.Names("*") {
-		r.Locks[name] = w.Admin.ZRange(background, "interlock:"+name, 0, -1).Val()
+func snapshot(w *locktest.World, handle string) recording {
+	r := recording{Now: time.Now().UnixMicro(), Locks: map[string][]string{}, Thin: map[string]string{}, Handle: handle}
+	for _, key := range w.Admin.Keys(background, "interlock:*").Val() {
+		name := strings.TrimPrefix(key, "interlock:")
+		if value, err := w.Admin.Get(background, key).Result(); err == nil {
+			r.Thin[name] = value
+		} else {
+			r.Locks[name] = w.Admin.ZRange(background, key, 0, -1).Val()
+		}
 	}
 	return r
 }
 
-// anonymous leaves out tokens and client ids, which are random, and notes, which old releases take for metadata.
+// anonymous leaves out tokens and client ids, which are random.
 func (r recording) anonymous() (members []string) {
-	random := regexp.MustCompile(`^([dq]\d{16}|[st])[\w-]{22}|( )[\w-]{22}( |$)`)
+	random := regexp.MustCompile(`^([dqw]\d{16}|[stv])[\w-]{22}|([ =])[\w-]{22}( |$)`)
 	for name, lock := range r.Locks {
 		for _, member := range lock {
-			member, _, _ = strings.Cut(member, "&!")
 			members = append(members, name+": "+random.ReplaceAllString(member, "$1$2*$3"))
 		}
+	}
+	for name, value := range r.Thin {
+		members = append(members, name+": "+random.ReplaceAllString(value, "$1$2*$3"))
 	}
 	slices.Sort(members)
 	return members
@@ -78,28 +89,36 @@ func (r recording) anonymous() (members []string) {
 func TestWritesFormat1(t *testing.T) {
 	t.Parallel()
 	locktest.Virtually(t, func(w *locktest.World) {
-		got, want := record(w).anonymous(), recorded(w).anonymous()
+		got, want := recordFormat1(w).anonymous(), recorded(w, 1).anonymous()
+		for i := range got {
+			got[i], _, _ = strings.Cut(got[i], "&!") // They take notes for metadata.
+		}
 		w.Assert(slices.Equal(got, want), "got\n%q\nwant\n%q", got, want)
 	})
 }
 
 // load puts the recording into Redis, with its times moved on by shift microseconds.
 func load(w *locktest.World, r recording, shift int64) {
-	times := regexp.MustCompile(`0946684\d{9}`) // synctest's clock starts in the year 2000.
+	times := regexp.MustCompile(`0?94668\d{10}`) // synctest's clock starts in the year 2000.
+	moved := func(stored string) string {
+		return times.ReplaceAllStringFunc(stored, func(text string) string {
+			micros, _ := strconv.ParseInt(text, 10, 64)
+			return fmt.Sprintf("%016d", micros+shift)
+		})
+	}
 	for _, name := range slices.Sorted(maps.Keys(r.Locks)) {
 		for _, member := range r.Locks[name] {
-			member = times.ReplaceAllStringFunc(member, func(text string) string {
-				micros, _ := strconv.ParseInt(text, 10, 64)
-				return fmt.Sprintf("%016d", micros+shift)
-			})
-			w.OK(w.Admin.ZAdd(background, "interlock:"+name, redis.Z{Member: member}).Err())
+			w.OK(w.Admin.ZAdd(background, "interlock:"+name, redis.Z{Member: moved(member)}).Err())
 		}
+	}
+	for name, value := range r.Thin {
+		w.OK(w.Admin.Set(background, "interlock:"+name, moved(value), time.Minute).Err())
 	}
 }
 
 func TestCarriesOnFromFormat1(t *testing.T) {
 	locktest.Everywhere(t, func(w *locktest.World) {
-		r, n := recorded(w), w.Ready(never)
+		r, n := recorded(w, 1), w.Ready(never)
 		load(w, r, time.Now().UnixMicro()-r.Now)
 		breakHolder := func(name string, i int) {
 			broken, err := n.Break(background, name, n.State(name).Holders[i].Fence)
@@ -130,7 +149,7 @@ func TestCarriesOnFromFormat1(t *testing.T) {
 func TestResumesAVersion1Handle(t *testing.T) {
 	t.Parallel()
 	locktest.Virtually(t, func(w *locktest.World) {
-		r, n := recorded(w), w.Node()
+		r, n := recorded(w, 1), w.Node()
 		load(w, r, 0)
 		time.Sleep(time.Until(time.UnixMicro(r.Now)))
 		fence := n.State("detached").Holders[0].Fence
