@@ -48,6 +48,7 @@ type Client struct {
 	now     time.Time   // when mu was taken
 	timer   *time.Timer // for all of the table's alarms
 	due     time.Time   // of the timer; zero while it is not set
+	signals []signal    // spare ones
 	watches map[string]*watch
 }
 

@@ -111,24 +111,35 @@ func (c *Client) tick() {
 	c.leave()
 }
 
-// A signal wakes the one goroutine that waits for a task.
+// A signal wakes the one goroutine that waits for a task. It has room for that, so Wake never blocks.
 type signal chan struct{}
 
-func (s signal) Wake() { close(s) }
+func (s signal) Wake() { s <- struct{}{} }
+
+const maxSpareSignals = 64
 
 // await leaves the client until a task is done or stop is closed, and enters it again.
 func (c *Client) await(stop <-chan struct{}, task *hold.Task) time.Time {
 	if task.Done {
 		return c.now
 	}
-	done := make(signal)
+	var done signal
+	if last := len(c.signals) - 1; last >= 0 {
+		done, c.signals = c.signals[last], c.signals[:last]
+	} else {
+		done = make(signal, 1)
+	}
 	task.Waker = done
 	c.leave()
 	select {
-	case <-done:
 	case <-stop:
+		return c.enter() // The signal may yet be used.
+	case <-done:
 	}
-	return c.enter()
+	if c.enter(); len(c.signals) < maxSpareSignals {
+		c.signals = append(c.signals, done)
+	}
+	return c.now
 }
 
 // finish waits for a task, or abandons it when ctx ends, and then leaves the client.

@@ -40,10 +40,10 @@ func (h *hold) patience() wire.Patience {
 
 // join sends an acquire. It changes nothing if the token has an entry, so it also serves to ask.
 func (t *Table) join(h *hold) {
-	op := &wire.Acquire{
+	req, op := withOp(wire.Acquire{
 		Token: h.token, Request: h.Request + h.note, TTL: h.FirstTTL(),
 		Ticket: h.ticket, HeadStart: h.HeadStart, Once: h.Keep > 0, Since: h.first,
-	}
+	})
 	call := wire.Call{Key: h.Key, Op: op, Priority: wire.Taking, Patience: h.patience()}
 	switch {
 	case h.first > 0:
@@ -55,7 +55,8 @@ func (t *Table) join(h *hold) {
 		call.Deadline = h.callers[0].Deadline
 	}
 	t.stopAsking(h)
-	h.entering = t.send(&Request{Call: call, then: (*Table).joined, hold: h})
+	*req = Request{Call: call, then: (*Table).joined, hold: h}
+	h.entering = t.send(req)
 }
 
 // rejoin starts over with the same token and rank, after a pause if there is one.

@@ -29,6 +29,7 @@ type hold struct {
 	alarm alarm
 	// callers wait for a lease, in order. leases have been offered or taken.
 	callers, leases []*Lease
+	room            [2]*Lease // for the first of each, which is usually the only one
 	// failure is the latest error that a request rode out.
 	failure error
 	// longest is the longest extension that Redis may have seen.
@@ -72,7 +73,8 @@ func (t *Table) newHold(l *Lease) *hold {
 	if l.Family != "" {
 		token = l.Family + token[len(l.Family):]
 	}
-	h := &hold{Spec: l.Spec, token: token, callers: []*Lease{l}, longest: l.TTL}
+	h := &hold{Spec: l.Spec, token: token, longest: l.TTL}
+	h.callers, h.leases = append(h.room[:0:1], l), h.room[1:1]
 	h.terms.Mode, h.note, h.ticket, h.waits = l.Mode, l.Note, l.Ticket, l.Waits
 	l.hold = h
 	t.holds.put(token, h)

@@ -105,17 +105,16 @@ func (t *Table) cleanUp(h *hold) {
 	if h.parting.request != nil {
 		return
 	}
-	call := wire.Call{Key: h.Key, Priority: wire.Freeing, Patience: wire.Stubborn}
+	req, op := withOp(wire.Release{Token: h.token, Stamp: h.terms.Stamp, Fence: h.lastFence(), Thin: h.thin, Mark: mark})
+	if h.MinHold > 0 && h.received {
+		op.NotBefore = h.terms.Stamp + h.MinHold.Microseconds()
+	}
+	call := wire.Call{Key: h.Key, Op: op, Priority: wire.Freeing, Patience: wire.Stubborn}
 	if h.origin != "" {
 		call.Op = &wire.Transfer{From: []string{h.token}, To: h.origin, Request: h.Request, Back: true, Mark: mark}
-	} else {
-		op := &wire.Release{Token: h.token, Stamp: h.terms.Stamp, Fence: h.lastFence(), Thin: h.thin, Mark: mark}
-		if h.MinHold > 0 && h.received {
-			op.NotBefore = h.terms.Stamp + h.MinHold.Microseconds()
-		}
-		call.Op = op
 	}
-	h.parting.request = t.send(&Request{Call: call, then: (*Table).releaseAnswered, hold: h, task: h.parting.task})
+	*req = Request{Call: call, then: (*Table).releaseAnswered, hold: h, task: h.parting.task}
+	h.parting.request = t.send(req)
 }
 
 func (t *Table) releaseAnswered(req *Request, r *wire.Result) {

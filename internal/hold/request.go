@@ -23,6 +23,15 @@ type Request struct {
 	task *Task
 }
 
+// withOp makes a request and its operation in one allocation.
+func withOp[T wire.Acquire | wire.Release](op T) (*Request, *T) {
+	both := &struct {
+		request Request
+		op      T
+	}{op: op}
+	return &both.request, &both.op
+}
+
 // A Carrier takes a request to Redis.
 type Carrier interface {
 	// Withdraw stops further copies, and returns how far the request got.

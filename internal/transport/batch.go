@@ -35,7 +35,7 @@ type report struct {
 
 // A command is one copy of a call: a script on one key. go-redis sends it at most once.
 type command struct {
-	*redis.StringCmd
+	redis.StringCmd
 	batch      *batch
 	call       *Call
 	key        string
@@ -116,7 +116,7 @@ func (b *batch) add(c *Call, now time.Time) {
 	for i := range args {
 		values = append(values, &args[i])
 	}
-	cmd.StringCmd = redis.NewStringCmd(context.Background(), values...)
+	cmd.StringCmd = *redis.NewStringCmd(context.Background(), values...)
 
 	if c.Replicas.Count > 0 {
 		if c.firstSent.IsZero() {

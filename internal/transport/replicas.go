@@ -45,7 +45,7 @@ func (t *Transport) replicateInCluster(cmds []*command, b *batch) {
 			cmd.SetErr(waitError{err})
 			continue
 		}
-		repeat := &command{StringCmd: redis.NewStringCmd(context.Background(), cmd.Args()...)}
+		repeat := &command{StringCmd: *redis.NewStringCmd(context.Background(), cmd.Args()...)}
 		originals[repeat], groups[node] = cmd, append(groups[node], repeat)
 	}
 	for node, repeats := range groups {
