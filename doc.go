@@ -1,5 +1,6 @@
 // Package interlock provides distributed locks on Redis: a [Mutex], a first-come,
-// first-served [Queue], a weighted [Semaphore] and an [RWMutex].
+// first-served [Queue], a weighted [Semaphore] and an [RWMutex]. [Once] runs a job once
+// for a whole fleet, and an [Election] chooses a leader.
 //
 //	locks := interlock.New(rdb)
 //	defer locks.Close()
@@ -24,14 +25,16 @@
 // Waiters queue in Redis, and a release hands the lock straight to the next one. A
 // call returns promptly when its context ends, even if Redis hangs, and cleans up
 // after itself. A failure to acquire is an [*AcquireError], and matches [ErrLocked]
-// only if Redis said that others have the lock.
+// only if Redis said that others have the lock. [NeverRan] tells it from a failure of the work.
+// [WithPriority] gives a call a head start, and [WithTurn] speeds up a very hot lock.
 //
 // # Beyond one lock
 //
 // [All] takes several locks without deadlock, and [Majority] one lock on independent
 // servers. [Reentry] says what a nested call does. [Lease.Detach] and [Client.Resume]
-// move a hold to another process. [Client.Inspect], [Client.List] and [Client.Break]
-// show and end holds. Package interlocktest helps to test code that uses locks.
+// move a hold to another process. [Client.Inspect], [Client.List] and [Client.Deadlocks]
+// show holds, and [Client.Break] ends one. Package interlocktest helps to test code
+// that uses locks.
 //
 // All of this assumes that Redis keeps its data. docs/guarantees.md in the repository
 // says what a failover or an eviction can do, and how to guard against it.

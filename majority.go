@@ -92,7 +92,7 @@ func (m *majority) acquire(ctx context.Context, maxWait time.Duration) (*Lease, 
 			return v.group.deliver(ctx, m.locks[0]), nil
 		}
 		if errors.Is(err, errAgain) {
-			err = call.restarts.check(ctx, call.waits, err)
+			err = call.check(ctx, call.waits, err)
 		}
 		if err != nil {
 			return nil, &AcquireError{m.name, err}

@@ -42,7 +42,8 @@ end
 -- The tokens of one Majority begin alike.
 local FAMILY_LENGTH = 16
 
-local limit, ticket, head_start, key_length, echo, once, since = match(ARGV[7], '^(%d+) (%d+) (%d+) (%d+) (.) (.) (%d+)')
+local limit, ticket, head_start, key_length, echo, once, since =
+  match(ARGV[7], '^(%d+) (%d+) (%d+) (%d+) (.) (.) (%d+)')
 limit, ticket, head_start = tonumber(limit), tonumber(ticket), tonumber(head_start)
 local wanted = new_entry(token, request)
 

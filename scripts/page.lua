@@ -29,4 +29,5 @@ for _, member in ipairs(members) do
   end
 end
 local trailer = get_trailer()
-return reply('page', trailer.capacity, trailer.capacity_ends > now and trailer.capacity_ends or 0, 0, table.concat(lines, '\n'))
+local capacity_ends = trailer.capacity_ends > now and trailer.capacity_ends or 0
+return reply('page', trailer.capacity, capacity_ends, 0, table.concat(lines, '\n'))

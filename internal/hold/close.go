@@ -1,6 +1,7 @@
 package hold
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
@@ -34,10 +35,8 @@ func (t *Table) Drain(now time.Time) *Task {
 		for _, l := range slices.Clone(h.leases) {
 			if l.state == Offered {
 				t.refuse(l, ErrClosed)
-			} else if l.state == Live {
-				t.stop(l, ErrClosed)
 			} else {
-				t.stop(l, l.err)
+				t.stop(l, cmp.Or(l.err, ErrClosed))
 			}
 		}
 		if h.upgrade != nil {

@@ -185,7 +185,8 @@ local function close()
       deadline = max(deadline, now + SESSION_TTL)
     end
     if lock.holders > 0 then
-      local latest = lock.holders == 1 and lock.soonest or call('ZREVRANGEBYLEX', key, '(d:', '[d', 'LIMIT', '0', '1')[1]
+      local latest = lock.holders == 1 and lock.soonest
+        or call('ZREVRANGEBYLEX', key, '(d:', '[d', 'LIMIT', '0', '1')[1]
       deadline = max(deadline, intact(tonumber(sub(intact(latest), 2, TIME_ENDS))))
     end
     call('PEXPIRE', key, format('%d', math.ceil((deadline - now) / 1000)))
@@ -197,7 +198,8 @@ end
 local function finish(status, a, b, c, text)
   -- A hold that ends before the next heartbeat would keep the next in line
   -- waiting for nothing, so that one is told when to look.
-  local next_in_line = lock.brief and (lock.upgrader and get_entry(lock.upgrader) or lock.waiters > 0 and first_waiter())
+  local next_in_line = lock.brief
+    and (lock.upgrader and get_entry(lock.upgrader) or lock.waiters > 0 and first_waiter())
   if next_in_line then
     notify(next_in_line, format('queued %d 0 0 %d', now, next_change()))
   end

@@ -174,7 +174,9 @@ end
 
 local function parse_session(member)
   local deadline, first, waiters = match(member, '^%S+ (%d+) (%d+) (%d+)')
-  return { member = member, deadline = tonumber(intact(deadline)), first = tonumber(first), waiters = tonumber(waiters) }
+  return {
+    member = member, deadline = tonumber(intact(deadline)), first = tonumber(first), waiters = tonumber(waiters),
+  }
 end
 
 local function get_session(client)
@@ -242,7 +244,8 @@ do
       return reply('foreign', 0, now + left * 1000)
     end
     local entry = new_entry(token, request)
-    entry.state, entry.stamp, entry.fence, entry.deadline = HOLDING, tonumber(stamp), tonumber(stamp), tonumber(deadline)
+    entry.state, entry.deadline = HOLDING, tonumber(deadline)
+    entry.stamp, entry.fence = tonumber(stamp), tonumber(stamp)
     put_entry(entry)
     lock.thin, lock.last, lock.changed = { value = value, left = left }, entry.stamp, false
   end
