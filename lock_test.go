@@ -26,8 +26,8 @@ func TestOneHolderAtATime(t *testing.T) {
 		err := failure(kind(b, "job").TryLock(background))
 		w.Is(err, interlock.ErrLocked)
 		w.Says(err, `"job"`, "alice")
-		acquireErr, ok := errors.AsType[*interlock.AcquireError](err)
-		w.Assert(ok && acquireErr.Name == "job", "got %#v, want an AcquireError", err)
+		var acquireErr *interlock.AcquireError
+		w.Assert(errors.As(err, &acquireErr) && acquireErr.Name == "job", "got %#v, want an AcquireError", err)
 		w.Free(kind(b, "other"))
 
 		w.Unlock(lease)
@@ -400,8 +400,7 @@ func TestWithLockReportsLoss(t *testing.T) {
 
 		err = kind(n, "job").WithLock(background, func(ctx context.Context) error { return w.Admin.Del(ctx, "interlock:job").Err() })
 		w.Is(err, interlock.ErrLeaseLost)
-		_, neverRan := errors.AsType[*interlock.AcquireError](err)
-		w.Assert(!neverRan, "a loss looks like a failure to acquire")
+		w.Assert(!errors.As(err, new(*interlock.AcquireError)), "a loss looks like a failure to acquire")
 	})
 }
 

@@ -93,7 +93,8 @@ func usage(format string, args ...any) error {
 func main() {
 	logging.Disable()
 	err := dispatch(os.Args[1:])
-	e, explicit := errors.AsType[exit](err)
+	var e exit
+	explicit := errors.As(err, &e)
 	switch {
 	case err == nil:
 		return

@@ -75,7 +75,7 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 	}
 	outcome := supervise(lease, command, signals, f.killAfter)
 	if err := lease.Unlock(context.Background()); errors.Is(err, interlock.ErrLeaseLost) {
-		if e, ok := errors.AsType[exit](outcome); !ok || e.code != exitLost {
+		if e := (exit{}); !errors.As(outcome, &e) || e.code != exitLost {
 			return exit{exitLost, err}
 		}
 	} else if err != nil {

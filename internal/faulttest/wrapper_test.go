@@ -52,11 +52,7 @@ func TestWrappedUnsafeClientsAreRefused(t *testing.T) {
 	w := locktest.RealWorld(t)
 	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"only": w.Server.Addr}})
 	defer ring.Close()
-	multi, err := redis.NewMultiDBClient(background, &redis.MultiDBOptions{
-		Clients: []redis.MultiDBClientConfig{{Options: &redis.Options{Addr: w.Server.Addr}}},
-	})
-	w.OK(err)
-	defer multi.Close()
+	multi := newMultiDBClient(w)
 	for _, unsafe := range []struct {
 		name, reason string
 		rdb          redis.UniversalClient
@@ -64,7 +60,7 @@ func TestWrappedUnsafeClientsAreRefused(t *testing.T) {
 		{"Ring", "Ring", ring},
 		{"embedded Ring", "Ring", struct{ *redis.Ring }{ring}},
 		{"MultiDBClient", "MultiDBClient", multi},
-		{"embedded MultiDBClient", "MultiDBClient", struct{ *redis.MultiDBClient }{multi}},
+		{"embedded MultiDBClient", "MultiDBClient", struct{ *multiDBClient }{multi}},
 	} {
 		t.Run(unsafe.name, func(t *testing.T) {
 			eachWrapping(t, unsafe.rdb, func(w *locktest.World, c *interlock.Client) {
