@@ -6,11 +6,18 @@
 //		interlocktest.Lose(t, locks, "report")
 //		return buildReport(ctx) // must notice that ctx has ended
 //	})
+//
+// [Peer] adds a second process, and [Outage] cuts one off. Inside testing/synctest, the
+// wait for a lease to run out takes no real time.
 package interlocktest
 
 import (
 	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 
@@ -18,21 +25,84 @@ import (
 	"github.com/interlock/interlock/internal/memredis"
 )
 
+// A server is one in-memory Redis, shared by a client and its peers.
+type server struct {
+	*memredis.Server
+	peers atomic.Int64
+}
+
+// links has the *link of each *interlock.Client that was made here, until its test ends.
+var links sync.Map
+
 // New returns a client with an in-memory Redis of its own, which runs the real
 // scripts. Both are closed when the test ends.
 func New(t testing.TB, opts ...interlock.ClientOption) *interlock.Client {
 	t.Helper()
-	server := memredis.New()
-	rdb := redis.NewClient(memredis.Options(server.Connect))
+	s := &server{Server: memredis.New()}
+	t.Cleanup(s.Close)
+	return s.newClient(t, opts)
+}
+
+// Peer returns another client of c's server, as a second process would have. c must
+// come from [New] or Peer. The peer is closed when the test ends.
+//
+// It inherits none of c's options, so repeat any [interlock.WithPrefix]. Unless opts
+// name an owner, the peers of a server are peer-1, peer-2 and so on.
+func Peer(t testing.TB, c *interlock.Client, opts ...interlock.ClientOption) *interlock.Client {
+	t.Helper()
+	s := linkOf(t, c).server
+	owner := interlock.WithOwner(fmt.Sprint("peer-", s.peers.Add(1)))
+	return s.newClient(t, append([]interlock.ClientOption{owner}, opts...))
+}
+
+// Outage cuts c off from its server until restore is called or the test ends. c must
+// come from [New] or [Peer], and its peers are not affected.
+//
+// Its requests fail and its messages are lost. As in a real partition, its leases
+// are lost only when they run out, and it recovers at its next retry.
+// Outages may overlap, and restore may be called again and from any goroutine.
+func Outage(t testing.TB, c *interlock.Client) (restore func()) {
+	t.Helper()
+	l := linkOf(t, c)
+	l.wasCut.Store(true)
+	l.outages.Add(1)
+	restore = sync.OnceFunc(func() { l.outages.Add(-1) })
+	t.Cleanup(restore)
+	return restore
+}
+
+func (s *server) newClient(t testing.TB, opts []interlock.ClientOption) *interlock.Client {
+	l := &link{server: s}
+	rdb := redis.NewClient(memredis.Options(l.connect))
 	c := interlock.New(rdb, opts...)
+	links.Store(c, l)
 	t.Cleanup(func() {
-		if err := c.Close(); err != nil {
+		links.Delete(c)
+		// After an outage, a release may still be waiting for its next retry.
+		if err := c.Close(); err != nil && !l.wasCut.Load() {
 			t.Errorf("interlocktest: %v", err)
 		}
+		letCallsReturn()
 		_ = rdb.Close()
-		server.Close()
 	})
 	return c
+}
+
+// letCallsReturn gives the calls that Close has ended, such as an Election's Run, a moment for
+// their clean-up. synctest stops its clock after the test, and panics if one still waits then.
+func letCallsReturn() {
+	if inBubble := time.Now().Year() < 2020; inBubble { // Its clock starts in 2000.
+		time.Sleep(100 * time.Millisecond)
+	}
+}
+
+func linkOf(t testing.TB, c *interlock.Client) *link {
+	t.Helper()
+	l, ok := links.Load(c)
+	if !ok {
+		t.Fatalf("interlocktest: the client does not come from New or Peer, or its test has ended")
+	}
+	return l.(*link)
 }
 
 // Lose takes the lock of that name from its holders. When it returns, the leases

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -55,6 +57,24 @@ type spy struct {
 }
 
 func (s *spy) Errorf(format string, args ...any) { s.complaint = fmt.Sprintf(format, args...) }
+
+func (s *spy) Fatalf(format string, args ...any) {
+	s.Errorf(format, args...)
+	runtime.Goexit()
+}
+
+func TestForeignClientFailsTheTest(t *testing.T) {
+	for _, c := range []*interlock.Client{nil, {}} {
+		peer, outage := &spy{TB: t}, &spy{TB: t}
+		var calls sync.WaitGroup
+		calls.Go(func() { interlocktest.Peer(peer, c) })
+		calls.Go(func() { interlocktest.Outage(outage, c) })
+		calls.Wait()
+		if !strings.Contains(peer.complaint, "New or Peer") || outage.complaint != peer.complaint {
+			t.Fatalf("the complaints are %q and %q", peer.complaint, outage.complaint)
+		}
+	}
+}
 
 func TestLosingAFreeLockFailsTheTest(t *testing.T) {
 	s := &spy{TB: t}
