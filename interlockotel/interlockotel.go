@@ -5,14 +5,18 @@
 // Each acquisition gives an interlock.wait span and, once it ends, an interlock.hold
 // span, both under the caller's span. The metrics are:
 //
-//	interlock.wait.duration  histogram, in seconds, by outcome
-//	interlock.hold.duration  histogram, in seconds, by outcome
+//	interlock.wait.duration  histogram, in seconds, by outcome and error.type
+//	interlock.hold.duration  histogram, in seconds, by outcome and error.type
+//	interlock.waiters        calls that are queued now
 //	interlock.holds          current holds
 //	interlock.failures       failed acquisitions, by error.type
 //	interlock.losses         lost leases
 //
-// All have the attribute interlock.mode. Close the interlock client before the
-// providers, so that its last events reach them.
+// All have the attribute interlock.mode. A TryLock that finds the lock busy counts as a
+// failure, but its span is not marked as an error. A caller of a Once that gets the
+// recorded result has a wait with the outcome "skipped", and no hold.
+//
+// Close the interlock client before the providers, so that its last events reach them.
 package interlockotel
 
 import (
@@ -62,7 +66,7 @@ type observer struct {
 	label            func(string) string
 	tracer           trace.Tracer
 	wait, hold       metric.Float64Histogram
-	holds            metric.Int64UpDownCounter
+	waiters, holds   metric.Int64UpDownCounter
 	failures, losses metric.Int64Counter
 }
 
@@ -85,12 +89,13 @@ func Observer(opts ...Option) func(context.Context, interlock.Event) {
 	seconds := metric.WithUnit("s")
 	// Jobs last from milliseconds to an hour.
 	buckets := metric.WithExplicitBucketBoundaries(.001, .005, .01, .05, .1, .5, 1, 5, 15, 60, 300, 900, 3600)
-	var errs [5]error
+	var errs [6]error
 	o.wait, errs[0] = meter.Float64Histogram("interlock.wait.duration", seconds, buckets, metric.WithDescription("Time spent acquiring a lock"))
 	o.hold, errs[1] = meter.Float64Histogram("interlock.hold.duration", seconds, buckets, metric.WithDescription("Time for which a lock was held"))
 	o.holds, errs[2] = meter.Int64UpDownCounter("interlock.holds", metric.WithUnit("{hold}"), metric.WithDescription("Locks held now"))
 	o.failures, errs[3] = meter.Int64Counter("interlock.failures", metric.WithUnit("{failure}"), metric.WithDescription("Failed acquisitions"))
 	o.losses, errs[4] = meter.Int64Counter("interlock.losses", metric.WithUnit("{loss}"), metric.WithDescription("Lost leases"))
+	o.waiters, errs[5] = meter.Int64UpDownCounter("interlock.waiters", metric.WithUnit("{waiter}"), metric.WithDescription("Calls queued for a lock now"))
 	if err := errors.Join(errs[:]...); err != nil {
 		otel.Handle(err)
 	}
@@ -98,27 +103,40 @@ func Observer(opts ...Option) func(context.Context, interlock.Event) {
 }
 
 func (o *observer) observe(ctx context.Context, e interlock.Event) {
-	if e.Kind == interlock.EventQueued || e.Kind == interlock.EventExtended {
-		return
-	}
-	labels := o.labels(e)
-	outcome := metric.WithAttributes(attribute.String("interlock.outcome", string(e.Kind)))
 	switch e.Kind {
-	case interlock.EventAcquired, interlock.EventFailed:
-		o.span(ctx, "interlock.wait", e.Waited, e)
-		o.wait.Record(ctx, e.Waited.Seconds(), labels, outcome)
-		if e.Kind == interlock.EventAcquired {
-			o.holds.Add(ctx, 1, labels)
-		} else {
-			o.failures.Add(ctx, 1, labels, metric.WithAttributes(attribute.String("error.type", errorType(e.Err))))
+	case interlock.EventQueued:
+		if !e.Queued { // A call that takes its rank again is already counted.
+			o.waiters.Add(ctx, 1, o.labels(e))
 		}
+	case interlock.EventAcquired, interlock.EventFailed, interlock.EventSkipped:
+		o.waitEnded(ctx, e)
 	case interlock.EventReleased, interlock.EventLost:
-		o.span(ctx, "interlock.hold", e.Held, e)
-		o.hold.Record(ctx, e.Held.Seconds(), labels, outcome)
-		o.holds.Add(ctx, -1, labels)
-		if e.Kind == interlock.EventLost {
-			o.losses.Add(ctx, 1, labels)
-		}
+		o.holdEnded(ctx, e)
+	}
+}
+
+func (o *observer) waitEnded(ctx context.Context, e interlock.Event) {
+	labels := o.labels(e)
+	o.span(ctx, "interlock.wait", e.Waited, e)
+	o.wait.Record(ctx, e.Waited.Seconds(), labels, metric.WithAttributes(outcome(e)...))
+	if e.Queued {
+		o.waiters.Add(ctx, -1, labels)
+	}
+	switch e.Kind {
+	case interlock.EventAcquired:
+		o.holds.Add(ctx, 1, labels)
+	case interlock.EventFailed:
+		o.failures.Add(ctx, 1, labels, metric.WithAttributes(errorType(e.Err)))
+	}
+}
+
+func (o *observer) holdEnded(ctx context.Context, e interlock.Event) {
+	labels := o.labels(e)
+	o.span(ctx, "interlock.hold", e.Held, e)
+	o.hold.Record(ctx, e.Held.Seconds(), labels, metric.WithAttributes(outcome(e)...))
+	o.holds.Add(ctx, -1, labels)
+	if e.Kind == interlock.EventLost {
+		o.losses.Add(ctx, 1, labels)
 	}
 }
 
@@ -139,8 +157,8 @@ func (o *observer) span(ctx context.Context, name string, length time.Duration, 
 	if e.Fence != 0 {
 		span.SetAttributes(attribute.Int64("interlock.fence", e.Fence))
 	}
-	if e.Err != nil {
-		span.SetAttributes(attribute.String("error.type", errorType(e.Err)))
+	span.SetAttributes(outcome(e)...)
+	if e.Err != nil && !busy(e.Err) {
 		span.SetStatus(codes.Error, e.Err.Error())
 	}
 	span.End(trace.WithTimestamp(e.Time))
@@ -151,14 +169,29 @@ func text(key, value string) attribute.KeyValue {
 	return attribute.String(key, strings.ToValidUTF8(value, "\uFFFD"))
 }
 
-func errorType(err error) string {
+// outcome says how a wait or a hold ended.
+func outcome(e interlock.Event) []attribute.KeyValue {
+	attrs := []attribute.KeyValue{attribute.String("interlock.outcome", string(e.Kind))}
+	if e.Err != nil {
+		attrs = append(attrs, errorType(e.Err))
+	}
+	return attrs
+}
+
+// busy reports whether err is the ordinary answer to a call that would not wait.
+// A wait that ran out also matches its context's error.
+func busy(err error) bool {
+	return errors.Is(err, interlock.ErrLocked) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled)
+}
+
+func errorType(err error) attribute.KeyValue {
 	for _, known := range []error{
 		interlock.ErrLeaseLost, interlock.ErrLocked, interlock.ErrDeadlock, interlock.ErrQueueFull, interlock.ErrNotReplicated,
 		interlock.ErrClosed, interlock.ErrInvalid, interlock.ErrWrongKey, context.Canceled, context.DeadlineExceeded,
 	} {
 		if errors.Is(err, known) {
-			return strings.ReplaceAll(known.Error(), " ", "_")
+			return attribute.String("error.type", strings.ReplaceAll(known.Error(), " ", "_"))
 		}
 	}
-	return "redis"
+	return attribute.String("error.type", "redis")
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -55,12 +56,13 @@ func TestSpansAndMetrics(t *testing.T) {
 			"interlock.wait 3s 3s Unset", "interlock.hold 3s 3s Error", "interlock.wait 3s 3s Unset")
 		equal(t, collect(t, reader),
 			"failures error.type=locked,mode=exclusive 1",
-			"hold.duration mode=exclusive,outcome=lost 1 0",
+			"hold.duration error.type=lease_lost,mode=exclusive,outcome=lost 1 0",
 			"hold.duration mode=exclusive,outcome=released 1 3",
 			"holds mode=exclusive 1",
 			"losses mode=exclusive 1",
+			"wait.duration error.type=locked,mode=exclusive,outcome=failed 1 2",
 			"wait.duration mode=exclusive,outcome=acquired 3 0",
-			"wait.duration mode=exclusive,outcome=failed 1 2")
+			"waiters mode=exclusive 0")
 	})
 }
 
@@ -77,11 +79,115 @@ func TestNamesAreLabelsOnlyWhenMapped(t *testing.T) {
 	})
 }
 
-func lock(ctx context.Context, t *testing.T, l interlock.Locker) {
+// observed returns a client, and where its spans and metrics go.
+func observed(t *testing.T, opts ...interlock.ClientOption) (*interlock.Client, *tracetest.SpanRecorder, sdkmetric.Reader) {
+	spans, reader := tracetest.NewSpanRecorder(), sdkmetric.NewManualReader()
+	return interlocktest.New(t, append(opts, interlock.WithObserver(interlockotel.Observer(
+		interlockotel.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))),
+		interlockotel.WithMeterProvider(sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))))))...), spans, reader
+}
+
+func TestWaitersAreCountedUntilTheirCallsEnd(t *testing.T) {
+	type ending struct {
+		locks  *interlock.Client
+		held   *interlock.Lease
+		cancel func()
+	}
+	for name, end := range map[string]func(ending){
+		"served":    func(e ending) { _ = e.held.Unlock(context.Background()) },
+		"cancelled": func(e ending) { e.cancel() },
+		"closed":    func(e ending) { _ = e.locks.Close() },
+	} {
+		for _, turn := range []time.Duration{0, time.Millisecond} {
+			t.Run(fmt.Sprint(name, " with a turn of ", turn), func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					locks, _, reader := observed(t, interlock.WithTurn(turn))
+					peer := interlocktest.Peer(t, locks)
+					held := lock(t.Context(), t, peer.Mutex("job"))
+					ctx, cancel := context.WithCancel(t.Context())
+					defer cancel()
+					var calls sync.WaitGroup
+					for range 3 {
+						calls.Go(func() { _ = locks.Mutex("job").WithLock(ctx, func(context.Context) error { return nil }) })
+					}
+					synctest.Wait()
+					equal(t, collect(t, reader), "waiters mode=exclusive 3")
+
+					// They lose their places in this outage, and queue a second time.
+					restore := interlocktest.Outage(t, locks)
+					time.Sleep(10 * time.Second)
+					_, _ = peer.Mutex("job").TryLock(t.Context())
+					restore()
+					time.Sleep(10 * time.Second)
+					equal(t, collect(t, reader), "waiters mode=exclusive 3")
+
+					end(ending{locks, held, cancel})
+					calls.Wait()
+					synctest.Wait()
+					if points := collect(t, reader); !slices.Contains(points, "waiters mode=exclusive 0") {
+						t.Errorf("got %q", points)
+					}
+				})
+			})
+		}
+	}
+}
+
+func TestBusyTryLockIsNoErrorSpan(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		locks, spans, reader := observed(t)
+		lock(t.Context(), t, interlocktest.Peer(t, locks).Mutex("job"))
+		_, _ = locks.Mutex("job").TryLock(t.Context())
+		synctest.Wait()
+		equal(t, collect(t, reader), "failures error.type=locked,mode=exclusive 1", "wait.duration error.type=locked,mode=exclusive,outcome=failed 1 0")
+
+		interlocktest.Outage(t, locks)
+		_, _ = locks.Mutex("job").TryLock(t.Context())
+		synctest.Wait()
+		equal(t, outcomes(spans), "interlock.wait failed locked Unset", "interlock.wait failed redis Error")
+	})
+}
+
+func TestSkippedCallIsAWaitWithoutAHold(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		locks, spans, reader := observed(t)
+		fill := func(context.Context) ([]byte, error) {
+			time.Sleep(time.Second)
+			return nil, nil
+		}
+		go func() { _, _, _ = interlocktest.Peer(t, locks).Once("fill", time.Hour).Do(t.Context(), fill) }()
+		synctest.Wait()
+		for range 2 { // The first waits for the record, and the second finds it.
+			if _, ran, err := locks.Once("fill", time.Hour).Do(t.Context(), fill); ran || err != nil {
+				t.Fatalf("ran is %v, and the error %v", ran, err)
+			}
+		}
+		synctest.Wait()
+		equal(t, outcomes(spans), "interlock.wait skipped Unset", "interlock.wait skipped Unset")
+		equal(t, collect(t, reader), "wait.duration mode=exclusive,outcome=skipped 2 1", "waiters mode=exclusive 0")
+	})
+}
+
+func outcomes(spans *tracetest.SpanRecorder) (lines []string) {
+	for _, span := range spans.Ended() {
+		line := span.Name()
+		for _, attr := range span.Attributes() {
+			if attr.Key == "interlock.outcome" || attr.Key == "error.type" {
+				line += " " + attr.Value.AsString()
+			}
+		}
+		lines = append(lines, line+" "+span.Status().Code.String())
+	}
+	return lines
+}
+
+func lock(ctx context.Context, t *testing.T, l interlock.Locker) *interlock.Lease {
 	t.Helper()
-	if _, err := l.Lock(ctx); err != nil {
+	lease, err := l.Lock(ctx)
+	if err != nil {
 		t.Fatal(err)
 	}
+	return lease
 }
 
 func equal(t *testing.T, got []string, want ...string) {
