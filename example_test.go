@@ -69,6 +69,71 @@ func ExampleSemaphore() {
 	// 6 true
 }
 
+func ExampleOnce() {
+	locks := interlock.New(rdb)
+	defer locks.Close()
+	ctx, price := context.Background(), locks.Once("price:42", time.Minute)
+
+	for range 2 {
+		result, ran, err := price.Do(ctx, func(context.Context) ([]byte, error) { return []byte("9.99"), nil })
+		fmt.Println(string(result), ran, err)
+	}
+	fmt.Println(price.Forget(ctx))
+	// Output:
+	// 9.99 true <nil>
+	// 9.99 false <nil>
+	// <nil>
+}
+
+func ExampleElection() {
+	locks := interlock.New(rdb)
+	defer locks.Close()
+	election := locks.Election("scheduler")
+
+	// A leader usually works until its context ends. This one resigns by returning.
+	err := election.Run(context.Background(), "web-1:8080", func(ctx context.Context) error {
+		leader, err := election.Leader(ctx) // Any process may ask.
+		fmt.Println(leader.Value, election.IsLeader(ctx) == nil)
+		return err
+	})
+	fmt.Println(err)
+	// Output:
+	// web-1:8080 true
+	// <nil>
+}
+
+func ExampleClient_SetCapacity() {
+	locks := interlock.New(rdb)
+	defer locks.Close()
+	ctx, exports := context.Background(), locks.Semaphore("exports", 5)
+
+	_ = locks.SetCapacity(ctx, "exports", 0, time.Hour) // Pause for an hour.
+	_, err := exports.TryLock(ctx)
+	fmt.Println(errors.Is(err, interlock.ErrLocked))
+
+	_ = locks.ResetCapacity(ctx, "exports")
+	_, err = exports.TryLock(ctx)
+	fmt.Println(err)
+	// Output:
+	// true
+	// <nil>
+}
+
+func ExampleNeverRan() {
+	locks := interlock.New(rdb, interlock.WithMaxWait(0))
+	defer locks.Close()
+
+	err := locks.Mutex("import").WithLock(context.Background(), func(context.Context) error {
+		err := locks.Mutex("import").WithLock(context.Background(), func(context.Context) error { return nil })
+		fmt.Println("inner:", interlock.NeverRan(err))
+		return err
+	})
+	fmt.Println("outer:", interlock.NeverRan(err))
+	// Output:
+	// inner: true
+	// outer: false
+}
+
 func ExampleRWMutex_Upgrade() {
 	locks := interlock.New(rdb)
 	defer locks.Close()

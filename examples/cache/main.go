@@ -1,52 +1,43 @@
-// Command cache fills a cache entry once: a reader that finds it empty upgrades.
+// Command cache fills a cache entry once, and gives the value to all who asked for it.
 package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"sync"
+	"time"
 
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/example"
 )
 
-var cached string
-
 func main() {
 	locks := interlock.New(example.Redis())
 	defer locks.Close()
-	var wg sync.WaitGroup
+	// The record is the cache entry, and stays for a minute.
+	price := locks.Once("example:price:42", time.Minute)
+
+	var requests sync.WaitGroup
 	for range 3 {
-		wg.Go(func() {
-			value, err := get(context.Background(), locks.RWMutex("example:cache"))
+		requests.Go(func() {
+			value, _, err := price.Do(context.Background(), fetchPrice)
 			if err != nil {
 				log.Print(err)
+				return
 			}
-			fmt.Println("got", value)
+			fmt.Printf("got %s\n", value)
 		})
 	}
-	wg.Wait()
+	requests.Wait()
+
+	// When the price changes, make the next caller fetch it again.
+	if err := price.Forget(context.Background()); err != nil {
+		log.Print(err)
+	}
 }
 
-func get(ctx context.Context, rw *interlock.RWMutex) (value string, err error) {
-	for {
-		err = rw.WithRLock(ctx, func(ctx context.Context) error {
-			if cached == "" {
-				if err := rw.Upgrade(ctx, interlock.FromContext(ctx)); err != nil {
-					return err
-				}
-				// No writer can have come in between, so there is no need to look again.
-				fmt.Println("filling the cache")
-				cached = "42"
-			}
-			value = cached
-			return nil
-		})
-		// Another reader is upgrading. Having let go, read again behind it.
-		if !errors.Is(err, interlock.ErrDeadlock) {
-			return value, err
-		}
-	}
+func fetchPrice(context.Context) ([]byte, error) {
+	fmt.Println("fetching")
+	return []byte("9.99"), nil
 }

@@ -1,9 +1,8 @@
-// Command cron runs a job once a tick, although three replicas try and their clocks differ.
+// Command cron completes a job once a tick, although three replicas try and their clocks differ.
 package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log"
 	"sync"
@@ -13,32 +12,35 @@ import (
 	"github.com/interlock/interlock/internal/example"
 )
 
-const period = time.Second
+const period = 200 * time.Millisecond
 
 func main() {
-	start := time.Now()
-	var wg sync.WaitGroup
-	for replica := range 3 {
-		skew := time.Duration(replica) * 80 * time.Millisecond
-		wg.Go(func() { runReplica(start.Add(skew)) })
+	first := time.Now().Truncate(period).Add(period)
+	var replicas sync.WaitGroup
+	for _, lag := range []time.Duration{0, period / 2, 2 * period} {
+		replicas.Go(func() {
+			locks := interlock.New(example.Redis())
+			defer locks.Close()
+			for i := range 3 {
+				tick := first.Add(time.Duration(i) * period)
+				time.Sleep(time.Until(tick) + lag)
+				runTick(context.Background(), locks, tick)
+			}
+		})
 	}
-	wg.Wait()
+	replicas.Wait()
 }
 
-func runReplica(start time.Time) {
-	locks := interlock.New(example.Redis())
-	defer locks.Close()
-	// The minimum hold must be longer than the skew, and shorter than the period less the skew.
-	job := locks.Mutex("example:cron", interlock.WithMaxWait(0), interlock.WithMinHold(period/2))
-
-	for tick := range 3 {
-		time.Sleep(time.Until(start.Add(time.Duration(tick) * period)))
-		err := job.WithLock(context.Background(), func(context.Context) error {
-			fmt.Println("ran tick", tick)
-			return nil
-		})
-		if err != nil && !errors.Is(err, interlock.ErrLocked) {
-			log.Print(err)
-		}
+// runTick names the job by the time that it was due, on which all replicas agree.
+// Those that do not run it wait, and take over if the runner fails or dies.
+func runTick(ctx context.Context, locks *interlock.Client, tick time.Time) {
+	name := "example:report:" + tick.UTC().Format(time.RFC3339Nano)
+	// The record must stay for longer than any replica can be late.
+	_, _, err := locks.Once(name, time.Minute).Do(ctx, func(context.Context) ([]byte, error) {
+		fmt.Println("sent the report")
+		return nil, nil
+	})
+	if err != nil {
+		log.Print(err)
 	}
 }

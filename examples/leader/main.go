@@ -1,40 +1,54 @@
-// Command leader elects a leader on a Queue: whoever holds it leads, and the
-// others stand by in order.
+// Command leader elects one of three replicas, while a follower learns of each new leader.
 package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 	"sync"
-	"time"
 
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/example"
 )
 
+const election = "example:leader"
+
 func main() {
-	var wg sync.WaitGroup
-	for _, name := range []string{"a", "b", "c"} {
-		wg.Go(func() {
-			locks := interlock.New(example.Redis(), interlock.WithOwner(name))
-			defer locks.Close()
-			// A service would campaign again in a loop, until it is told to stop.
-			if err := locks.Queue("example:leader").WithLock(context.Background(), lead); err != nil {
-				log.Print(err)
-			}
-		})
+	var replicas sync.WaitGroup
+	defer replicas.Wait()
+	running := map[string]context.CancelFunc{}
+	for _, address := range []string{"a:8080", "b:8080", "c:8080"} {
+		ctx, stop := context.WithCancel(context.Background())
+		defer stop()
+		running[address] = stop
+		replicas.Go(func() { runReplica(ctx, address) })
 	}
-	wg.Wait()
+
+	follower := interlock.New(example.Redis())
+	defer follower.Close()
+	for leader, err := range follower.Election(election).Observe(context.Background()) {
+		if err != nil {
+			log.Print(err)
+		} else if stop, ok := running[leader.Value]; ok { // Between two leaders, the value is empty.
+			fmt.Println("following", leader.Value)
+			stop() // Stop that replica, to see the next take over.
+			delete(running, leader.Value)
+		}
+		if len(running) == 0 {
+			return
+		}
+	}
 }
 
-func lead(ctx context.Context) error {
-	fmt.Println("elected")
-	defer fmt.Println("stepping down")
-	select {
-	case <-ctx.Done(): // The lease is lost, and another is about to lead.
-		return context.Cause(ctx)
-	case <-time.After(100 * time.Millisecond):
+func runReplica(ctx context.Context, address string) {
+	locks := interlock.New(example.Redis())
+	defer locks.Close()
+	err := locks.Election(election).Run(ctx, address, func(ctx context.Context) error {
+		<-ctx.Done() // Do the leader's work until then. After a lost lease, Run stands again.
 		return nil
+	})
+	if !errors.Is(err, context.Canceled) {
+		log.Print(err)
 	}
 }

@@ -23,6 +23,8 @@ var scenes = []struct {
 	{"RWMutex: readers and a writer", readersAndWriter},
 	{"Extend: a long job outlasts its 1 s lease", longJob},
 	{"Loss: a holder is cut off from Redis", cutOff},
+	{"Once: four replicas migrate, and the first dies", once},
+	{"Election: three candidates and a follower", election},
 }
 
 func main() {

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -28,10 +29,11 @@ type stage struct {
 // An actor stands for a process: it has a client and connections of its own.
 type actor struct {
 	*interlock.Client
-	name, note                string
-	rdb                       *redis.Client
-	asked, entered, left, cut time.Time
-	err                       error
+	name, note                      string
+	rdb                             *redis.Client
+	arrived                         chan struct{}
+	asked, entered, left, cut, done time.Time
+	err                             error
 }
 
 func newStage() *stage {
@@ -46,26 +48,40 @@ func (s *stage) require(holds bool, format string, args ...any) {
 	}
 }
 
-// enter starts an actor, and returns once it holds the lock or has a place in the queue.
-func (s *stage) enter(name string, lock func(*actor) interlock.Locker, work func(context.Context, *actor) error) *actor {
-	arrived := make(chan struct{})
-	arrive := sync.OnceFunc(func() { close(arrived) })
-	a := &actor{name: name, rdb: example.Redis(), asked: time.Now()}
+// cast starts an actor, whose process lives while it plays its role.
+func (s *stage) cast(name string, role func(*actor) error) *actor {
+	a := &actor{name: name, rdb: example.Redis(), asked: time.Now(), arrived: make(chan struct{})}
+	announce := sync.OnceFunc(func() { close(a.arrived) })
 	a.Client = interlock.New(a.rdb, interlock.WithPrefix(s.prefix), interlock.WithOwner(name), interlock.WithMaxWait(10*time.Second),
-		interlock.WithObserver(func(context.Context, interlock.Event) { arrive() }))
+		interlock.WithObserver(func(context.Context, interlock.Event) { announce() }))
 	s.actors = append(s.actors, a)
 	s.playing.Go(func() {
-		a.err = lock(a).WithLock(context.Background(), func(ctx context.Context) error {
-			a.entered = time.Now()
-			defer func() { a.left = time.Now() }()
-			return work(ctx, a)
-		})
+		a.err = role(a)
+		a.done = time.Now()
 		s.require(a.err == nil || !a.cut.IsZero(), "%s: %v", name, a.err)
 		_ = a.Close()
 		_ = a.rdb.Close()
 	})
-	<-arrived
 	return a
+}
+
+// enter starts an actor that works under a lock, and waits for it to arrive.
+func (s *stage) enter(name string, lock func(*actor) interlock.Locker, work func(context.Context, *actor) error) *actor {
+	a := s.cast(name, func(a *actor) error {
+		return lock(a).WithLock(context.Background(), func(ctx context.Context) error { return a.hold(ctx, work) })
+	})
+	a.awaitArrival()
+	return a
+}
+
+// awaitArrival returns once the actor holds its lock or has a place in the queue.
+func (a *actor) awaitArrival() { <-a.arrived }
+
+// hold does the work, and records when.
+func (a *actor) hold(ctx context.Context, work func(context.Context, *actor) error) error {
+	a.entered = time.Now()
+	defer func() { a.left = time.Now() }()
+	return work(ctx, a)
 }
 
 // disconnect leaves the actor without Redis, so that it can neither renew nor release.
@@ -106,7 +122,7 @@ func (s *stage) timeline() string {
 				lane[i] = mark
 			}
 		}
-		paint(a.asked, a.entered, '.')
+		paint(a.asked, cmp.Or(a.entered, a.done), '.')
 		paint(a.entered, a.left, '#')
 		paint(a.cut, a.cut, 'x')
 		fmt.Fprintln(&out, strings.TrimRight(fmt.Sprintf("  %-9s |%s| %s", a.name, lane, a.note), " "))

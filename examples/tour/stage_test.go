@@ -24,3 +24,13 @@ func TestTheStageNoticesTwoHolders(t *testing.T) {
 		t.Fatalf("%d held at once; violations: %v", most, s.violations)
 	}
 }
+
+func TestTheJobScenesBreakNoRule(t *testing.T) {
+	t.Setenv("REDIS_URL", "")
+	for _, play := range []func(*stage) string{once, election} {
+		s := newStage()
+		if play(s); len(s.violations) > 0 {
+			t.Errorf("%v\n%s", s.violations, s.timeline())
+		}
+	}
+}

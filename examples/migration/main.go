@@ -1,0 +1,43 @@
+// Command migration starts three replicas, and none serves before the schema is migrated.
+// The first attempt fails, so the next replica makes its own.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/example"
+)
+
+func main() {
+	var replicas sync.WaitGroup
+	for range 3 {
+		replicas.Go(func() {
+			locks := interlock.New(example.Redis())
+			defer locks.Close()
+			// The name has the version, so that the next migration is another Once.
+			if _, _, err := locks.Once("example:schema:v42", time.Hour).Do(context.Background(), migrate); err != nil {
+				fmt.Println("cannot start:", err)
+				return
+			}
+			fmt.Println("serving")
+		})
+	}
+	replicas.Wait()
+}
+
+var attempts atomic.Int32
+
+// migrate must be safe to repeat: it runs again after a failure, and at a start after the record has expired.
+func migrate(context.Context) ([]byte, error) {
+	if attempts.Add(1) == 1 {
+		return nil, errors.New("the database is busy")
+	}
+	fmt.Println("migrated")
+	return nil, nil
+}
