@@ -21,6 +21,7 @@ import (
 	"errors"
 	"log"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -37,7 +38,7 @@ var (
 	work   func(context.Context) error
 	charge func(context.Context, int64) error
 
-	_, _, _, _ = errors.Is, log.Print, time.Now, interlocktest.New
+	_, _, _, _, _ = errors.Is, log.Print, time.Now, synctest.Test, interlocktest.New
 )
 `
 
