@@ -30,6 +30,9 @@ Flags of run:
   --ttl DURATION         how long the lock outlives a dead holder (default 15s)
   --min-hold DURATION    keep the lock taken this long, even if the command is quicker
   --max-hold DURATION    lose the lock, and stop the command, after this long
+  --once KEEP            record a run that exits 0 for this long; meanwhile others
+                         skip the command and exit 0
+  --priority DURATION    queue as though this process had come this much earlier
   --read                 share the lock with other readers
   --capacity N           treat the lock as a semaphore of N permits; Redis does not
                          store N, so give every process the same
@@ -50,7 +53,7 @@ Flags of every command:
 
 Examples:
   interlock run deploy -- ./deploy.sh production
-  interlock run --wait 0 --min-hold 30s nightly -- ./report.sh
+  interlock run --once 48h "report:$(date -uI)" -- ./report.sh
   interlock run --capacity 4 encoders -- ffmpeg -i in.mov out.mp4
   interlock ls 'invoice:*'
   interlock inspect deploy
@@ -94,14 +97,13 @@ func main() {
 	logging.Disable()
 	err := dispatch(os.Args[1:])
 	var e exit
-	explicit := errors.As(err, &e)
 	switch {
 	case err == nil:
 		return
 	case errors.Is(err, flag.ErrHelp):
 		fmt.Print(help)
 		return
-	case explicit:
+	case errors.As(err, &e):
 	case errors.Is(err, interlock.ErrInvalid):
 		e = exit{exitUsage, err}
 	default:

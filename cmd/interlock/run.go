@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -11,6 +12,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
@@ -19,7 +21,8 @@ import (
 
 type runFlags struct {
 	wait, ttl, minHold, maxHold, killAfter time.Duration
-	read, semaphore                        bool
+	keep, priority                         time.Duration
+	read, semaphore, once                  bool
 	capacity, permits                      int64
 	owner                                  string
 }
@@ -31,18 +34,22 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 	flags.DurationVar(&f.minHold, "min-hold", 0, "")
 	flags.DurationVar(&f.maxHold, "max-hold", interlock.Forever, "")
 	flags.DurationVar(&f.killAfter, "kill-after", 5*time.Second, "")
+	flags.DurationVar(&f.keep, "once", 0, "")
+	flags.DurationVar(&f.priority, "priority", 0, "")
 	flags.BoolVar(&f.read, "read", false, "")
 	flags.Int64Var(&f.capacity, "capacity", 0, "")
 	flags.Int64Var(&f.permits, "permits", 1, "")
 	flags.StringVar(&f.owner, "owner", "", "")
 	words, command, err := parse(flags, args)
-	switch f.semaphore = given(flags, "capacity"); {
+	switch f.semaphore, f.once = given(flags, "capacity"), given(flags, "once"); {
 	case errors.Is(err, flag.ErrHelp), err != nil && slices.Contains(args, "--"):
 		return err
 	case len(words) != 1 || len(command) == 0:
 		return usage("run takes NAME -- COMMAND")
 	case f.read && f.semaphore:
 		return usage("--read and --capacity exclude each other")
+	case f.once && (f.read || f.semaphore || f.minHold != 0):
+		return usage("--once excludes --read, --capacity and --min-hold")
 	case given(flags, "permits") && !f.semaphore:
 		return usage("--permits needs --capacity")
 	case f.wait < 0 || f.killAfter < 0:
@@ -55,7 +62,7 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 
 	// The arguments are left out of the metadata: they may be secret.
 	opts := []interlock.ClientOption{
-		interlock.WithTTL(f.ttl), interlock.WithMinHold(f.minHold), interlock.WithMaxHold(f.maxHold),
+		interlock.WithTTL(f.ttl), interlock.WithMinHold(f.minHold), interlock.WithMaxHold(f.maxHold), interlock.WithPriority(f.priority),
 		interlock.WithMetadata(map[string]string{"command": filepath.Base(command[0])}),
 	}
 	if f.owner != "" {
@@ -69,19 +76,89 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 
 	signals := make(chan os.Signal, 16)
 	catch(signals, fatalSignals)
-	lease, err := f.acquireUnlessSignalled(c, words[0], signals)
-	if err != nil {
+	if f.once {
+		return f.runOnce(c, words[0], command, signals)
+	}
+	return f.runLocked(c, words[0], command, signals)
+}
+
+func (f *runFlags) runLocked(c *connection, name string, command []string, signals chan os.Signal) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	stop := cancelOnSignal(signals, cancel)
+	var lease *interlock.Lease
+	err := f.tryThenWait(ctx, c, name, func(limit interlock.Option) (err error) {
+		switch {
+		case f.semaphore:
+			lease, err = c.Semaphore(name, f.capacity, limit).Acquire(ctx, f.permits)
+		case f.read:
+			lease, err = c.RWMutex(name, limit).RLock(ctx)
+		default:
+			lease, err = c.Queue(name, limit).Lock(ctx)
+		}
+		return err
+	})
+	if err := cmp.Or(stop(), err); err != nil {
 		return err
 	}
 	outcome := supervise(lease, command, signals, f.killAfter)
-	if err := lease.Unlock(context.Background()); errors.Is(err, interlock.ErrLeaseLost) {
-		if e := (exit{}); !errors.As(outcome, &e) || e.code != exitLost {
-			return exit{exitLost, err}
-		}
+	if err := lease.Unlock(ctx); errors.Is(err, interlock.ErrLeaseLost) {
+		return lost(outcome, err)
 	} else if err != nil {
 		say("the lock is left to expire: %v", err)
 	}
 	return outcome
+}
+
+// runOnce runs the command unless a success is on record, and records its own.
+func (f *runFlags) runOnce(c *connection, name string, command []string, signals chan os.Signal) error {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	stop := cancelOnSignal(signals, cancel)
+	var outcome error // nil until the command has run
+	work := func(ctx context.Context) ([]byte, error) {
+		if err := stop(); err != nil {
+			return nil, err
+		}
+		if outcome = supervise(interlock.FromContext(ctx), command, signals, f.killAfter); !exitsWith(outcome, 0) {
+			return nil, outcome
+		}
+		stop = cancelOnSignal(signals, cancel) // In an outage, recording takes as long as the lease lives.
+		return nil, nil
+	}
+	err := f.tryThenWait(ctx, c, name, func(limit interlock.Option) error {
+		_, _, err := c.Once(name, f.keep, limit).Do(ctx, work)
+		return err
+	})
+	switch interrupted := stop(); {
+	case outcome == nil && err == nil:
+		say("skipped: %q has already run", name)
+		return nil
+	case outcome == nil:
+		return cmp.Or(interrupted, err)
+	case exitsWith(outcome, 0) && err != nil:
+		err = fmt.Errorf("the command succeeded, but that may not be on record: %w", err)
+		if !errors.Is(err, interlock.ErrLeaseLost) {
+			return err
+		}
+	}
+	if errors.Is(err, interlock.ErrLeaseLost) {
+		return lost(outcome, err)
+	}
+	return outcome
+}
+
+// lost returns the exit for a lost lease. If the supervisor saw the loss, it has already said why.
+func lost(outcome, cause error) error {
+	if exitsWith(outcome, exitLost) {
+		return outcome
+	}
+	return exit{exitLost, cause}
+}
+
+func exitsWith(outcome error, code int) bool {
+	var e exit
+	return errors.As(outcome, &e) && e.code == code
 }
 
 // catch leaves a signal ignored if it was, as under nohup, so that the command inherits that.
@@ -100,50 +177,46 @@ func startError(err error) error {
 	return exit{exitCannotRun, err}
 }
 
-func (f *runFlags) acquireUnlessSignalled(c *connection, name string, signals <-chan os.Signal) (lease *interlock.Lease, err error) {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	done := make(chan struct{})
+// cancelOnSignal calls cancel at a fatal signal. stop gives the channel back to the
+// caller, and returns the exit for that signal if there was one.
+func cancelOnSignal(signals <-chan os.Signal, cancel context.CancelFunc) (stop func() error) {
+	stopped, result := make(chan struct{}), make(chan error, 1)
 	go func() {
-		defer close(done)
-		lease, err = f.acquire(ctx, c, name)
+		defer close(result)
+		for {
+			select {
+			case <-stopped:
+				return
+			case s := <-signals:
+				if slices.Contains(fatalSignals, s) {
+					cancel()
+					result <- exit{code: exitSignal + int(s.(syscall.Signal))}
+					return
+				}
+			}
+		}
 	}()
-	select {
-	case <-done:
-	case s := <-signals:
-		cancel()
-		<-done
-		return nil, exit{code: exitSignal + int(s.(syscall.Signal))}
-	}
-	if errors.Is(err, interlock.ErrLocked) || errors.Is(err, interlock.ErrQueueFull) {
-		err = exit{exitBusy, err}
-	}
-	return lease, err
+	return sync.OnceValue(func() error {
+		close(stopped)
+		return <-result
+	})
 }
 
-func (f *runFlags) acquire(ctx context.Context, c *connection, name string) (*interlock.Lease, error) {
-	take := func(wait time.Duration) (*interlock.Lease, error) {
-		limit := interlock.WithMaxWait(wait)
-		switch {
-		case f.semaphore:
-			return c.Semaphore(name, f.capacity, limit).Acquire(ctx, f.permits)
-		case f.read:
-			return c.RWMutex(name, limit).RLock(ctx)
+// tryThenWait calls take without waiting first, so that it can say who is in the way.
+func (f *runFlags) tryThenWait(ctx context.Context, c *connection, name string, take func(limit interlock.Option) error) error {
+	err := take(interlock.WithMaxWait(0))
+	if busy := err; f.wait > 0 && errors.Is(busy, interlock.ErrLocked) {
+		if isTerminal(os.Stderr) {
+			if state, err := c.Inspect(ctx, name); err == nil {
+				say("waiting for %v", state)
+			}
 		}
-		return c.Queue(name, limit).Lock(ctx)
-	}
-	lease, busy := take(0)
-	if f.wait == 0 || !errors.Is(busy, interlock.ErrLocked) {
-		return lease, busy
-	}
-	if isTerminal(os.Stderr) {
-		if state, err := c.Inspect(ctx, name); err == nil {
-			say("waiting for %v", state)
+		if err = take(interlock.WithMaxWait(f.wait)); errors.Is(err, context.DeadlineExceeded) {
+			err = fmt.Errorf("%w; gave up after %v", busy, f.wait)
 		}
 	}
-	lease, err := take(f.wait)
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = fmt.Errorf("%w; gave up after %v", busy, f.wait)
+	if errors.Is(err, interlock.ErrLocked) || errors.Is(err, interlock.ErrQueueFull) {
+		return exit{exitBusy, err}
 	}
-	return lease, err
+	return err
 }
