@@ -169,8 +169,3 @@ func dieInterrupted() {
 		time.Sleep(time.Second) // Delivery is not instant. If SIGINT is ignored, the exit code must do.
 	}
 }
-
-func isTerminal(f *os.File) bool {
-	_, err := unix.IoctlGetWinsize(int(f.Fd()), unix.TIOCGWINSZ)
-	return err == nil
-}

@@ -52,8 +52,3 @@ const guardCommand = "internal-guard"
 func guard() error { return usage("unknown command %q", guardCommand) }
 
 func dieInterrupted() {}
-
-func isTerminal(f *os.File) bool {
-	var mode uint32
-	return syscall.GetConsoleMode(syscall.Handle(f.Fd()), &mode) == nil
-}

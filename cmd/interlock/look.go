@@ -6,57 +6,15 @@ import (
 	"flag"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"github.com/interlock/interlock"
 )
 
-// parseLooking parses the arguments of ls, inspect and break. A "--" may go before a NAME with a dash.
+// parseLooking parses the arguments of a command that has --json. A "--" may go before a NAME with a dash.
 func parseLooking(flags *flag.FlagSet, args []string) (words []string, asJSON bool, err error) {
 	flags.BoolVar(&asJSON, "json", false, "")
 	words, rest, err := parse(flags, args)
 	return append(words, rest...), asJSON, err
-}
-
-func list(s *server, flags *flag.FlagSet, args []string) error {
-	words, asJSON, err := parseLooking(flags, args)
-	if err != nil {
-		return err
-	} else if len(words) > 1 {
-		return usage("ls takes one PATTERN; quote it, or the shell expands it")
-	}
-	c, err := s.connect()
-	if err != nil {
-		return err
-	}
-	defer c.close()
-	if err := c.checkWhole(context.Background()); err != nil {
-		return fmt.Errorf("cannot list every lock: %w", err)
-	}
-	states := []interlock.State{}
-	for state, err := range c.List(context.Background(), cmp.Or(words...)) {
-		if err != nil {
-			return err
-		}
-		states = append(states, state)
-	}
-	slices.SortFunc(states, func(a, b interlock.State) int { return cmp.Compare(a.Name, b.Name) })
-	if asJSON {
-		return printJSON(states)
-	}
-
-	rows := [][]string{{"NAME", "MODE", "HOLDERS", "WAITERS", "OLDEST HOLDER", "AGE", "LEFT"}}
-	for _, state := range states {
-		var oldest interlock.Entry
-		if len(state.Holders) > 0 {
-			oldest = state.Holders[0]
-		}
-		rows = append(rows, []string{
-			state.Name, string(oldest.Mode), strconv.Itoa(len(state.Holders)), strconv.Itoa(len(state.Waiters)),
-			oldest.Owner, span(oldest.Since, c.now()), span(c.now(), oldest.Expires),
-		})
-	}
-	return printTable(rows)
 }
 
 func inspect(s *server, flags *flag.FlagSet, args []string) error {
@@ -77,18 +35,30 @@ func inspect(s *server, flags *flag.FlagSet, args []string) error {
 		return err
 	case asJSON:
 		return printJSON(state)
+	case len(state.Holders)+len(state.Waiters) == 0 && state.Capacity == nil:
+		return printLine("%v", state)
 	case len(state.Holders)+len(state.Waiters) == 0:
-		_, err := fmt.Println(state)
-		return err
+		return printLine("%v for another %s", state, span(c.now(), state.CapacityExpires))
 	}
 	rows := [][]string{entryColumns}
 	for _, holder := range state.Holders {
-		rows = append(rows, entryRow("holder", holder, c.now()))
+		rows = append(rows, entryRow(roleOf(holder), holder, c.now()))
 	}
 	for i, waiter := range state.Waiters {
 		rows = append(rows, entryRow(fmt.Sprint("waiter ", i+1), waiter, c.now()))
 	}
-	return printTable(rows)
+	if err := printTable(rows); err != nil || state.Capacity == nil {
+		return err
+	}
+	return printLine("capacity set to %d for another %s", *state.Capacity, span(c.now(), state.CapacityExpires))
+}
+
+// roleOf keeps the word "holder" for an entry that has a live caller.
+func roleOf(holder interlock.Entry) string {
+	if holder.Status == interlock.StatusHolding {
+		return "holder"
+	}
+	return string(holder.Status)
 }
 
 func breakLock(s *server, flags *flag.FlagSet, args []string) error {

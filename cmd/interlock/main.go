@@ -1,5 +1,5 @@
 // Command interlock is flock for a fleet: it runs a command under a distributed
-// lock, and shows and breaks locks. See interlock --help.
+// lock, and shows and controls locks. See interlock --help.
 package main
 
 import (
@@ -9,6 +9,9 @@ import (
 	"io"
 	"os"
 	"regexp"
+	"runtime"
+	"runtime/debug"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -21,9 +24,13 @@ const help = `interlock runs commands under distributed locks on Redis, and show
 
 Usage:
   interlock run [flags] NAME -- COMMAND [ARGUMENT...]
-  interlock ls [--json] [PATTERN]
+  interlock ls [flags] [PATTERN]
   interlock inspect [--json] NAME
   interlock break [--json] NAME (--fence N | --owner OWNER | --all)
+  interlock deadlocks [--json]
+  interlock leader [--json] [--watch] NAME
+  interlock capacity NAME (N --for DURATION | --reset)
+  interlock --version
 
 Flags of run:
   --wait DURATION        give up after this long; 0 does not wait (default: for ever)
@@ -34,8 +41,8 @@ Flags of run:
                          skip the command and exit 0
   --priority DURATION    queue as though this process had come this much earlier
   --read                 share the lock with other readers
-  --capacity N           treat the lock as a semaphore of N permits; Redis does not
-                         store N, so give every process the same
+  --capacity N           treat the lock as a semaphore of N permits; give every
+                         process the same N, and change it with "interlock capacity"
   --permits N            take N of them (default 1)
   --owner TEXT           how others see this process (default host:pid)
   --kill-after DURATION  time until SIGKILL once the lock is lost, and for children
@@ -43,12 +50,21 @@ Flags of run:
 
 The command runs without a shell, with the lock's fence in INTERLOCK_FENCE.
 
+Flags of ls:
+  --waiting              only locks that have waiters
+  --owner OWNER          only locks that OWNER holds or waits for; a * at its end
+                         stands for any text
+  --sort ORDER           name (default), waiters (most first) or age (oldest first)
+  --watch                a live view on a terminal, by default sorted by waiters
+  --json                 every holder and waiter, as JSON
+
 Flags of every command:
   --redis ADDRESS        redis://, rediss://, unix:// or host:port
                          (default: $REDIS_URL, or else localhost:6379)
   --sentinel PRIMARY     ADDRESS is a Sentinel that watches the primary of this name
   --cluster              ADDRESS is a node of a Cluster (usually detected)
-  --proxy                ADDRESS is a proxy such as twemproxy; ls is then refused
+  --proxy                ADDRESS is a proxy such as twemproxy; ls and deadlocks
+                         are then refused
   --prefix TEXT          what goes before NAME in its key (default "interlock:")
 
 Examples:
@@ -56,14 +72,16 @@ Examples:
   interlock run --once 48h "report:$(date -uI)" -- ./report.sh
   interlock run --capacity 4 encoders -- ffmpeg -i in.mov out.mp4
   interlock ls 'invoice:*'
+  interlock ls --waiting --watch
   interlock inspect deploy
   interlock break deploy --owner web-3:4182
+  interlock capacity encoders 8 --for 2h
 
 Exit codes:
   0    success; run exits with the command's status, or 128 plus its signal
-  1    break found no such holder
+  1    break found no such holder, deadlocks found one, or nobody leads
   64   wrong usage
-  69   Redis is unreachable or refused, the key is no lock, or ls cannot see every lock
+  69   Redis is unreachable or refused, the key is no lock, or not every lock can be seen
   75   the lock stayed busy, and the command did not run
   76   the lock was lost while the command ran
   126  the command could not be started
@@ -72,6 +90,7 @@ Exit codes:
 
 const (
 	exitNoMatch     = 1
+	exitDeadlock    = 1
 	exitUsage       = 64
 	exitUnavailable = 69
 	exitBusy        = 75
@@ -121,13 +140,20 @@ func main() {
 // secrets matches the password of an address that was typed in the wrong place.
 var secrets = regexp.MustCompile(`(://)[^"]*(@)|(password=)[^&"\s]*`)
 
+func redact(text string) string { return secrets.ReplaceAllString(text, "$1$3***$2") }
+
 // say writes one line to the standard error.
 func say(format string, args ...any) {
-	line := strings.TrimPrefix(fmt.Sprintf(format, args...), "interlock: ")
-	fmt.Fprintln(os.Stderr, "interlock:", escape(secrets.ReplaceAllString(line, "$1$3***$2")))
+	fmt.Fprintln(os.Stderr, "interlock:", message(fmt.Sprintf(format, args...)))
 }
 
+// message makes the text of an error fit to show.
+func message(text string) string { return escape(redact(strings.TrimPrefix(text, "interlock: "))) }
+
 func dispatch(args []string) error {
+	if len(args) == 1 && slices.Contains([]string{"--version", "-version", "version"}, args[0]) {
+		return printVersion()
+	}
 	var server server
 	flags := flag.NewFlagSet("", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
@@ -147,6 +173,12 @@ func dispatch(args []string) error {
 		return inspect(&server, flags, args)
 	case "break":
 		return breakLock(&server, flags, args)
+	case "deadlocks":
+		return deadlocks(&server, flags, args)
+	case "leader":
+		return leader(&server, flags, args)
+	case "capacity":
+		return capacity(&server, flags, args)
 	case "help":
 		return flag.ErrHelp
 	case guardCommand:
@@ -154,6 +186,14 @@ func dispatch(args []string) error {
 	default:
 		return usage("unknown command %q", name)
 	}
+}
+
+func printVersion() error {
+	version := "(unknown)"
+	if build, ok := debug.ReadBuildInfo(); ok {
+		version = build.Main.Version
+	}
+	return printLine("interlock %s %s %s/%s", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
 // parse reads flags wherever they stand before a "--". It returns the other words
@@ -173,18 +213,26 @@ func parse(flags *flag.FlagSet, args []string) (words, rest []string, err error)
 	return words, nil, nil
 }
 
-var wholeNumbers = regexp.MustCompile(`for flag -(fence|capacity|permits):`)
+var (
+	wholeNumbers   = regexp.MustCompile(`for flag -(fence|capacity|permits):`)
+	negativeNumber = regexp.MustCompile(`not defined: (-\d+)$`)
+)
 
+// flagError rewords an error of package flag.
 func flagError(err error) error {
-	if errors.Is(err, flag.ErrHelp) {
+	text, want := err.Error(), ": want a duration in ms, s, m or h, such as 30s"
+	switch negative := negativeNumber.FindStringSubmatch(text); {
+	case errors.Is(err, flag.ErrHelp):
 		return err
-	}
-	want := ": want a duration with its unit, such as 30s"
-	if wholeNumbers.MatchString(err.Error()) {
+	case negative != nil:
+		return usage("%s is no flag, and a number here cannot be negative", negative[1])
+	case wholeNumbers.MatchString(text):
 		want = ": want a whole number"
+	case strings.HasPrefix(text, "invalid boolean"):
+		want = ": it needs no value"
 	}
 	return usage("%s", strings.NewReplacer("flag provided but not defined: -", "unknown flag --",
-		"for flag -", "for --", "argument: -", "argument: --", ": parse error", want).Replace(err.Error()))
+		"for flag -", "for --", `" for -`, `" for --`, "argument: -", "argument: --", ": parse error", want).Replace(text))
 }
 
 func given(flags *flag.FlagSet, name string) (found bool) {

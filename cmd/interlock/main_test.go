@@ -230,18 +230,30 @@ func TestCommandDiesWithInterlock(t *testing.T) {
 	})
 }
 
+const nasty = "a\x1b[2J\n\t\x7f\u009b\u202eb"
+
+// areText checks that nothing in the outputs could act on a terminal.
+func (s shell) areText(outputs ...string) {
+	s.Helper()
+	for _, text := range outputs {
+		s.matches(text, `^[ -~\n]+$`)
+	}
+}
+
 func TestOtherPeoplesTextIsEscaped(t *testing.T) {
 	t.Parallel()
 	s := shell{t, miniredis.RunT(t).Addr()}
-	const nasty = "a\x1b[2J\n\t\x7f\u009b\u202eb"
 	locks := interlock.New(redis.NewClient(&redis.Options{Addr: s.address}), interlock.WithOwner(nasty+"\xff"))
 	defer locks.Close()
 	if _, err := locks.Mutex(nasty, interlock.WithMetadata(map[string]string{nasty: nasty})).Lock(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	refused := s.start("run", "--wait", "0", nasty, "--", "true").exits(75).err.String()
-	for _, text := range []string{refused, s.run("ls"), s.run("ls", "--json"), s.run("inspect", nasty), s.run("break", nasty, "--all")} {
-		s.matches(text, `^[ -~\n]+$`)
+	for _, text := range []string{
+		refused, s.run("capacity", nasty, "1", "--for", "1h"), s.run("ls"), s.run("ls", "--json"),
+		s.run("inspect", nasty), s.run("break", nasty, "--all"), s.run("inspect", nasty),
+	} {
+		s.areText(text)
 		s.matches(text, `\[2J\\n\\t`)
 	}
 }
@@ -272,6 +284,20 @@ func TestMistakesGetOneClearLine(t *testing.T) {
 		{"break job", "--fence", 64},
 		{"break job --all --owner x", "one of", 64},
 		{"inspect", "NAME", 64},
+		{"ls --sort size", "name, waiters or age", 64},
+		{"ls --waiting=maybe", "--waiting: it needs no value", 64},
+		{"ls --watch", "terminal", 64},
+		{"ls --watch --json", "exclude", 64},
+		{"leader", "NAME", 64},
+		{"deadlocks job", "no NAME", 64},
+		{"capacity pool 3", "--for DURATION", 64},
+		{"capacity pool 3 --reset", "NAME --reset", 64},
+		{"capacity pool --reset --for 1h", "NAME --reset", 64},
+		{"capacity pool many --for 1h", "whole number", 64},
+		{"capacity pool -1 --for 1h", "negative", 64},
+		{"capacity pool 2000000000 --for 1h", "0 to 1000000000", 64},
+		{"capacity pool 3 --for 0", "10ms", 64},
+		{"capacity pool 3 --for 7d", "m or h", 64},
 		{"ls --redis redis://user:hunter2@" + nobody, nobody, 69},
 		{"ls --redis redis://user:hunter/2@" + nobody, "percent-encode", 64},
 		{"ls --redis http://user:hunter2@" + nobody, "scheme", 64},

@@ -1,15 +1,17 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"iter"
 	"maps"
+	"math"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"text/tabwriter"
 	"time"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -48,18 +50,65 @@ func span(from, to time.Time) string {
 	return d.Round(time.Second).String()
 }
 
+// printLine writes one line to the standard output.
+func printLine(format string, args ...any) error {
+	_, err := fmt.Println(escape(fmt.Sprintf(format, args...)))
+	return err
+}
+
 func printTable(rows [][]string) error {
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	out := bufio.NewWriter(os.Stdout)
+	for line := range tableLines(rows, math.MaxInt) {
+		_, _ = out.WriteString(line + "\n") // Flush has the error.
+	}
+	return out.Flush()
+}
+
+const (
+	columnGap = 2
+	// minColumn is the width below which a column that is cut would say nothing.
+	minColumn = 12
+)
+
+// tableLines aligns rows of equal length. To fit a width, it cuts the widest columns.
+func tableLines(rows [][]string, width int) iter.Seq[string] {
+	shown := func(cell string) string { return cmp.Or(escape(cell), "-") }
+	widths := make([]int, len(rows[0]))
 	for _, row := range rows {
-		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = cmp.Or(escape(cell), "-")
-		}
-		if _, err := fmt.Fprintln(table, strings.Join(cells, "\t")); err != nil {
-			return err
+			widths[i] = max(widths[i], utf8.RuneCountInString(shown(cell)))
 		}
 	}
-	return table.Flush()
+	total := columnGap * (len(widths) - 1)
+	for _, w := range widths {
+		total += w
+	}
+	for ; total > width && slices.Max(widths) > minColumn; total-- {
+		widths[slices.Index(widths, slices.Max(widths))]--
+	}
+	return func(yield func(string) bool) {
+		for _, row := range rows {
+			var line strings.Builder
+			padding := 0
+			for i, cell := range row {
+				cell = shorten(shown(cell), widths[i])
+				line.WriteString(strings.Repeat(" ", padding) + cell)
+				padding = widths[i] - utf8.RuneCountInString(cell) + columnGap
+			}
+			if !yield(line.String()) {
+				return
+			}
+		}
+	}
+}
+
+// shorten drops the middle of a text, since names and owners tend to differ at their ends.
+func shorten(text string, width int) string {
+	if utf8.RuneCountInString(text) <= width {
+		return text
+	}
+	runes, tail := []rune(text), width/2
+	return string(runes[:width-tail-1]) + "…" + string(runes[len(runes)-tail:])
 }
 
 // escape keeps other people's text from acting on the terminal.
@@ -77,9 +126,12 @@ func escape(text string) string {
 	return out.String()
 }
 
-// printJSON also escapes the control characters that JSON allows, such as DEL and CSI.
-func printJSON[V interlock.State | []interlock.State | []interlock.Entry](value V) error {
-	text, err := json.MarshalIndent(value, "", "  ")
+func printJSON[V interlock.State | []interlock.State | []interlock.Entry | []interlock.Deadlock | interlock.Leader](value V) error {
+	return printEncoded(json.MarshalIndent(value, "", "  "))
+}
+
+// printEncoded also escapes the control characters that JSON allows, such as DEL and CSI.
+func printEncoded(text []byte, err error) error {
 	if err != nil {
 		return err
 	}

@@ -271,6 +271,7 @@ func TestThroughTwemproxy(t *testing.T) {
 	s := shell{t, startTwemproxy(t, shards...)}
 	s.start("run", "job", "--", "true").exits(69).complains("--proxy")
 	s.start("--proxy", "ls").exits(69).complains("proxy")
+	s.start("--proxy", "deadlocks").exits(69).complains("proxy")
 	s.start("--proxy", "--redis", s.address+"?db=3", "run", "job", "--", "true").exits(69).complains("cannot use Redis")
 
 	var holder *process

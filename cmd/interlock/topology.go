@@ -51,6 +51,19 @@ func isReply(err error) bool {
 
 const clusterSlots = 16384
 
+// connectToWhole is connect for a command that reads every lock.
+func (s *server) connectToWhole() (*connection, error) {
+	c, err := s.connect()
+	if err != nil {
+		return nil, err
+	}
+	if err := c.checkWhole(context.Background()); err != nil {
+		c.close()
+		return nil, fmt.Errorf("cannot list every lock: %w", err)
+	}
+	return c, nil
+}
+
 // checkWhole returns an error unless a scan through this connection reaches every lock.
 // Commands on one lock need no such check: a node refuses a key that is not its own.
 func (c *connection) checkWhole(ctx context.Context) error {

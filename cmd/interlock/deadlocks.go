@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/interlock/interlock"
+)
+
+func deadlocks(s *server, flags *flag.FlagSet, args []string) error {
+	words, asJSON, err := parseLooking(flags, args)
+	if err != nil {
+		return err
+	} else if len(words) > 0 {
+		return usage("deadlocks takes no NAME or PATTERN")
+	}
+	c, err := s.connectToWhole()
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	cycles, err := c.Deadlocks(context.Background())
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		err = printJSON(append([]interlock.Deadlock{}, cycles...))
+	case len(cycles) == 0:
+		err = printLine("no deadlocks")
+	default:
+		err = printCycles(cycles, serverFlags(flags))
+	}
+	if err == nil && len(cycles) > 0 {
+		return exit{code: exitDeadlock}
+	}
+	return err
+}
+
+func printCycles(cycles []interlock.Deadlock, serverFlags []string) error {
+	var out strings.Builder
+	for i, cycle := range cycles {
+		fmt.Fprintf(&out, "deadlock %d:\n", i+1)
+		for _, wait := range cycle {
+			fmt.Fprintf(&out, "  %q holds %q and wants %q\n", wait.Owner, wait.Holds, wait.Wants)
+		}
+		// Any hold would do. The youngest has the least work to lose.
+		youngest := slices.MaxFunc(cycle, func(a, b interlock.Wait) int { return cmp.Compare(a.Fence, b.Fence) })
+		fmt.Fprintf(&out, "  to end it: %s\n", breakCommand(youngest, serverFlags))
+	}
+	_, err := fmt.Print(out.String())
+	return err
+}
+
+func breakCommand(wait interlock.Wait, serverFlags []string) string {
+	if strings.Contains(wait.Holds, "\x00") { // No argument can hold a NUL.
+		return fmt.Sprintf("call Break(ctx, %q, %d) from Go", wait.Holds, wait.Fence)
+	}
+	words := slices.Concat([]string{"interlock break"}, serverFlags, []string{fmt.Sprint("--fence ", wait.Fence)})
+	if strings.HasPrefix(wait.Holds, "-") {
+		words = append(words, "--")
+	}
+	return strings.Join(append(words, shellQuote(wait.Holds)), " ")
+}
+
+// serverFlags repeats the flags that chose the locks, with any password starred out.
+func serverFlags(flags *flag.FlagSet) (words []string) {
+	flags.Visit(func(f *flag.Flag) {
+		switch value := f.Value.String(); f.Name {
+		case "redis":
+			words = append(words, "--redis="+shellQuote(redactAddress(value)))
+		case "sentinel", "cluster", "prefix":
+			words = append(words, "--"+f.Name+"="+shellQuote(value))
+		}
+	})
+	return words
+}
+
+// redactAddress also finds the password of an address without a scheme.
+func redactAddress(address string) string {
+	if strings.Contains(address, "@") && !strings.Contains(address, "://") {
+		address = "redis://" + address
+	}
+	return redact(address)
+}
+
+var plainWord = regexp.MustCompile(`^[\w./:@,+-]+$`)
+
+// shellQuote makes one word of any text. What must not reach a terminal goes
+// in $'...', which bash, zsh and ksh read.
+func shellQuote(text string) string {
+	switch {
+	case plainWord.MatchString(text):
+		return text
+	case escape(text) == text:
+		return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	}
+	var out strings.Builder
+	for _, b := range []byte(text) {
+		if plainWord.Match([]byte{b}) {
+			out.WriteByte(b)
+		} else {
+			fmt.Fprintf(&out, `\%03o`, b)
+		}
+	}
+	return "$'" + out.String() + "'"
+}

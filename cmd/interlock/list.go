@@ -1,0 +1,137 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/interlock/interlock"
+)
+
+// A selection is the locks that ls shows, and their order.
+type selection struct {
+	pattern, owner, order string
+	waiting               bool
+}
+
+// orders are the values of --sort. Ties go by name.
+var orders = map[string]func(a, b interlock.State) int{
+	"name":    func(_, _ interlock.State) int { return 0 },
+	"waiters": func(a, b interlock.State) int { return cmp.Compare(len(b.Waiters), len(a.Waiters)) },
+	"age": func(a, b interlock.State) int {
+		if len(a.Holders) == 0 || len(b.Holders) == 0 {
+			return cmp.Compare(len(b.Holders), len(a.Holders))
+		}
+		return a.Holders[0].Since.Compare(b.Holders[0].Since)
+	},
+}
+
+func list(s *server, flags *flag.FlagSet, args []string) error {
+	var chosen selection
+	flags.BoolVar(&chosen.waiting, "waiting", false, "")
+	flags.StringVar(&chosen.owner, "owner", "*", "")
+	flags.StringVar(&chosen.order, "sort", "name", "")
+	watch := flags.Bool("watch", false, "")
+	words, asJSON, err := parseLooking(flags, args)
+	switch {
+	case err != nil:
+		return err
+	case len(words) > 1:
+		return usage("ls takes one PATTERN; quote it, or the shell expands it")
+	case orders[chosen.order] == nil:
+		return usage("--sort is %q, want name, waiters or age", chosen.order)
+	case *watch && asJSON:
+		return usage("--watch and --json exclude each other")
+	case *watch && !isTerminal(os.Stdout):
+		return usage("ls --watch needs a terminal")
+	case *watch && !given(flags, "sort"):
+		chosen.order = "waiters" // Only the first rows fit.
+	}
+	chosen.pattern = cmp.Or(words...)
+	c, err := s.connectToWhole()
+	if err != nil {
+		return err
+	}
+	defer c.close()
+	if *watch {
+		return watchLocks(c, chosen)
+	}
+	states, err := chosen.read(context.Background(), c)
+	switch {
+	case err != nil:
+		return err
+	case asJSON:
+		return printJSON(states)
+	}
+	return printTable(lockRows(states, c.now()))
+}
+
+func (chosen selection) read(ctx context.Context, c *connection) ([]interlock.State, error) {
+	states := []interlock.State{}
+	for state, err := range c.List(ctx, chosen.pattern) {
+		if err != nil {
+			return nil, err
+		}
+		if chosen.has(state) {
+			states = append(states, state)
+		}
+	}
+	order := orders[chosen.order]
+	slices.SortFunc(states, func(a, b interlock.State) int { return cmp.Or(order(a, b), cmp.Compare(a.Name, b.Name)) })
+	return states, nil
+}
+
+func (chosen selection) has(state interlock.State) bool {
+	if chosen.waiting && len(state.Waiters) == 0 {
+		return false
+	}
+	start, open := strings.CutSuffix(chosen.owner, "*")
+	owned := func(e interlock.Entry) bool { return e.Owner == start || open && strings.HasPrefix(e.Owner, start) }
+	// A lock with only a set capacity has no owner at all.
+	return chosen.owner == "*" || slices.ContainsFunc(state.Holders, owned) || slices.ContainsFunc(state.Waiters, owned)
+}
+
+// lockRows begins with the headings. New columns go last, for the sake of scripts.
+func lockRows(states []interlock.State, now time.Time) [][]string {
+	rows := [][]string{{"NAME", "MODE", "HOLDERS", "WAITERS", "OLDEST HOLDER", "AGE", "LEFT", "STATUS", "CAPACITY"}}
+	for _, state := range states {
+		var oldest interlock.Entry
+		if len(state.Holders) > 0 {
+			oldest = state.Holders[0]
+		}
+		var capacity string
+		if state.Capacity != nil {
+			capacity = strconv.FormatInt(*state.Capacity, 10)
+		}
+		rows = append(rows, []string{
+			state.Name, string(oldest.Mode), strconv.Itoa(len(state.Holders)), strconv.Itoa(len(state.Waiters)),
+			oldest.Owner, span(oldest.Since, now), span(now, oldest.Expires), statuses(state.Holders), capacity,
+		})
+	}
+	return rows
+}
+
+// statuses is the status of all the holders, or else a count of each, the oldest holder's first.
+func statuses(holders []interlock.Entry) string {
+	var seen []interlock.Status
+	counts := map[interlock.Status]int{}
+	for _, holder := range holders {
+		if counts[holder.Status]++; counts[holder.Status] == 1 {
+			seen = append(seen, holder.Status)
+		}
+	}
+	if len(seen) == 1 {
+		return string(seen[0])
+	}
+	var parts []string
+	for _, status := range seen {
+		parts = append(parts, fmt.Sprint(status, ":", counts[status]))
+	}
+	return strings.Join(parts, ",")
+}

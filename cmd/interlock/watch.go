@@ -1,0 +1,134 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/interlock/interlock"
+)
+
+// minPause is the least time between two looks of the live view.
+const minPause = time.Second
+
+// A look is one listing, or the failure to get one.
+type look struct {
+	states []interlock.State
+	at     time.Time // by the server's clock
+	err    error
+}
+
+// watchLocks draws the locks until a signal ends the process. Like top it leaves its last frame
+// on the screen, and between frames the terminal is in its usual modes, so there is nothing to restore.
+func watchLocks(c *connection, chosen selection) error {
+	if err := enableEscapes(os.Stdout); err != nil {
+		return err
+	}
+	redraw := make(chan os.Signal, 1)
+	catch(redraw, redrawSignals)
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	looks := make(chan look)
+	go keepLooking(ctx, c, chosen, looks)
+
+	shown := <-looks
+	if shown.err != nil {
+		return shown.err
+	}
+	_, height := screenSize()
+	fmt.Print(strings.Repeat("\n", height-1)) // What was on the screen goes to the scrollback.
+	for {
+		if err := draw(shown, chosen.order); err != nil {
+			return err
+		}
+		select {
+		case next := <-looks:
+			// In an outage the last listing stays, under the error.
+			if shown.err = next.err; next.err == nil {
+				shown = next
+			}
+		case <-redraw:
+		}
+	}
+}
+
+// keepLooking pauses for at least as long as a look took, so that it cannot keep Redis busy.
+func keepLooking(ctx context.Context, c *connection, chosen selection, looks chan<- look) {
+	for {
+		began := time.Now()
+		states, err := chosen.read(ctx, c)
+		pause := minPause
+		if err == nil {
+			pause = max(pause, time.Since(began))
+		}
+		select {
+		case looks <- look{states, c.now(), err}:
+			time.Sleep(pause)
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func isTerminal(f *os.File) bool {
+	_, _, err := terminalSize(f)
+	return err == nil
+}
+
+// screenSize guesses for a terminal that does not know its size.
+func screenSize() (width, height int) {
+	width, height, _ = terminalSize(os.Stdout)
+	return cmp.Or(width, 80), cmp.Or(height, 24)
+}
+
+// The control sequences of a frame.
+const (
+	cursorHome      = "\x1b[H"
+	eraseRestOfLine = "\x1b[K"
+	eraseBelow      = "\x1b[J"
+	wrapOff, wrapOn = "\x1b[?7l", "\x1b[?7h"
+)
+
+// draw overwrites the last frame, since clearing it first would flicker.
+func draw(l look, order string) error {
+	width, height := screenSize()
+	// The last row is the cursor's. The last column stays empty, or erasing would take its character.
+	width, height = width-1, height-1
+	var frame strings.Builder
+	frame.WriteString(cursorHome + wrapOff) // Some characters are two columns wide.
+	for _, line := range l.lines(order, width, height) {
+		runes := []rune(line)
+		frame.WriteString(string(runes[:min(len(runes), width)]) + eraseRestOfLine + "\n")
+	}
+	frame.WriteString(eraseBelow + wrapOn)
+	_, err := fmt.Print(frame.String())
+	return err
+}
+
+// lines are a summary, any error, and as much of the table as fits.
+func (l look) lines(order string, width, height int) []string {
+	contended := 0
+	for _, state := range l.states {
+		contended += min(len(state.Waiters), 1)
+	}
+	lines := []string{
+		fmt.Sprintf("%s  locks: %d, with waiters: %d  by %s  Ctrl-C quits", l.at.Format(time.TimeOnly), len(l.states), contended, order),
+		"",
+	}
+	if l.err != nil {
+		lines[1] = "OUT OF DATE: " + message(l.err.Error())
+	}
+	states, room := l.states, max(height-len(lines)-1, 1) // One line has the headings.
+	if len(states) > room {
+		states = states[:room-1]
+	}
+	lines = slices.AppendSeq(lines, tableLines(lockRows(states, l.at), width))
+	if hidden := len(l.states) - len(states); hidden > 0 {
+		lines = append(lines, fmt.Sprintf("and %d more", hidden))
+	}
+	return lines[:min(len(lines), height)]
+}
