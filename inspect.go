@@ -38,7 +38,8 @@ const (
 	StatusDone     Status = "done"     // the record of a Once
 )
 
-// An Entry is one holder or waiter. Its times are from the server's clock.
+// An Entry is one holder or waiter. Its times are from the server's clock, and a
+// waiter's Since is earlier than its arrival by the head start of [WithPriority].
 // Another library's lock shows as an exclusive holder with only Status and Expires set.
 type Entry struct {
 	Owner    string            `json:"owner"`
