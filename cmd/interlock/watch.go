@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -12,8 +13,14 @@ import (
 	"github.com/interlock/interlock"
 )
 
-// minPause is the least time between two looks of the live view.
-const minPause = time.Second
+const (
+	// minPause is the least time between two looks of the live view.
+	minPause = time.Second
+	// staleAfter is when to warn of a look that hangs. go-redis takes much longer to give up.
+	staleAfter = 5 * time.Second
+	// On a screen narrower than fullWidth, two columns make way for the names.
+	fullWidth = 100
+)
 
 // A look is one listing, or the failure to get one.
 type look struct {
@@ -41,6 +48,7 @@ func watchLocks(c *connection, chosen selection) error {
 	}
 	_, height := screenSize()
 	fmt.Print(strings.Repeat("\n", height-1)) // What was on the screen goes to the scrollback.
+	stale := time.NewTimer(staleAfter)
 	for {
 		if err := draw(shown, chosen.order); err != nil {
 			return err
@@ -50,7 +58,10 @@ func watchLocks(c *connection, chosen selection) error {
 			// In an outage the last listing stays, under the error.
 			if shown.err = next.err; next.err == nil {
 				shown = next
+				stale.Reset(staleAfter)
 			}
+		case <-stale.C:
+			shown.err = cmp.Or(shown.err, errors.New("waiting for the next listing"))
 		case <-redraw:
 		}
 	}
@@ -126,9 +137,21 @@ func (l look) lines(order string, width, height int) []string {
 	if len(states) > room {
 		states = states[:room-1]
 	}
-	lines = slices.AppendSeq(lines, tableLines(lockRows(states, l.at), width))
+	rows := lockRows(states, l.at)
+	if width < fullWidth {
+		rows = withoutColumn(withoutColumn(rows, "MODE"), "LEFT")
+	}
+	lines = slices.AppendSeq(lines, tableLines(rows, width))
 	if hidden := len(l.states) - len(states); hidden > 0 {
 		lines = append(lines, fmt.Sprintf("and %d more", hidden))
 	}
 	return lines[:min(len(lines), height)]
+}
+
+func withoutColumn(rows [][]string, heading string) [][]string {
+	column := slices.Index(rows[0], heading)
+	for i, row := range rows {
+		rows[i] = slices.Delete(row, column, column+1)
+	}
+	return rows
 }

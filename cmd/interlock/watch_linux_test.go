@@ -83,17 +83,20 @@ func TestLiveView(t *testing.T) {
 	n.Enqueue(n.Queue("z" + nasty))
 	s.areText(screen.shows(`locks: 31, with waiters: 1 .*\n\nNAME.*\nz`))
 
-	screen.resize(90, 40)
-	for line := range strings.Lines(screen.shows(`CAPACITY\nz.*….*\n(job.*\n){30}$`)) {
-		w.Assert(utf8.RuneCountInString(line) <= 90, "too wide: %s", line)
+	screen.resize(80, 40)
+	for line := range strings.Lines(screen.shows(`AGE +STATUS +CAPACITY\nz.*….*\n(job.*\n){30}$`)) {
+		w.Assert(utf8.RuneCountInString(line) <= 80, "too wide: %s", line)
 	}
 	screen.resize(1, 2)
 	screen.shows(`^\n$`)
 	screen.resize(0, 0) // Some terminals do not know.
 	screen.shows(`\nand 12 more\n$`)
 
+	proxy.Stall(true)
+	screen.shows(`locks: 31.*\nOUT OF DATE: waiting.*\nNAME.*\nz`)
 	proxy.Refuse(true)
-	screen.shows(`locks: 31.*\nOUT OF DATE: .*\nNAME.*\nz`)
+	proxy.Stall(false)
+	screen.shows(`locks: 31.*\nOUT OF DATE: list.*\nNAME.*\nz`)
 	proxy.Refuse(false)
 	screen.shows(`locks: 31.*\n\nNAME`)
 
