@@ -12,7 +12,15 @@ import (
 const firstRelease = "d520073d7f47778e59ba58c7a94bf8e8b9409c2c"
 
 // A release is the worker, built against one version of the library.
-type release struct{ name, program string }
+type release struct {
+	name, program string
+	setUp         string // each worker's first command, if any
+}
+
+func (r release) with(setUp string) release {
+	r.setUp = setUp
+	return r
+}
 
 func buildReleases(t *testing.T) (released, current release) {
 	t.Helper()
@@ -44,7 +52,7 @@ func build(t *testing.T, name, source string, flags ...string) release {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("build the %s worker: %v\n%s", name, err, out)
 	}
-	return release{name, program}
+	return release{name: name, program: program}
 }
 
 func must(t *testing.T, err error) {

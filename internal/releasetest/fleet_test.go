@@ -6,10 +6,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/exec"
 	"reflect"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -54,13 +56,19 @@ func (f *fleet) start(r release) *worker {
 		cancel()
 		_ = cmd.Wait() // It ends by being killed.
 	})
-	return &worker{fleet: f, release: r, owner: owner, input: input, output: bufio.NewScanner(output)}
+	w := &worker{fleet: f, release: r, owner: owner, input: input, output: bufio.NewScanner(output)}
+	if r.setUp != "" {
+		w.expect(r.setUp, "ok")
+	}
+	return w
 }
+
+func (f *fleet) lockIsThin() bool { return f.server.Do("type", "interlock:job") == "string" }
 
 // seesForeignLock reports whether the lock is thin and the worker is of the first release, which
 // takes a string for another library's lock: it stays out and polls, and sees no owner or fence.
 func (w *worker) seesForeignLock() bool {
-	return w.release.name == "released" && w.server.Do("type", "interlock:job") == "string"
+	return w.release.name == "released" && w.lockIsThin()
 }
 
 // send begins a command, whose answer must be read before the next.
@@ -109,19 +117,26 @@ func (w *worker) awaitWaiters(n int) {
 	redistest.Until(w, fmt.Sprint(n, " wait"), func() bool { return len(w.state("inspect").Waiters) == n })
 }
 
-// agree returns what two idle workers see, which must be the same.
+// agree returns what two idle workers see, which must be the same but for what the first release does not know.
 func (f *fleet) agree(command string, a, b *worker) interlock.State {
 	f.Helper()
 	states := [2]interlock.State{a.state(command), b.state(command)}
 	for _, state := range states {
 		for _, entries := range [][]interlock.Entry{state.Holders, state.Waiters} {
 			for i := range entries {
-				entries[i].Expires = time.Time{} // It may be renewed between the two looks.
+				e := &entries[i]
+				e.Expires, e.Status = time.Time{}, "" // It may be renewed between the two looks.
+				// The first release shows the library's own notes as metadata.
+				maps.DeleteFunc(e.Metadata, func(key, _ string) bool { return strings.HasPrefix(key, "!") })
+				if len(e.Metadata) == 0 {
+					e.Metadata = nil
+				}
 			}
 		}
 	}
 	if !reflect.DeepEqual(states[0], states[1]) {
-		f.Fatalf("%s: %s sees %#v\n%s sees %#v", command, a.owner, states[0], b.owner, states[1])
+		f.Fatalf("%s: %s sees %+v %+v\n%s sees %+v %+v", command,
+			a.owner, states[0].Holders, states[0].Waiters, b.owner, states[1].Holders, states[1].Waiters)
 	}
 	return states[0]
 }

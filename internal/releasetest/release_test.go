@@ -41,6 +41,19 @@ func TestTwoReleases(t *testing.T) {
 		run(name+"/released first", func(f *fleet) { test(f, released, current) })
 		run(name+"/current first", func(f *fleet) { test(f, current, released) })
 	}
+	for name, test := range features {
+		run(name, func(f *fleet) { test(f, released, current) })
+	}
+	for name, test := range map[string]struct {
+		setUp string
+		kinds []string
+	}{
+		"turns":    {"turn 5ms", []string{"mutex", "mutex", "read", "read"}},
+		"priority": {"priority 20ms", []string{"queue", "permits:1", "permits:2"}},
+	} {
+		eager := current.with(test.setUp)
+		run("contention/"+name, func(f *fleet) { contend(f, test.kinds, released, eager, released, eager) })
+	}
 	for _, kinds := range [][]string{
 		{"mutex"}, {"queue"}, {"write", "read", "read"}, {"permits:1", "permits:2"},
 		{"mutex", "read", "queue", "permits:2", "write"},
@@ -72,6 +85,7 @@ func (w *worker) seesHolder(holder *worker, fence int64) {
 		w.Fatalf("got the holders %+v, want one without an owner", h)
 	}
 	w.expect(fmt.Sprint("break ", fence), "false")
+	w.expect("list", "none")
 }
 
 // waitBehind returns once the worker has asked for the lock of an idle holder, and been told to wait.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/interlock/interlock"
@@ -59,6 +60,31 @@ var commands = map[string]command{
 	"resume": func(ctx context.Context, w *worker, args []string) (string, error) {
 		return w.keep(w.locks.Resume(ctx, args[0]))
 	},
+	// retake KIND HOLD-TIME takes the lock again and again, until finish.
+	"retake": func(ctx context.Context, w *worker, args []string) (string, error) {
+		holdTime, err := time.ParseDuration(args[1])
+		if err != nil {
+			return "", err
+		}
+		return w.inBackground(func(began func(string), finishing <-chan struct{}) (string, error) {
+			for {
+				lease, err := w.acquire(ctx, args[0], interlock.WithMinHold(0))
+				if err != nil {
+					return "", err
+				}
+				began("ok")
+				select {
+				case <-finishing:
+					return "ok", lease.Unlock(ctx)
+				case <-time.After(holdTime):
+				}
+				if err := lease.Unlock(ctx); err != nil {
+					return "", err
+				}
+			}
+		})
+	},
+	"finish": func(_ context.Context, w *worker, _ []string) (string, error) { return w.finish() },
 	"inspect": func(ctx context.Context, w *worker, _ []string) (string, error) {
 		return encode(w.locks.Inspect(ctx, name))
 	},
@@ -81,22 +107,48 @@ var commands = map[string]command{
 
 // acquire takes mutex, queue, write, read or permits:N. Only some have metadata, which may change how a lock is stored.
 func (w *worker) acquire(ctx context.Context, kind string, option interlock.Option) (*interlock.Lease, error) {
-	metadata := interlock.WithMetadata(map[string]string{"job": "a b&c=d"})
+	plain := append([]interlock.Option{option}, w.options...)
+	withMetadata := append([]interlock.Option{interlock.WithMetadata(map[string]string{"job": "a b&c=d"})}, plain...)
 	switch kind {
 	case "mutex":
-		return w.locks.Mutex(name, option).Lock(ctx)
+		return w.locks.Mutex(name, plain...).Lock(ctx)
 	case "queue":
-		return w.locks.Queue(name, option, metadata).Lock(ctx)
+		return w.locks.Queue(name, withMetadata...).Lock(ctx)
 	case "write":
-		return w.locks.RWMutex(name, option).Lock(ctx)
+		return w.locks.RWMutex(name, plain...).Lock(ctx)
 	case "read":
-		return w.locks.RWMutex(name, option).RLock(ctx)
+		return w.locks.RWMutex(name, plain...).RLock(ctx)
 	}
 	permits, err := strconv.ParseInt(strings.TrimPrefix(kind, "permits:"), 10, 64)
 	if err != nil {
 		return nil, fmt.Errorf("unknown kind %q", kind)
 	}
-	return w.locks.Semaphore(name, capacity, option, metadata).Acquire(ctx, permits)
+	return w.locks.Semaphore(name, capacity, withMetadata...).Acquire(ctx, permits)
+}
+
+// inBackground starts a job. It answers with the job's first call of began, or else with its outcome.
+func (w *worker) inBackground(job func(began func(answer string), finishing <-chan struct{}) (string, error)) (string, error) {
+	var (
+		answer string
+		err    error
+		once   sync.Once
+	)
+	first, finishing, ended := make(chan string), make(chan struct{}), make(chan struct{})
+	go func() {
+		defer close(ended)
+		answer, err = job(func(answer string) { once.Do(func() { first <- answer }) }, finishing)
+	}()
+	w.finish = func() (string, error) {
+		close(finishing)
+		<-ended
+		return answer, err
+	}
+	select {
+	case answer := <-first:
+		return answer, nil
+	case <-ended:
+		return answer, err
+	}
 }
 
 func (w *worker) keep(lease *interlock.Lease, err error) (fence string, _ error) {

@@ -22,6 +22,10 @@ import (
 type worker struct {
 	locks *interlock.Client
 	lease *interlock.Lease
+	// options apply to every lock that it takes.
+	options []interlock.Option
+	// finish ends what runs in the background, and returns its outcome.
+	finish func() (string, error)
 }
 
 func main() {
