@@ -116,18 +116,18 @@ func (f *runFlags) runOnce(c *connection, name string, command []string, signals
 	defer cancel()
 	stop := cancelOnSignal(signals, cancel)
 	var outcome error // nil until the command has run
-	work := func(ctx context.Context) ([]byte, error) {
+	work := func(ctx context.Context) error {
 		if err := stop(); err != nil {
-			return nil, err
+			return err
 		}
 		if outcome = supervise(interlock.FromContext(ctx), command, signals, f.killAfter); !exitsWith(outcome, 0) {
-			return nil, outcome
+			return outcome
 		}
 		stop = cancelOnSignal(signals, cancel) // In an outage, recording takes as long as the lease lives.
-		return nil, nil
+		return nil
 	}
 	err := f.tryThenWait(ctx, c, name, func(limit interlock.Option) error {
-		_, _, err := c.Once(name, f.keep, limit).Do(ctx, work)
+		_, _, err := c.Once(name, f.keep, limit).Do(ctx, func(ctx context.Context) ([]byte, error) { return nil, work(ctx) })
 		return err
 	})
 	switch interrupted := stop(); {
