@@ -3,7 +3,6 @@ package interlock_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -131,13 +130,17 @@ func TestUnlockRacesWithTries(t *testing.T) {
 func TestFailedAttemptChangesNothing(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
 		n := w.Ready(never)
+		tryInVain := func() {
+			before := w.Stored("job")
+			w.Taken(kind(n, "job", interlock.WithTTL(2*time.Hour)))
+			w.Assert(w.Stored("job") == before, "%s became %s", before, w.Stored("job"))
+			ttl := w.Admin.PTTL(background, "interlock:job").Val()
+			w.Assert(ttl > 0 && ttl <= time.Hour+ms, "the key expires in %v", ttl)
+		}
 		w.Lock(kind(n, "job"))
-		stored := func() string { return fmt.Sprint(w.Admin.ZRange(background, "interlock:job", 0, -1).Val()) }
-		before := stored()
-		w.Taken(kind(n, "job", interlock.WithTTL(2*time.Hour)))
-		w.Assert(stored() == before, "%s became %s", before, stored())
-		ttl := w.Admin.PTTL(background, "interlock:job").Val()
-		w.Assert(ttl > 0 && ttl <= time.Hour+ms, "the key expires in %v", ttl)
+		tryInVain()
+		w.Thicken("job")
+		tryInVain()
 	})
 }
 

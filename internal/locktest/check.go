@@ -171,3 +171,10 @@ func (w *World) Agrees(observer *Node, lease *interlock.Lease) {
 	w.Assert(len(holders) == 1 && holders[0].Fence == lease.Fence() && holders[0].Expires.After(deadline),
 		"the lease has the fence %d until %v, and Redis has %+v", lease.Fence(), deadline, holders)
 }
+
+// Invalid checks that err is ErrInvalid, and that its text contains every part.
+func (w *World) Invalid(err error, parts ...string) {
+	w.Helper()
+	w.Is(err, interlock.ErrInvalid)
+	w.Says(err, parts...)
+}

@@ -9,4 +9,6 @@ const (
 	Transfer = "transfer\r\n"
 	Evict    = "evict\r\n"
 	Page     = "page\r\n"
+	Record   = "record\r\n"
+	Capacity = "capacity\r\n"
 )

@@ -73,6 +73,12 @@ func Everywhere(t *testing.T, test func(*World)) {
 	Busily(t, test)
 }
 
+// Quickly runs a test in virtual time alone, beside other tests.
+func Quickly(t *testing.T, test func(*World)) {
+	t.Parallel()
+	Virtually(t, test)
+}
+
 // A Kind makes a lock that admits one holder.
 type Kind func(n *Node, name string, opts ...interlock.Option) interlock.Locker
 
