@@ -26,7 +26,9 @@ type Wait struct {
 // reports only what a second look confirms, and changes nothing.
 //
 // A caller counts as holding the leases of its own client that its context descends from,
-// the innermost 16. So pass on the context of WithLock, or of [Lease.Context].
+// the innermost 16. So pass on the context of WithLock, or of [Lease.Context]. One that waits
+// to upgrade counts as holding its read lease, and what it held when it asked for that.
+// Time limits on waits and holds are not taken for a way out.
 func (c *Client) Deadlocks(ctx context.Context) ([]Deadlock, error) {
 	cycles, err := c.findCycles(ctx)
 	if err != nil {

@@ -1,0 +1,139 @@
+package interlock_test
+
+import (
+	"context"
+	"testing"
+	"time"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
+)
+
+var urgent = interlock.WithPriority(time.Hour)
+
+// serveInOrder unlocks a lease, and checks that the waiters follow one by one.
+func serveInOrder(w *locktest.World, lease *interlock.Lease, line ...*locktest.Attempt) {
+	w.Helper()
+	for _, next := range line {
+		next.StillWaiting()
+		w.Unlock(lease)
+		w.Assert(next.Granted().Fence() > lease.Fence(), "the fence went back")
+		lease = next.Lease
+	}
+	w.Unlock(lease)
+}
+
+func TestPriorityOvertakesWaitersButNoHolder(t *testing.T) {
+	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(never), w.Ready(never, interlock.WithOwner("urgent"))
+		lease := w.Lock(kind(a, "job"))
+		first, second := a.Enqueue(kind(a, "job")), a.Enqueue(kind(a, "job"))
+		high, highest := b.Enqueue(kind(b, "job", urgent)), b.Enqueue(kind(b, "job", interlock.WithPriority(24*time.Hour)))
+		w.Assert(b.Await(interlock.EventQueued, 2).Position == 1 && a.State("job").Waiters[1].Owner == "urgent", "got %+v", a.State("job"))
+		w.Taken(kind(b, "job", urgent))
+		w.Agrees(b, lease)
+		serveInOrder(w, lease, highest, high, first, second)
+		w.Empty()
+	})
+}
+
+func TestPriorityPassesOnlyThoseWhoWaitedLess(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(never), w.Ready(never, interlock.WithPriority(10*time.Second))
+		lease := w.Lock(a.Queue("job"))
+		old := a.Enqueue(a.Queue("job"))
+		time.Sleep(2 * ms)
+		young := a.Enqueue(a.Queue("job"))
+		time.Sleep(10*time.Second - ms)
+		early := b.Enqueue(b.Queue("job"))
+		time.Sleep(2 * ms)
+		late := b.Enqueue(b.Queue("job"))
+		time.Sleep(10 * time.Second) // Heartbeats keep the order.
+		serveInOrder(w, lease, old, early, young, late)
+	})
+}
+
+func TestPriorityEntersPastABlockedHeadButTryLockDoesNot(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		for _, sharing := range []func(...interlock.Option) interlock.Locker{
+			func(o ...interlock.Option) interlock.Locker { return n.RWMutex("job", o...).RLocker() },
+			func(o ...interlock.Option) interlock.Locker { return n.Semaphore("job", 2, o...) },
+		} {
+			lease := w.Lock(sharing())
+			writer := n.Enqueue(n.Mutex("job"))
+			w.Taken(sharing(urgent))
+			w.Unlock(w.Lock(sharing(urgent)))
+			serveInOrder(w, lease, writer)
+		}
+	})
+}
+
+// The heartbeat takes the head's ticket for a sign of who has been served, and a priority moves that back.
+func TestPriorityDoesNotHideAGrantWhoseMessageWasLost(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(never), w.Ready(never)
+		lease := w.Lock(a.Queue("job"))
+		served := b.Enqueue(b.Queue("job"))
+		b.Proxy.LoseMessages(true)
+		start := time.Now()
+		w.Unlock(lease)
+		high := b.Enqueue(b.Queue("job", urgent))
+		served.Granted()
+		w.Took(start, 0, time.Second)
+		serveInOrder(w, served.Lease, high)
+	})
+}
+
+func TestPriorityCutsThroughAStandingBacklog(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		batch, interactive := w.Ready(never), w.Ready(never, urgent)
+		pool := batch.Semaphore("pool", 3)
+		running := []*interlock.Lease{w.Lock(pool), w.Lock(pool), w.Lock(pool)}
+		var backlog []*locktest.Attempt
+		for range 10 {
+			backlog = append(backlog, batch.Enqueue(pool))
+		}
+		for range 20 {
+			call := interactive.Enqueue(interactive.Semaphore("pool", 3))
+			backlog = append(backlog, batch.Enqueue(pool))
+			w.Unlock(running[0])
+			call.Granted()
+			backlog[0].StillWaiting()
+			w.Unlock(call.Lease)
+			running, backlog = append(running[1:], backlog[0].Granted()), backlog[1:]
+		}
+		serveInOrder(w, running[0], backlog...)
+	})
+}
+
+func TestEndlessPriorityCallsStarveNobody(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		batch, interactive := w.Ready(never), w.Ready(never, interlock.WithPriority(time.Second))
+		lease := w.Lock(interactive.Queue("job"))
+		start := time.Now()
+		call := w.Do(func(ctx context.Context) error {
+			return batch.Queue("job").WithLock(ctx, func(context.Context) error {
+				w.Took(start, time.Second, 1200*ms)
+				return nil
+			})
+		})
+		for range 20 {
+			time.Sleep(100 * ms)
+			next := interactive.Enqueue(interactive.Queue("job"))
+			w.Unlock(lease)
+			lease = next.Granted()
+		}
+		w.OK(call.Result())
+	})
+}
+
+func TestPriorityOutOfRangeIsInvalid(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		n := w.Node()
+		for _, d := range []time.Duration{-ms, 25 * time.Hour} {
+			w.Invalid(failure(n.Queue("job", interlock.WithPriority(d)).Lock(background)), d.String(), "0s to 24h")
+		}
+		w.Assert(n.Commands.Load() == 0, "bad input reached Redis")
+	})
+}

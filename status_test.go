@@ -1,0 +1,58 @@
+package interlock_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
+	"github.com/interlock/interlock/internal/redistest"
+)
+
+func TestStatusTellsLiveHoldersFromTheRest(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		// Users' metadata must not pass for the library's own notes.
+		metadata := map[string]string{"!done": "", "x": "&!done=&!detached="}
+		n := w.Ready(never, interlock.WithMetadata(metadata))
+		w.Lock(n.Mutex("holding"))
+		w.Unlock(w.Lock(n.Mutex("released", interlock.WithMinHold(time.Hour))))
+		handle := w.Detach(w.Lock(n.Mutex("detached")))
+		w.Once(n.Once("done", time.Hour), returning("result")).Made("result")
+		listed := 0
+		for s, err := range n.List(background, "*") {
+			w.OK(err)
+			listed++
+			holder := s.Holders[0]
+			w.Assert(string(holder.Status) == s.Name && len(holder.Metadata) == 2 && holder.Metadata["x"] == metadata["x"], "got %+v", s)
+			w.Assert(s.Name == "holding" || strings.Contains(s.String(), ", "+s.Name+","), "got %v", s)
+			n.Enqueue(n.Queue(s.Name))
+			s = n.State(s.Name)
+			w.Assert(string(s.Holders[0].Status) == s.Name && s.Waiters[0].Status == interlock.StatusWaiting, "got %+v", s)
+		}
+		w.Assert(listed == 4, "listed %d", listed)
+
+		w.Must(w.Node().Resume(background, handle))
+		w.Assert(n.State("detached").Holders[0].Status == interlock.StatusHolding, "got %v", n.State("detached"))
+	})
+}
+
+func TestStatusAfterADetachOrAResumeThatFailed(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(), w.Ready()
+		becomes := func(status interlock.Status) {
+			w.Helper()
+			w.Until("the hold is "+string(status), func() bool { return b.State("job").Holders[0].Status == status })
+		}
+		lease := w.Lock(a.Mutex("job"))
+		a.Proxy.Trap(locktest.Keep, redistest.SwallowReply)
+		_, err := lease.Detach(w.Timeout(ms))
+		w.IsNot(err, interlock.ErrLeaseLost)
+		becomes(interlock.StatusHolding)
+
+		handle := w.Detach(lease)
+		b.Proxy.Trap(locktest.Transfer, redistest.SwallowReply)
+		w.IsNot(failure(b.Resume(w.Timeout(ms), handle)), interlock.ErrLeaseLost)
+		becomes(interlock.StatusDetached)
+	})
+}

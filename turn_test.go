@@ -1,0 +1,270 @@
+package interlock_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
+)
+
+var longTurn = interlock.WithTurn(time.Second)
+
+func TestTurnServesCallsInOrderWithoutRedis(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(never), w.Ready(never)
+		mutex := a.Mutex("job", longTurn)
+		start := time.Now()
+		lease := w.Lock(mutex)
+		rival := b.Enqueue(b.Mutex("job"))
+		sent := a.Commands.Load()
+		var line []*locktest.Attempt
+		for range 5 {
+			line = append(line, a.Enqueue(a.Mutex("job", longTurn)))
+		}
+		quitter := a.Enqueue(mutex)
+		line = append(line, a.Enqueue(mutex))
+		quitter.Cancel()
+		w.Is(quitter.Result(), context.Canceled, interlock.ErrLocked)
+		for _, next := range line {
+			next.StillWaiting()
+			w.Taken(mutex)
+			w.Unlock(lease)
+			w.Assert(next.Granted().Fence() > lease.Fence(), "the fence %d came after %d", next.Lease.Fence(), lease.Fence())
+			w.Is(context.Cause(lease.Context()), interlock.ErrNotHeld)
+			w.Is(lease.Unlock(background), interlock.ErrNotHeld)
+			w.OK(errors.Join(next.Lease.Err(), next.Lease.Context().Err()))
+			lease = next.Lease
+		}
+		w.Unlock(lease)
+		w.Assert(a.Await(interlock.EventReleased, 7).Fence == lease.Fence() && a.Await(interlock.EventAcquired, 7).Fence == lease.Fence(),
+			"the last lease has no events of its own")
+		w.Unlock(w.Must(mutex.TryLock(background)))
+		w.Assert(a.Commands.Load() == sent, "the turn sent %d commands", a.Commands.Load()-sent)
+
+		w.Assert(len(b.State("job").Holders) == 1, "got %v", b.State("job"))
+		w.Assert(rival.Granted().Fence() > lease.Fence()+1, "Redis gave a fence that the turn had used")
+		w.Took(start, time.Second, time.Second)
+	})
+}
+
+func TestTurnEndsWithItsLastLease(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(interlock.WithTurn(100*ms)), w.Ready()
+		lease := w.Lock(a.Mutex("job"))
+		second := a.Enqueue(a.Mutex("job"))
+		rival := b.Enqueue(b.Mutex("job"))
+		time.Sleep(time.Minute)
+		w.Agrees(b, lease)
+		start := time.Now()
+		w.Unlock(lease)
+		rival.Granted()
+		second.StillWaiting()
+		w.Unlock(rival.Lease)
+		w.Unlock(second.Granted())
+		w.Took(start, 0, 0)
+		w.Empty()
+		w.Assert(a.Gauges().Footprint == 0, "the client keeps something of the turn")
+	})
+}
+
+func TestReadersShareATurnAndItsFence(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(never, longTurn), w.Ready(never)
+		reader := a.RWMutex("doc").RLocker()
+		first := w.Lock(reader)
+		writer := b.Enqueue(b.RWMutex("doc"))
+		sent := a.Commands.Load()
+		second := w.Must(reader.TryLock(background))
+		w.Unlock(first)
+		w.Assert(second.Fence() == first.Fence() && a.Commands.Load() == sent, "the second reader has a hold of its own")
+		w.Agrees(b, second)
+
+		time.Sleep(time.Second)
+		late := a.Enqueue(reader)
+		writer.StillWaiting()
+		w.Unlock(second)
+		w.Unlock(writer.Granted())
+		w.Assert(late.Granted().Fence() > writer.Lease.Fence(), "a reader joined a turn that was over")
+	})
+}
+
+func TestTurnsExcludeAndStarveNobody(t *testing.T) {
+	locktest.Busily(t, func(w *locktest.World) {
+		nodes := []*locktest.Node{w.Ready(never, interlock.WithTurn(100*time.Microsecond)), w.Ready(never, interlock.WithTurn(2*ms)), w.Ready(never)}
+		var inside atomic.Int32
+		var fence atomic.Int64
+		w.Together(9, func(i int) error {
+			for range w.Rounds(200) {
+				if err := nodes[i%3].Mutex("job").WithLock(background, func(ctx context.Context) error {
+					mine := interlock.FromContext(ctx).Fence()
+					if last := fence.Swap(mine); inside.Add(1) != 1 || last >= mine {
+						return fmt.Errorf("%d are inside, and the fence %d came after %d", inside.Load(), mine, last)
+					}
+					runtime.Gosched()
+					inside.Add(-1)
+					return nil
+				}); err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		w.Empty()
+	})
+}
+
+func TestFencesOfATurnStayBelowLaterGrants(t *testing.T) {
+	locktest.Everywhere(t, func(w *locktest.World) {
+		b := w.Ready(never)
+		for name, end := range map[string]func(*locktest.Node, *interlock.Lease){
+			"closed": func(n *locktest.Node, _ *interlock.Lease) { w.OK(n.Close()) },
+			"deleted": func(_ *locktest.Node, l *interlock.Lease) {
+				time.Sleep(ms)
+				w.Admin.Del(background, "interlock:"+l.Name())
+			},
+			"broken": func(_ *locktest.Node, l *interlock.Lease) {
+				broken, err := b.Break(background, l.Name(), l.Fence())
+				w.Assert(broken, "Break does not know the fence of a lease in a turn: %v", err)
+				w.Lost(l)
+			},
+		} {
+			a := w.Ready(never, longTurn)
+			for range 2000 {
+				w.OK(a.Mutex(name).WithLock(background, nothing))
+			}
+			lease := w.Lock(a.Mutex(name))
+			end(a, lease)
+			w.Assert(w.Must(b.Mutex(name).TryLock(background)).Fence() > lease.Fence(), "%s: the fence went back", name)
+		}
+	})
+}
+
+func TestLostTurnSendsItsWaitersBackToRedis(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(never, longTurn), w.Ready(never)
+		lease := w.Lock(a.Mutex("job"))
+		next, rival := a.Enqueue(a.Mutex("job")), b.Enqueue(b.Mutex("job"))
+		_, err := b.BreakAll(background, "job")
+		w.OK(err)
+		w.Lost(lease)
+		w.Is(lease.Unlock(background), interlock.ErrLeaseLost)
+		rival.Granted()
+		next.StillWaiting()
+		w.Unlock(rival.Lease)
+		w.Agrees(b, next.Granted())
+
+		// A turn that is longer than the TTL does not outlast the trust in its hold.
+		short := a.Mutex("short", interlock.WithTTL(300*ms))
+		w.Unlock(w.Lock(short))
+		a.Proxy.BlackHole(true)
+		w.Lock(b.Mutex("short"))
+		w.Is(failure(short.Lock(w.Timeout(100*ms))), context.DeadlineExceeded)
+	})
+}
+
+func TestClosingReleasesAnIdleTurnAtOnce(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		b := w.Ready(never)
+		for _, end := range []func(*locktest.Node) error{(*locktest.Node).Close, func(n *locktest.Node) error { return n.Shutdown(background) }} {
+			a := w.Ready(never, longTurn)
+			start := time.Now()
+			w.Unlock(w.Lock(a.Mutex("job")), w.Lock(a.RWMutex("doc").RLocker()))
+			w.Taken(b.Mutex("job"))
+			w.Taken(b.Mutex("doc"))
+			w.OK(end(a))
+			w.Free(b.Mutex("job"))
+			w.Free(b.Mutex("doc"))
+			w.Took(start, 0, 0)
+			w.Is(failure(a.Mutex("job").Lock(background)), interlock.ErrClosed)
+		}
+	})
+}
+
+func TestOnlyEqualCallsShareATurn(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		n := w.Ready(never, longTurn)
+		w.Unlock(w.Lock(n.Mutex("job")))
+		for _, opt := range []interlock.Option{
+			interlock.WithTurn(0), interlock.WithTurn(999 * ms), interlock.WithTTL(time.Minute), interlock.WithPriority(time.Second),
+			interlock.WithMetadata(map[string]string{"k": "v"}), interlock.WithMaxWaiters(1), interlock.WithReplicas(1, time.Second),
+		} {
+			w.Taken(n.Mutex("job", opt))
+		}
+		w.Taken(n.Queue("job"))
+		w.Taken(n.RWMutex("job").RLocker())
+		w.Free(n.Mutex("job"))
+	})
+}
+
+func TestTurnIsSafeAsAClientsDefault(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(never, longTurn), w.Ready(never)
+		for _, l := range []interlock.Locker{
+			a.Queue("job"), a.Semaphore("job", 2), a.RWMutex("job"),
+			a.Mutex("job", interlock.WithMaxHold(time.Hour)), a.Mutex("job", interlock.WithRenewal(false)),
+			a.Mutex("job", interlock.WithMinHold(ms)),
+			interlock.All(a.Mutex("job"), a.Mutex("other")), interlock.All(a.RWMutex("job").RLocker()),
+			interlock.Majority(a.Mutex("job"), w.Node(longTurn).Mutex("second"), w.Node(longTurn).Mutex("third")),
+		} {
+			w.Unlock(w.Lock(l))
+			time.Sleep(2 * ms)
+			w.Free(b.Mutex("job"))
+		}
+		w.Is(w.Runner(a.Once("job", time.Hour)).Return("", errWork).Result(), errWork)
+		w.Free(b.Mutex("job"))
+		w.OK(a.Election("job").Run(background, "", nothing))
+		w.Free(b.Mutex("job"))
+	})
+}
+
+func TestLeaseOfATurnIsExtendedButNotUpgradedOrDetached(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(longTurn), w.Ready(never)
+		lease, read := w.Lock(a.Mutex("job")), w.Lock(a.RWMutex("doc").RLocker())
+		_, err := lease.Detach(background)
+		w.Invalid(err, "turn")
+		w.Invalid(a.RWMutex("doc").Upgrade(background, read), "turn")
+		w.Agrees(b, read)
+
+		start := time.Now()
+		w.OK(lease.Extend(background, time.Hour))
+		w.Assert(time.Until(lease.Deadline()) >= time.Hour, "the lease was not extended")
+		w.Agrees(b, lease)
+		w.Unlock(lease)
+		w.Lock(b.Mutex("job"))
+		w.Took(start, 0, time.Second)
+	})
+}
+
+func TestReentryInATurn(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		n := w.Ready(never, longTurn)
+		w.Unlock(w.Lock(n.Mutex("job")))
+		outer := w.Lock(n.Mutex("job"))
+		next := n.Enqueue(n.Mutex("job"))
+		w.Is(failure(n.Mutex("job").Lock(outer.Context())), interlock.ErrDeadlock)
+		inner := w.Must(n.Mutex("job", interlock.WithReentry(interlock.ReentryShare)).Lock(outer.Context()))
+		w.Assert(inner.Fence() == outer.Fence(), "the nested lease has another fence")
+		w.Unlock(outer)
+		time.Sleep(ms)
+		next.StillWaiting()
+		w.Unlock(inner)
+		w.Assert(next.Granted().Fence() > outer.Fence(), "the fence did not rise")
+	})
+}
+
+func TestTurnOutOfRangeIsInvalid(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		n := w.Node()
+		for _, d := range []time.Duration{-ms, 99 * time.Microsecond, 1001 * ms} {
+			w.Invalid(failure(n.Mutex("job", interlock.WithTurn(d)).Lock(background)), d.String(), "100µs to 1s")
+		}
+		w.Assert(n.Commands.Load() == 0, "bad input reached Redis")
+	})
+}
