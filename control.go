@@ -95,20 +95,30 @@ func (c *Client) setCapacity(ctx context.Context, name string, op *wire.Capacity
 	key := c.prefix + name
 	op.Token = wire.NewToken()
 	r := c.query(ctx, wire.Call{Key: key, Op: op})[0]
-	// A copy that got no answer must not land later, and undo the next setting.
-	shutOut := wire.Call{Key: key, Op: &wire.Release{Token: op.Token, Mark: true}, Priority: wire.Freeing}
+	if r.Doubt {
+		r.Err = c.shutOut(ctx, key, op.Token, r.Err)
+	}
 	switch {
-	case r.Err != nil && r.Doubt:
-		c.post(shutOut, hold.Grace)
-		return r.Err
 	case r.Err != nil:
 		return r.Err
 	case r.Status == wire.Foreign:
 		return hold.WrongKey(key, "another library's lock")
 	case r.Status == wire.Wrong:
 		return hold.WrongKey(key, r.Text)
-	case r.Doubt:
-		return c.query(ctx, shutOut)[0].Err
 	}
 	return nil
+}
+
+// shutOut keeps a copy of a setting that got no answer from landing later, and undoing the
+// next. If the call has failed with err, or fails now, that goes on in the background.
+func (c *Client) shutOut(ctx context.Context, key, token string, err error) error {
+	call := wire.Call{Key: key, Op: &wire.Release{Token: token, Mark: true}, Priority: wire.Freeing}
+	if err == nil {
+		err = c.query(ctx, call)[0].Err
+	}
+	if err != nil {
+		call.Patience = wire.Lasting
+		c.post(call, hold.Grace)
+	}
+	return err
 }
