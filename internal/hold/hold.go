@@ -76,6 +76,9 @@ func (t *Table) newHold(l *Lease) *hold {
 	h := &hold{Spec: l.Spec, token: token, longest: l.TTL}
 	h.callers, h.leases = append(h.room[:0:1], l), h.room[1:1]
 	h.terms.Mode, h.note, h.ticket, h.waits = l.Mode, l.Note, l.Ticket, l.Waits
+	if l.Queued {
+		h.refusal = ErrLocked // It has waited behind this client's own calls, so it rides out outages.
+	}
 	l.hold = h
 	t.holds.put(token, h)
 	t.census[asking]++
