@@ -22,8 +22,8 @@ type Node struct {
 	Redis redis.UniversalClient
 	Proxy *redistest.Proxy
 	w     *World
-	// Commands counts what the node sends.
-	Commands atomic.Int64
+	// Commands counts what the node sends, and Received the bytes of the replies that are text.
+	Commands, Received atomic.Int64
 
 	mu      sync.Mutex
 	events  []interlock.Event
@@ -99,6 +99,7 @@ func (n *Node) DialHook(next redis.DialHook) redis.DialHook { return next }
 func (n *Node) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		n.count(cmd)
+		defer n.measure(cmd)
 		return next(ctx, cmd)
 	}
 }
@@ -107,6 +108,7 @@ func (n *Node) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 func (n *Node) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return func(ctx context.Context, cmds []redis.Cmder) error {
 		n.count(cmds...)
+		defer n.measure(cmds...)
 		return next(ctx, cmds)
 	}
 }
@@ -115,6 +117,14 @@ func (n *Node) count(cmds ...redis.Cmder) {
 	for _, cmd := range cmds {
 		if cmd.Name() != "hello" && cmd.Name() != "client" { // These open a connection.
 			n.Commands.Add(1)
+		}
+	}
+}
+
+func (n *Node) measure(cmds ...redis.Cmder) {
+	for _, cmd := range cmds {
+		if text, ok := cmd.(interface{ Val() string }); ok {
+			n.Received.Add(int64(len(text.Val())))
 		}
 	}
 }
