@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"syscall"
@@ -28,6 +29,7 @@ var (
 const (
 	chaosTTL      = time.Second
 	chaosCapacity = 3
+	chaosKeep     = 30 * 24 * time.Hour // outlasts any run
 )
 
 // TestChaos mistreats real processes, and then checks what they recorded.
@@ -38,16 +40,11 @@ func TestChaos(t *testing.T) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	servers := []*locktest.World{w, locktest.RealWorld(t), locktest.RealWorld(t)} // The other two serve Majority.
 
-	out, lines := pipe(w)
-	var history []string
-	reading := w.Do(func(context.Context) error {
-		for lines.Scan() {
-			history = append(history, lines.Text())
-		}
-		return lines.Err()
-	})
+	operator := w.Node()
+	w.OK(operator.SetCapacity(background, "capped", chaosCapacity, chaosKeep))
+	out, history := chronicle(w, func(string) {})
 
-	workers := make([]child, 4)
+	workers := make([]child, 5)
 	proxies := make([][]*redistest.Proxy, len(workers))
 	start := func(i int) {
 		args := []string{fmt.Sprint(random.Uint64())}
@@ -63,30 +60,7 @@ func TestChaos(t *testing.T) {
 		start(i)
 	}
 
-	// Each fault returns its cure.
-	faults := map[string]func(i int, p *redistest.Proxy) func(){
-		"kill": func(i int, _ *redistest.Proxy) func() {
-			workers[i].kill()
-			return func() { start(i) }
-		},
-		"pause": func(i int, _ *redistest.Proxy) func() {
-			w.OK(workers[i].Process.Signal(syscall.SIGSTOP))
-			return func() { w.OK(workers[i].Process.Signal(syscall.SIGCONT)) }
-		},
-		"partition": func(_ int, p *redistest.Proxy) func() {
-			p.BlackHole(true)
-			return func() { p.BlackHole(false) }
-		},
-		"reset": func(_ int, p *redistest.Proxy) func() {
-			p.Cut()
-			return p.Cut
-		},
-		"delay": func(_ int, p *redistest.Proxy) func() {
-			p.Delay(50 * ms)
-			p.DelayMessages(chaosTTL)
-			return func() { p.Delay(0); p.DelayMessages(0) }
-		},
-	}
+	faults := processFaults(w, workers, start)
 	names, injected := slices.Sorted(maps.Keys(faults)), map[string]int{}
 	cures := make([]func(), len(workers))
 	for end := time.Now().Add(*chaosLength); time.Now().Before(end); time.Sleep(time.Duration(random.IntN(600)) * ms) {
@@ -110,15 +84,67 @@ func TestChaos(t *testing.T) {
 	}
 
 	// A worker succeeds only once each of its goroutines has got through every job again.
-	finish(w, workers...)
-	w.OK(out.Close())
-	w.OK(reading.Result())
+	finishElection(w, operator.Election("election"), workers)
+	lines := history()
+	ticks, err := checkTicks(operator, lines)
+	w.OK(err)
+	// A tick may have been recorded by a worker that never heard of it.
+	for _, name := range operator.Names("tick:*") {
+		w.OK(operator.Once(name, chaosKeep).Forget(background))
+	}
+	w.OK(operator.ResetCapacity(background, "capped"))
 	for _, server := range servers {
 		server.Empty()
 	}
-	summary, err := checkHistory(history)
+	summary, err := checkHistory(lines, chaosNames...)
 	w.OK(err)
-	t.Logf("faults: %v; %s", injected, summary)
+	t.Logf("faults: %v; ticks: %d; %s", injected, ticks, summary)
+}
+
+// processFaults are what can befall the i'th worker, or one of its proxies. Each returns its cure.
+func processFaults(w *locktest.World, workers []child, start func(i int)) map[string]func(i int, p *redistest.Proxy) func() {
+	return map[string]func(i int, p *redistest.Proxy) func(){
+		"kill": func(i int, _ *redistest.Proxy) func() {
+			workers[i].kill()
+			return func() { start(i) }
+		},
+		"pause": func(i int, _ *redistest.Proxy) func() {
+			w.OK(workers[i].Process.Signal(syscall.SIGSTOP))
+			return func() { w.OK(workers[i].Process.Signal(syscall.SIGCONT)) }
+		},
+		"partition": func(_ int, p *redistest.Proxy) func() {
+			p.BlackHole(true)
+			return func() { p.BlackHole(false) }
+		},
+		"reset": func(_ int, p *redistest.Proxy) func() {
+			p.Cut()
+			return p.Cut
+		},
+		"delay": func(_ int, p *redistest.Proxy) func() {
+			p.Delay(50 * ms)
+			p.DelayMessages(chaosTTL)
+			return func() { p.Delay(0); p.DelayMessages(0) }
+		},
+	}
+}
+
+// chronicle returns a file for children to write lines to, and a function that
+// returns those once the children have ended. Each line is given to seen at once.
+func chronicle(w *locktest.World, seen func(line string)) (out *os.File, history func() []string) {
+	out, scanner := pipe(w)
+	var lines []string
+	reading := w.Do(func(context.Context) error {
+		for scanner.Scan() {
+			lines = append(lines, scanner.Text())
+			seen(scanner.Text())
+		}
+		return scanner.Err()
+	})
+	return out, func() []string {
+		w.OK(out.Close())
+		w.OK(reading.Result())
+		return lines
+	}
 }
 
 // A tenure is a stretch of time throughout which a lease was provably live.
@@ -132,7 +158,9 @@ type tenure struct {
 //
 //	live <name> <mode> <permits> <fence> <from> <to>   the lease was live until <to>
 //	write <name> <mode> <permits> <fence> <from> <to>  it writes to a store, live or not
-func checkHistory(lines []string) (summary string, err error) {
+//
+// It passes over lines about ticks. Each of the locks named must have been held.
+func checkHistory(lines []string, names ...string) (summary string, err error) {
 	type write struct {
 		tenure
 		until int64
@@ -141,6 +169,9 @@ func checkHistory(lines []string) (summary string, err error) {
 	accepted := map[string]tenure{} // the store: the latest write that it took, by name
 	var refused []write
 	for _, line := range lines {
+		if strings.HasPrefix(line, "tick:") {
+			continue
+		}
 		var what string
 		var t tenure
 		var at int64
@@ -170,14 +201,14 @@ func checkHistory(lines []string) (summary string, err error) {
 		byName[t.name] = append(byName[t.name], t)
 	}
 	var counts []string
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
+	for _, name := range names {
+		if len(byName[name]) == 0 {
+			return "", fmt.Errorf("the lock %q was never held", name)
+		}
 		if err := checkTenures(byName[name]); err != nil {
 			return "", err
 		}
 		counts = append(counts, fmt.Sprint(name, " ", len(byName[name])))
-	}
-	if len(counts) < len(chaosNames) {
-		return "", fmt.Errorf("some lock was never held: %v", counts)
 	}
 	return fmt.Sprintf("leases: %s; stale writes refused: %d", strings.Join(counts, ", "), len(refused)), nil
 }

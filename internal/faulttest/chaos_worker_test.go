@@ -22,7 +22,9 @@ import (
 
 func init() { roles["chaos"] = chaosWorker }
 
-var chaosNames = []string{"mutex", "queue", "semaphore", "rwmutex", "majority"}
+var turn, priority = interlock.WithTurn(50 * ms), interlock.WithPriority(200 * ms)
+
+var chaosNames = []string{"mutex", "queue", "semaphore", "capped", "rwmutex", "majority", "once", "election"}
 
 // A drudge is one goroutine of a chaos worker.
 type drudge struct {
@@ -31,7 +33,7 @@ type drudge struct {
 	random  *rand.Rand
 }
 
-// chaosWorker does random jobs until its input ends, and then each job once more.
+// chaosWorker does random jobs until its input ends, and then each job once more. It is a candidate too.
 func chaosWorker(args []string) {
 	seed, err := strconv.ParseUint(args[0], 10, 64)
 	fatal(err)
@@ -43,6 +45,7 @@ func chaosWorker(args []string) {
 	}
 	stormy, calm := context.WithCancel(background)
 	var wg sync.WaitGroup
+	wg.Go(func() { takePart(stormy, clients[0].Election("election"), seed) })
 	for i := range uint64(3) {
 		d := &drudge{clients[0], clients, rand.New(rand.NewPCG(seed, i))}
 		wg.Go(func() {
@@ -93,7 +96,14 @@ func (d *drudge) jobs() []func(context.Context) error {
 		simple(d.RWMutex("rwmutex"), write),
 		simple(d.RWMutex("rwmutex").RLocker(), read),
 		simple(interlock.Majority(voters...), write),
-		d.permits, d.upgrade, d.both, d.reenter, d.handOver,
+		simple(d.Mutex("mutex", turn), write),
+		simple(d.Queue("queue", priority), write),
+		simple(d.RWMutex("rwmutex", turn).RLocker(), read),
+		simple(d.RWMutex("rwmutex", priority).RLocker(), read),
+		d.permits(d.Semaphore("semaphore", chaosCapacity)),
+		d.permits(d.Semaphore("semaphore", chaosCapacity, priority)),
+		d.permits(d.Semaphore("capped", 1000)), // Only the capacity that is set holds these back.
+		d.upgrade, d.both, d.reenter, d.handOver, d.burst, d.setCapacity, d.once, d.tick,
 	}
 }
 
@@ -118,11 +128,50 @@ func (d *drudge) work(lease *interlock.Lease, mode interlock.Mode, permits int64
 	return nil
 }
 
-func (d *drudge) permits(ctx context.Context) error {
-	n := 1 + d.random.Int64N(chaosCapacity)
-	return d.Semaphore("semaphore", chaosCapacity).WithPermits(ctx, n, func(ctx context.Context) error {
-		return d.work(interlock.FromContext(ctx), interlock.ModePermits, n)
+func (d *drudge) permits(s *interlock.Semaphore) func(context.Context) error {
+	return func(ctx context.Context) error {
+		n := 1 + d.random.Int64N(chaosCapacity)
+		return s.WithPermits(ctx, n, func(ctx context.Context) error {
+			return d.work(interlock.FromContext(ctx), interlock.ModePermits, n)
+		})
+	}
+}
+
+// burst makes sure that turns have several leases.
+func (d *drudge) burst(ctx context.Context) (err error) {
+	for i := 0; i < 4 && err == nil; i++ {
+		err = d.Mutex("mutex", turn).WithLock(ctx, func(ctx context.Context) error {
+			return d.work(interlock.FromContext(ctx), interlock.ModeExclusive, 0)
+		})
+	}
+	return err
+}
+
+func (d *drudge) setCapacity(ctx context.Context) error {
+	switch d.random.IntN(3) {
+	case 0:
+		return d.SetCapacity(ctx, "capped", 1+d.random.Int64N(chaosCapacity), chaosKeep)
+	case 1:
+		return d.SetCapacity(ctx, "semaphore", d.random.Int64N(chaosCapacity+1), 200*ms)
+	}
+	return d.ResetCapacity(ctx, "semaphore")
+}
+
+// once runs work whose record soon expires, or is forgotten.
+func (d *drudge) once(ctx context.Context) error {
+	once := d.Once("once", time.Duration(10+100*d.random.IntN(2))*ms)
+	if d.random.IntN(4) == 0 {
+		return once.Forget(ctx)
+	}
+	_, _, err := once.Do(ctx, func(ctx context.Context) ([]byte, error) {
+		return nil, d.work(interlock.FromContext(ctx), interlock.ModeExclusive, 0)
 	})
+	return err
+}
+
+// tick runs work whose record outlasts the test.
+func (d *drudge) tick(ctx context.Context) error {
+	return doTick(ctx, d.Client, time.Now().Unix(), func() { time.Sleep(time.Duration(d.random.IntN(100)) * ms) })
 }
 
 func (d *drudge) upgrade(ctx context.Context) error {

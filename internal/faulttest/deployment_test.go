@@ -48,6 +48,34 @@ func exercise(w *locktest.World, a, b *locktest.Node) {
 	w.Together(64, func(i int) error {
 		return interlock.All(a.Mutex(fmt.Sprint(i)), a.Queue(fmt.Sprint(63-i))).WithLock(background, nothing)
 	})
+	exerciseJobs(w, a, b)
+}
+
+// exerciseJobs does the same for what is built on locks.
+func exerciseJobs(w *locktest.World, a, b *locktest.Node) {
+	w.Helper()
+	runner := w.Runner(a.Once("once", time.Hour, never))
+	caller := b.EnqueueOnce(b.Once("once", time.Hour, never), "second")
+	runner.Return("first", nil).Made("first")
+	caller.Got("first")
+	w.OK(b.Once("once", time.Hour).Forget(background))
+
+	observer, candidate := w.Observe(b.Election("election")), w.Stand(a.Election("election", never), "a")
+	observer.Sees(candidate.Elected().Fence())
+	w.OK(candidate.Resign(nil))
+	observer.Sees(0)
+	observer.Cancel()
+
+	w.OK(a.SetCapacity(background, "pool", 0, time.Hour))
+	waiter := b.Enqueue(b.Semaphore("pool", 1, never, interlock.WithPriority(time.Hour)))
+	deadlocks, err := a.Deadlocks(background)
+	w.Assert(err == nil && len(deadlocks) == 0, "got %v and %v", deadlocks, err)
+	w.OK(a.ResetCapacity(background, "pool"))
+	w.Unlock(waiter.Granted())
+	for range 2 {
+		w.Unlock(w.Lock(a.Mutex("turn", never, interlock.WithTurn(10*ms))))
+	}
+	w.Unlock(w.Lock(b.Mutex("turn", never)))
 }
 
 func TestDeploymentOtherDatabase(t *testing.T) {
@@ -101,7 +129,7 @@ func TestDeploymentACL(t *testing.T) {
 	exercise(w, n, w.Ready())
 	w.OK(w.Admin.Set(background, "interlock:theirs", "token", time.Hour).Err())
 	w.Taken(n.Mutex("theirs"))
-	w.Assert(!regexp.MustCompile(`lua|channel`).MatchString(w.Server.Do("acl", "log")), "refused: %s", w.Server.Do("acl", "log"))
+	w.Assert(!regexp.MustCompile(`lua|channel|subscribe`).MatchString(w.Server.Do("acl", "log")), "refused: %s", w.Server.Do("acl", "log"))
 
 	// What can never pass is not retried, and does not fail the calls that travel with it.
 	outsider := w.Node(interlock.WithPrefix(""))

@@ -1,0 +1,133 @@
+//go:build unix
+
+package faulttest
+
+import (
+	"context"
+	"io"
+	"log"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/locktest"
+	"github.com/interlock/interlock/internal/redistest"
+)
+
+func init() { roles["candidate"] = candidate }
+
+// lastLeader is the value with which the test itself leads, once the faults are over.
+const lastLeader = "last"
+
+// takePart stands for short terms until ctx ends, and observes until it is shown the last leader.
+func takePart(ctx context.Context, e *interlock.Election, seed uint64) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() {
+		d := &drudge{random: rand.New(rand.NewPCG(seed, seed))}
+		for ctx.Err() == nil {
+			err := e.Run(ctx, "worker", func(term context.Context) error {
+				return d.work(interlock.FromContext(term), interlock.ModeExclusive, 0)
+			})
+			if ctx.Err() == nil {
+				fatal(err) // No fault may end a Run.
+			}
+		}
+	})
+	var term int64
+	for leader, err := range e.Observe(background) {
+		if fatal(err); leader.Term != 0 && leader.Term <= term {
+			log.Fatalf("%+v came after the term %d", leader, term)
+		}
+		if term = max(term, leader.Term); leader.Value == lastLeader {
+			return
+		}
+	}
+}
+
+// finishElection is finish for workers that take part in an election. They end only once their observers show its true leader.
+func finishElection(w *locktest.World, e *interlock.Election, workers []child) {
+	w.Helper()
+	last := w.Stand(e, lastLeader)
+	last.Elected()
+	finish(w, workers...)
+	w.OK(last.Resign(nil))
+}
+
+// candidate takes part in an election until its input ends. Its arguments
+// are the name of a Sentinel's primary, empty for a Cluster, and addresses.
+func candidate(args []string) {
+	var rdb redis.UniversalClient = redis.NewClusterClient(&redis.ClusterOptions{Addrs: args[1:]})
+	if args[0] != "" {
+		rdb = redis.NewFailoverClient(&redis.FailoverOptions{MasterName: args[0], SentinelAddrs: args[1:]})
+	}
+	// Without a replica's word, a failover may forget a leader.
+	locks := interlock.New(rdb, interlock.WithTTL(2*chaosTTL), interlock.WithReplicas(1, chaosTTL))
+	ctx, stop := context.WithCancel(background)
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		stop()
+	}()
+	takePart(ctx, locks.Election("election"), rand.Uint64())
+	fatal(locks.Close())
+}
+
+// electThrough has five processes hand an election round before, during and after a failover.
+func electThrough(w *locktest.World, failOver func(), connect func() *locktest.Node, args ...string) {
+	var terms atomic.Int64
+	var latest string
+	out, history := chronicle(w, func(line string) {
+		if fence := strings.Fields(line)[4]; fence > latest {
+			latest = fence
+			terms.Add(1)
+		}
+	})
+	twentyMoreTerms := func() {
+		want := terms.Load() + 20
+		w.Until("twenty more terms have begun", func() bool { return terms.Load() >= want })
+	}
+	var candidates []child
+	for range 5 {
+		candidates = append(candidates, spawn(w, "candidate", out, args...))
+	}
+	twentyMoreTerms()
+	failOver()
+	twentyMoreTerms()
+	finishElection(w, connect().Election("election", oneReplica), candidates)
+	summary, err := checkHistory(history(), "election")
+	w.OK(err)
+	w.Log(summary)
+}
+
+func TestElectionThroughASentinelFailover(t *testing.T) {
+	skipUnlessLong(t)
+	t.Parallel()
+	w, s := &locktest.World{T: t}, redistest.StartSentinel(t)
+	electThrough(w, func() {
+		s.Primary.Kill()
+		w.Until("the replica is promoted", func() bool {
+			return s.Sentinel.Says(s.Replica.Port, "sentinel", "get-master-addr-by-name", s.Name)
+		})
+		redistest.StartReplica(w, s.Replica, s.Replica.Port)
+	}, func() *locktest.Node {
+		return w.NodeOn(redis.NewFailoverClient(&redis.FailoverOptions{MasterName: s.Name, SentinelAddrs: []string{s.Sentinel.Addr}}))
+	}, s.Name, s.Sentinel.Addr)
+}
+
+func TestElectionThroughAClusterFailover(t *testing.T) {
+	skipUnlessLong(t)
+	t.Parallel()
+	w, c := &locktest.World{T: t}, redistest.StartCluster(t, true)
+	_, index := c.Locate("interlock:election")
+	electThrough(w, func() {
+		c.Primaries[index].Kill()
+		w.Until("the replica is promoted", func() bool { return c.Replicas[index].Says("role:master", "info", "replication") })
+		c.Primaries[index].Restart() // It comes back as a replica.
+	}, func() *locktest.Node { return locktest.ClusterNode(w, c) }, append([]string{""}, c.Addrs()...)...)
+}
