@@ -3,7 +3,6 @@ package interlock_test
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -190,6 +189,27 @@ func TestObserversAreQuietAndOutliveLostMessages(t *testing.T) {
 	})
 }
 
+func TestObserverReplacesASubscriptionThatWentDeaf(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(), w.Node()
+		observer := w.Observe(b.Election("boss"))
+		observer.Sees(0)
+		time.Sleep(ms)
+		b.Proxy.BlackHole(true)
+		candidate := w.Stand(a.Election("boss"), "a")
+		term := candidate.Elected().Fence()
+		time.Sleep(ms)
+		b.Proxy.BlackHole(false) // The connection that lost the message stays silent.
+		observer.Sees(term)
+
+		time.Sleep(1500 * ms)
+		start := time.Now()
+		w.OK(candidate.Resign(nil))
+		observer.Sees(0)
+		w.Took(start, 0, 0)
+	})
+}
+
 func TestSlowObserverSkipsToThePresent(t *testing.T) {
 	locktest.Quickly(t, func(w *locktest.World) {
 		a, b := w.Ready(never), w.Ready(never)
@@ -291,6 +311,6 @@ func TestLeaderAndWaitAsJSON(t *testing.T) {
 		interlock.Deadlock{{Owner: "o", Holds: "a", Wants: "b", Fence: 1}},
 	})
 	w.OK(err)
-	want := fmt.Sprint(`[{"value":"v","owner":"o","term":1,"since":"1970-01-01T00:00:00Z"},`, `[{"owner":"o","holds":"a","wants":"b","fence":1}]]`)
+	const want = `[{"value":"v","owner":"o","term":1,"since":"1970-01-01T00:00:00Z"},[{"owner":"o","holds":"a","wants":"b","fence":1}]]`
 	w.Assert(string(text) == want, "got %s", text)
 }

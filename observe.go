@@ -119,10 +119,16 @@ func (c *Client) viewAfter(ctx context.Context, w *watch, look int) view {
 // follow looks at an election after each message, and every second in case one was lost.
 func (c *Client) follow(ctx context.Context, w *watch) {
 	var term int64
+	unannounced := false // no message has come for the present leader
 	for pause := lookInterval; ; {
+		poked := false
 		select {
 		case <-w.poked:
+			poked = true
 		case <-time.After(pause):
+			if unannounced {
+				c.inbox.Restart() // A subscription can go deaf without an error.
+			}
 		case <-ctx.Done():
 			return
 		}
@@ -132,6 +138,7 @@ func (c *Client) follow(ctx context.Context, w *watch) {
 		c.mu.Unlock()
 
 		leader, left, err := c.readLeader(ctx, w.key)
+		unannounced = !poked && leader.Term > term
 		if pause = lookInterval; left < 2*lookInterval {
 			pause = max(pause, left+time.Millisecond) // That look falls on the end of the lease.
 		}
