@@ -123,12 +123,10 @@ func TestDeadlockOfPermitsNeedsEveryWayOutClosed(t *testing.T) {
 func TestDeadlockThroughEveryKindOfWait(t *testing.T) {
 	locktest.Quickly(t, func(w *locktest.World) {
 		a, b := w.Ready(never, longTurn), w.Ready(never, longTurn)
-		for _, n := range []*locktest.Node{a, b} {
-			w.Unlock(w.Lock(n.Mutex(fmt.Sprint("turn", n == a))))
-		}
-		mine, theirs := w.Lock(a.Mutex("turntrue")), w.Lock(b.Mutex("turnfalse"))
-		under(a, mine, a.Mutex("turnfalse"))
-		under(b, theirs, b.Mutex("turntrue"))
+		w.Unlock(w.Lock(a.Mutex("turn1"))) // The next lease has a fence that Redis has not seen.
+		mine, theirs := w.Lock(a.Mutex("turn1")), w.Lock(b.Mutex("turn2"))
+		under(a, mine, a.Mutex("turn2"))
+		under(b, theirs, b.Mutex("turn1"))
 
 		runner, job := w.Runner(a.Once("once", time.Hour)), w.Lock(b.Queue("job"))
 		under(a, interlock.FromContext(runner.Work), a.Queue("job"))
@@ -141,7 +139,7 @@ func TestDeadlockThroughEveryKindOfWait(t *testing.T) {
 		second := w.Lock(b.Queue("part2"))
 		a.Enqueue(interlock.All(a.Queue("part1"), a.Queue("part2")))
 		under(b, second, b.Queue("part1"))
-		hasDeadlocks(w, a, "job>once once>job", "part1>part2 part2>part1", "turnfalse>turntrue turntrue>turnfalse")
+		hasDeadlocks(w, a, "job>once once>job", "part1>part2 part2>part1", "turn1>turn2 turn2>turn1")
 	})
 }
 

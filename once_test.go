@@ -208,6 +208,19 @@ func TestOnceInsideItselfIsADeadlock(t *testing.T) {
 	})
 }
 
+func TestOnceLeaseKeepsItsModeAndItsProcess(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		n := w.Ready(never)
+		runner := w.Runner(n.Once("job", time.Hour))
+		lease := interlock.FromContext(runner.Work)
+		w.Invalid(n.RWMutex("job").Downgrade(background, lease), "Once")
+		_, err := lease.Detach(background)
+		w.Invalid(err, "detached")
+		runner.Return("result", nil).Made("result")
+		w.Once(n.Once("job", time.Hour), returning("again")).Got("result")
+	})
+}
+
 func TestOnceRecordIsAnExclusiveHoldToOtherKinds(t *testing.T) {
 	locktest.Everywhere(t, func(w *locktest.World) {
 		a, b := w.Ready(never), w.Ready(never)

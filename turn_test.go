@@ -230,6 +230,7 @@ func TestLeaseOfATurnIsExtendedButNotUpgradedOrDetached(t *testing.T) {
 		_, err := lease.Detach(background)
 		w.Invalid(err, "turn")
 		w.Invalid(a.RWMutex("doc").Upgrade(background, read), "turn")
+		w.Invalid(a.RWMutex("job").Downgrade(background, lease), "turn")
 		w.Agrees(b, read)
 
 		start := time.Now()
