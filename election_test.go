@@ -292,7 +292,7 @@ func TestElectionRefusesBadInput(t *testing.T) {
 		refuses(background, n.Election(""), "name")
 		refuses(background, n.Election("boss", interlock.WithTTL(0)), "TTL")
 		refuses(background, new(interlock.Election), "Client")
-		refuses(nil, election, "context") //nolint:staticcheck // That is the bad input.
+		refuses(nil, election, "context")
 		w.Invalid(election.Run(background, strings.Repeat("v", 1025), nothing), `"boss"`, "1025", "0 to 1024")
 		w.Invalid(election.Run(background, "", nil), "function")
 		w.Assert(n.Commands.Load() == 0, "bad input reached Redis")

@@ -28,7 +28,6 @@ const lastLeader = "last"
 // takePart stands for short terms until ctx ends, and observes until it is shown the last leader.
 func takePart(ctx context.Context, e *interlock.Election, seed uint64) {
 	var wg sync.WaitGroup
-	defer wg.Wait()
 	wg.Go(func() {
 		d := &drudge{random: rand.New(rand.NewPCG(seed, seed))}
 		for ctx.Err() == nil {
@@ -46,9 +45,10 @@ func takePart(ctx context.Context, e *interlock.Election, seed uint64) {
 			log.Fatalf("%+v came after the term %d", leader, term)
 		}
 		if term = max(term, leader.Term); leader.Value == lastLeader {
-			return
+			break
 		}
 	}
+	wg.Wait()
 }
 
 // finishElection is finish for workers that take part in an election. They end only once their observers show its true leader.
