@@ -34,6 +34,7 @@ const (
 
 // TestChaos mistreats real processes, and then checks what they recorded.
 func TestChaos(t *testing.T) {
+	t.Parallel() // Its workers mostly sleep.
 	w := locktest.RealWorld(t)
 	seed := cmp.Or(*chaosSeed, rand.Uint64())
 	t.Logf("-chaos.seed=%d", seed)

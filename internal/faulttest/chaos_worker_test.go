@@ -55,6 +55,7 @@ func chaosWorker(args []string) {
 				expectable(jobs[d.random.IntN(len(jobs))](ctx))
 				cancel()
 			}
+			d.random.Shuffle(len(jobs), func(a, b int) { jobs[a], jobs[b] = jobs[b], jobs[a] }) // Or all would queue for one lock at a time.
 			for _, job := range jobs {
 				for err := job(background); err != nil; err = job(background) {
 					expectable(err)
