@@ -100,8 +100,8 @@ func (l *Lease) Context() context.Context {
 
 // Fence returns a number, below 2^53, that is larger than that of every earlier
 // grant on this name. A store that refuses writes with a lower fence than it has
-// seen is safe even from a holder that was paused. It is 0 for a combined lease:
-// use those of its [Lease.Parts].
+// seen is safe even from a holder that was paused. Nested leases share a fence, and so do
+// the readers of a turn. It is 0 for a combined lease: use those of its [Lease.Parts].
 func (l *Lease) Fence() int64 {
 	if l.zero() {
 		return 0

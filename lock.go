@@ -20,7 +20,8 @@ type Locker interface {
 	// Lock waits for the lock until ctx ends. ctx bounds the wait alone: the
 	// lease outlives it. A failure is an [*AcquireError].
 	Lock(ctx context.Context) (*Lease, error)
-	// TryLock returns [ErrLocked] instead of waiting. It never overtakes a queue.
+	// TryLock returns [ErrLocked] instead of waiting. It never overtakes a queue,
+	// except to join a turn that is under way ([WithTurn]).
 	TryLock(ctx context.Context) (*Lease, error)
 	// WithLock waits like Lock, runs fn on the caller's goroutine, and releases
 	// when fn returns, panics or calls runtime.Goexit. The context of fn ends when

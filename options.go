@@ -112,9 +112,9 @@ func WithMinHold(d time.Duration) Option {
 // It takes 100 µs to 1 s, or the default, 0. Others wait up to d longer for each client ahead
 // of them, and see the lock taken for up to d after the last Unlock.
 //
-// Only calls with equal options share a turn, and its leases cannot be upgraded or detached.
-// It has no effect on other kinds of lock, on the parts of [All] and [Majority], or with a
-// minimum hold, a maximum hold or renewal off. So it is safe as a client's default.
+// Only calls with equal options share a turn. It has no effect on other kinds of lock, on the
+// parts of [All] and [Majority], or with a minimum hold, a maximum hold or renewal off. So it can
+// be a client's default. But its leases cannot be upgraded or detached: give such locks WithTurn(0).
 func WithTurn(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.turn = d })
 }
@@ -127,7 +127,7 @@ func WithPriority(headStart time.Duration) Option {
 }
 
 // WithMaxWaiters makes a call return [ErrQueueFull] when n are already waiting.
-// The default is 100,000.
+// The default is 100,000. A client's calls that wait for one turn or one [Once] count as one.
 func WithMaxWaiters(n int) Option {
 	return lockOption(func(s *settings) { s.maxWaiters = n })
 }

@@ -9,8 +9,8 @@ import (
 
 // An RWMutex admits one writer or any number of readers, in order of arrival at
 // Redis. Consecutive readers enter together, each with a lease of its own. A reader
-// that arrives after a waiting writer waits, so neither side starves. As a [Locker]
-// it is the write side.
+// that arrives after a waiting writer waits, so neither side starves; [WithTurn] and
+// [WithPriority] let it pass for a bounded time. As a [Locker] it is the write side.
 //
 // A read inside a read, through the context, shares the outer hold. A write inside
 // a read is [ErrDeadlock]: use [RWMutex.Upgrade].

@@ -72,6 +72,7 @@ func (t *Table) release(h *hold, p *parting) {
 		h.parting = &parting{}
 	}
 	h.parting.began = t.now
+	t.noteBusy(h)
 	t.stopKeeping(h, ErrNotHeld)
 	t.become(h, releasing)
 	t.setAlarm(&h.alarm, h, t.horizon(h))
@@ -141,6 +142,7 @@ func (t *Table) releaseAnswered(req *Request, r *wire.Result) {
 // released ends the state releasing. With an error, the entry is left to expire.
 func (t *Table) released(h *hold, err error) {
 	t.withdraw(h.parting.request)
+	t.noteBusy(h)
 	t.reportRelease(h, EventReleased, err)
 	t.finish(h.parting.task, err)
 	if h.origin != "" {

@@ -28,6 +28,7 @@ type Table struct {
 	hearing hearing
 	census  [done + 1]int // how many holds are in each state
 	closers []closer
+	busy    busyLocks
 
 	holds      index[string, *hold]   // by token
 	lines      index[string, *line]   // by key

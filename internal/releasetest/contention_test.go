@@ -10,7 +10,7 @@ import (
 
 const capacity = 3 // the worker's
 
-var long = flag.Bool("long", false, "contend for hundreds of hand-overs between the releases, and measure waits behind a thin lock")
+var long = flag.Bool("long", false, "contend for hundreds of hand-overs between the releases")
 
 // enough is how many grants each process must get, and how many each release must get right after the other.
 func enough() int {

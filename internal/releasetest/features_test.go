@@ -9,17 +9,18 @@ import (
 
 // features show the first release what only the working tree can store.
 var features = map[string]func(f *fleet, released, current release){
-	"thin/seen":        thinLockIsForeign,
-	"thin/made a set":  rivalMakesThinLockVisible,
-	"turn/idle":        idleTurn,
-	"turn/handed over": turnInAQueue,
-	"record/excludes":  recordExcludes,
-	"record/ends":      recordEnds,
-	"record/broken":    brokenRecord,
-	"election":         election,
-	"priority":         priority,
-	"capacity/ignored": capacityIsIgnored,
-	"capacity/waiters": capacityServesOldWaiters,
+	"a retaken lock has a queue": retakenLockHasAQueue,
+	"thin/seen":                  thinLockIsForeign,
+	"thin/made a set":            rivalMakesThinLockVisible,
+	"turn/idle":                  idleTurn,
+	"turn/handed over":           turnInAQueue,
+	"record/excludes":            recordExcludes,
+	"record/ends":                recordEnds,
+	"record/broken":              brokenRecord,
+	"election":                   election,
+	"priority":                   priority,
+	"capacity/ignored":           capacityIsIgnored,
+	"capacity/waiters":           capacityServesOldWaiters,
 }
 
 // staysOut checks that the lock is taken for every kind.

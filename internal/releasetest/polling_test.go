@@ -2,45 +2,32 @@ package releasetest
 
 import (
 	"slices"
-	"testing"
 	"time"
-
-	"github.com/interlock/interlock/internal/redistest"
 )
 
-// The first release cannot queue for a thin lock. It polls, and gets in only if it meets a
-// gap between two holds. This measures its waits behind a process that leaves hardly any.
-func TestWaitsBehindARetakenLock(t *testing.T) {
-	if !*long {
-		t.Skip("it needs -long")
+// retakenLockHasAQueue: the first release can only poll for a thin lock, and would starve behind
+// a process that leaves hardly a gap between its holds. So such a process takes the lock as a set.
+func retakenLockHasAQueue(f *fleet, released, current release) {
+	eager, old := f.start(current), f.start(released)
+	eager.expect("retake mutex 50ms", "ok")
+	var waits []time.Duration
+	var fence int64
+	for range 5 {
+		time.Sleep(200 * time.Millisecond) // The lock could become thin again meanwhile.
+		asked := time.Now()
+		fence = old.send("lock mutex").granted(fence)
+		waits = append(waits, time.Since(asked))
+		old.expect("unlock", "ok")
 	}
-	redistest.Binary(t)
-	released, current := buildReleases(t)
-	// Permits are never thin, so they show the wait in a queue.
-	for _, load := range []string{"mutex 1ms", "mutex 10ms", "mutex 100ms", "permits:3 10ms", "permits:3 100ms"} {
-		t.Run(load, func(t *testing.T) {
-			t.Parallel()
-			f := newFleet(t)
-			eager, old := f.start(current), f.start(released)
-			eager.expect("retake "+load, "ok")
-			// When the time is up the eager one stops, so the last wait may be cut short.
-			const period = 40 * time.Second
-			stopped := make(chan string)
-			time.AfterFunc(period, func() { stopped <- eager.send("finish").answer() })
-			var waits []time.Duration
-			var fence int64
-			for began := time.Now(); time.Since(began) < period; {
-				asked := time.Now()
-				fence = old.send("lock mutex").granted(fence)
-				waits = append(waits, time.Since(asked).Round(time.Millisecond))
-				old.expect("unlock", "ok")
-				time.Sleep(250 * time.Millisecond) // Meanwhile the lock becomes thin again.
-			}
-			if answer := <-stopped; answer != "ok" {
-				t.Fatalf("%s: %s", eager.owner, answer)
-			}
-			slices.Sort(waits)
-			t.Logf("%d waits in %v: median %v, worst %v", len(waits), period, waits[len(waits)/2], waits[len(waits)-1])
-		})
+	sets := 0
+	for range 10 {
+		time.Sleep(60 * time.Millisecond)
+		if !f.lockIsThin() {
+			sets++
+		}
+	}
+	eager.expect("finish", "ok")
+	if f.Logf("the worst wait was %v", slices.Max(waits)); sets < 5 {
+		f.Errorf("the lock was thin at %d of 10 looks", 10-sets)
 	}
 }

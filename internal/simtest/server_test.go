@@ -77,9 +77,9 @@ func (s *server) apply(op wire.Op, void int64) wire.Reply {
 	}
 	r, messages := s.lock.Apply(op, void, now)
 	lone := len(s.lock.Holders) == 1 && len(s.lock.Waiters)+len(s.lock.Marks) == 0 && s.lock.CapacityEnds == 0
-	switch op.(type) {
+	switch op := op.(type) {
 	case *wire.Acquire:
-		lone = lone && (absent && s.lock.Holders[0].Mode == wire.Exclusive || s.lock.Holders[0] == before)
+		lone = lone && (absent && !op.AsSet && s.lock.Holders[0].Mode == wire.Exclusive || s.lock.Holders[0] == before)
 		r.Thin = lone && r.Holds()
 	default:
 		lone = lone && s.lock.Holders[0] == before && !r.Holds()

@@ -39,6 +39,8 @@ type Acquire struct {
 	// Once takes a record in place of the lock: a live one, or one made after Since.
 	Once  bool
 	Since int64
+	// AsSet keeps the lock from being thin.
+	AsSet bool
 }
 
 // Script implements [Op].
@@ -47,7 +49,7 @@ func (*Acquire) Script() *scripts.Script { return scripts.Acquire }
 // Encode implements [Op].
 func (op *Acquire) Encode(a *Args, key string, server *Server, now time.Time) {
 	form := "set"
-	if Mode(op.Request[0]) == Exclusive {
+	if Mode(op.Request[0]) == Exclusive && !op.AsSet {
 		if form = "probe"; server.standalone {
 			form = "thin"
 		}
