@@ -89,6 +89,7 @@ func TestIdleClientKeepsNothing(t *testing.T) {
 }
 
 func TestManyNamesOnTwoConnections(t *testing.T) {
+	locktest.OnlyIfLong(t)
 	const names = 2000
 	w := locktest.RealWorld(t)
 	w.Tune = func(o *redis.Options) { o.PoolSize, o.PipelinePoolSize = 2, -1 }

@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	chaosLength = flag.Duration("chaos", 4*time.Second, "how long TestChaos injects faults")
+	chaosLength = flag.Duration("chaos", 0, "how long TestChaos injects faults")
 	chaosSeed   = flag.Uint64("chaos.seed", 0, "seed of its faults and choices, which does not fix their timing; 0 picks one")
 )
 
@@ -34,6 +34,9 @@ const (
 
 // TestChaos mistreats real processes, and then checks what they recorded.
 func TestChaos(t *testing.T) {
+	if *chaosLength == 0 {
+		t.Skip("it needs -chaos")
+	}
 	t.Parallel() // Its workers mostly sleep.
 	w := locktest.RealWorld(t)
 	seed := cmp.Or(*chaosSeed, rand.Uint64())

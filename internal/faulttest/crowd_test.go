@@ -95,7 +95,7 @@ func processorTime(w *locktest.World) (used time.Duration) {
 // A busy machine suspends the server in the middle of some calls, which SLOWLOG counts. So the
 // one call that records is judged by its processor time, and the many others by their share.
 func TestOnceWithTwentyThousandWaitingBlocksNoServer(t *testing.T) {
-	skipUnlessLong(t)
+	locktest.OnlyIfLong(t)
 	for _, distinct := range []bool{false, true} {
 		t.Run(fmt.Sprint("distinct=", distinct), func(t *testing.T) {
 			const size, limit = 20_000, 10 * ms

@@ -106,7 +106,7 @@ func electThrough(w *locktest.World, failOver func(), connect func() *locktest.N
 }
 
 func TestElectionThroughASentinelFailover(t *testing.T) {
-	skipUnlessLong(t)
+	locktest.OnlyIfLong(t)
 	t.Parallel()
 	w, s := &locktest.World{T: t}, redistest.StartSentinel(t)
 	electThrough(w, func() {
@@ -121,7 +121,7 @@ func TestElectionThroughASentinelFailover(t *testing.T) {
 }
 
 func TestElectionThroughAClusterFailover(t *testing.T) {
-	skipUnlessLong(t)
+	locktest.OnlyIfLong(t)
 	t.Parallel()
 	w, c := &locktest.World{T: t}, redistest.StartCluster(t, true)
 	_, index := c.Locate("interlock:election")

@@ -41,7 +41,7 @@ func TestShortHandedOverHoldCostsOnlyItsRelease(t *testing.T) {
 }
 
 func TestHandedOverLeaseSurvivesASentinelFailover(t *testing.T) {
-	skipUnlessLong(t)
+	locktest.OnlyIfLong(t)
 	t.Parallel()
 	w, s := &locktest.World{T: t}, redistest.StartSentinel(t)
 	connect := func() *locktest.Node {

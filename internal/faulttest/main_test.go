@@ -2,7 +2,6 @@ package faulttest
 
 import (
 	"context"
-	"flag"
 	"os"
 	"testing"
 	"time"
@@ -22,23 +21,10 @@ var (
 	nothing    = locktest.Nothing
 )
 
-var long = flag.Bool("long", false, "also run the tests that wait out long faults in real time")
-
-func skipUnlessLong(t *testing.T) {
-	t.Helper()
-	if !*long {
-		t.Skip("it needs -long")
-	}
-}
-
 // slowly runs a test in virtual time, and with -long on a real server too.
 func slowly(t *testing.T, test func(*locktest.World)) {
 	t.Parallel()
-	t.Run("miniredis", func(t *testing.T) { locktest.Virtually(t, test) })
-	t.Run("redis", func(t *testing.T) {
-		skipUnlessLong(t)
-		test(locktest.RealWorld(t))
-	})
+	locktest.Busily(t, test)
 }
 
 // roles are the programs that the test binary runs as a child process.

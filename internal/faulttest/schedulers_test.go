@@ -90,7 +90,7 @@ func scheduler(args []string) {
 }
 
 func TestSchedulersWithSkewedClocksRecordEachTickOnce(t *testing.T) {
-	skipUnlessLong(t)
+	locktest.OnlyIfLong(t)
 	t.Parallel()
 	w := locktest.RealWorld(t)
 	begun := make(chan int, 1000)

@@ -51,7 +51,7 @@ func eachIdleCase(t *testing.T, test func(*locktest.World, idleCase)) {
 		run := func(w *locktest.World) { test(w, c) }
 		t.Run("miniredis/"+c.String(), func(t *testing.T) { virtually(t, run) })
 		t.Run("redis/"+c.String(), func(t *testing.T) {
-			onlyIfLong(t)
+			locktest.OnlyIfLong(t)
 			onRedis(t, run)
 		})
 	}

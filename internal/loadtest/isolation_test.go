@@ -27,7 +27,7 @@ func shardTags(c *redistest.Cluster) []string {
 }
 
 func TestAHungShardSparesTheOthers(t *testing.T) {
-	onlyIfLong(t)
+	locktest.OnlyIfLong(t)
 	for _, p := range []pool{defaultPool, {2, true}} {
 		t.Run(p.String(), func(t *testing.T) {
 			w, cluster := &locktest.World{T: t}, redistest.StartCluster(t, false)
@@ -58,7 +58,7 @@ func TestAHungShardSparesTheOthers(t *testing.T) {
 }
 
 func TestAStalledReplicaSparesPlainLocks(t *testing.T) {
-	onlyIfLong(t)
+	locktest.OnlyIfLong(t)
 	t.Parallel()
 	for _, p := range []pool{{4, false}, {4, true}, {2, true}} {
 		t.Run(p.String(), func(t *testing.T) {

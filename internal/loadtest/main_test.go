@@ -2,7 +2,6 @@ package loadtest_test
 
 import (
 	"context"
-	"flag"
 	"runtime"
 	"testing"
 	"time"
@@ -12,19 +11,9 @@ import (
 
 const ms = time.Millisecond
 
-var (
-	long       = flag.Bool("long", false, "also run the tests that take long or need much of the machine")
-	background = context.Background()
-)
+var background = context.Background()
 
 func TestMain(m *testing.M) { locktest.Main(m.Run) }
-
-func onlyIfLong(t *testing.T) {
-	t.Helper()
-	if !*long {
-		t.Skip("needs -long")
-	}
-}
 
 // virtually lets a test in virtual time wait for pooled connections. go-redis keeps the timers
 // for that in a sync.Pool, and a timer must not enter or leave a bubble. Two collections empty

@@ -43,7 +43,7 @@ func TestMajorityServesACrowd(t *testing.T) {
 	})
 	for _, contenders := range []int{20, 200} {
 		t.Run(fmt.Sprint("redis/", contenders), func(t *testing.T) {
-			onlyIfLong(t)
+			locktest.OnlyIfLong(t)
 			crowd(locktest.RealWorld(t), contenders)
 		})
 	}

@@ -19,7 +19,7 @@ import (
 )
 
 func TestOverloadKeepsMostOfThePeak(t *testing.T) {
-	onlyIfLong(t)
+	locktest.OnlyIfLong(t)
 	for _, times := range []float64{2, 5} {
 		t.Run(fmt.Sprint(times, " times"), func(t *testing.T) {
 			const length = 5 * time.Second
@@ -56,7 +56,7 @@ func closedLoopRate(w *locktest.World, c *interlock.Client) float64 {
 }
 
 func TestImpatientCallersDoNotBuryAPatientOne(t *testing.T) {
-	onlyIfLong(t)
+	locktest.OnlyIfLong(t)
 	// On the longer link, no impatient call lives to see its answer.
 	for _, roundTrip := range []time.Duration{0, 20 * ms} {
 		t.Run(roundTrip.String(), func(t *testing.T) { impatientCallers(locktest.RealWorld(t), roundTrip) })

@@ -120,7 +120,7 @@ func TestRidingOutRefusalsInVirtualTime(t *testing.T) {
 }
 
 func TestRidingOutLoading(t *testing.T) {
-	onlyIfLong(t)
+	locktest.OnlyIfLong(t)
 	t.Parallel()
 	const keys = 100
 	w := locktest.RealWorld(t, "--key-load-delay", fmt.Sprint((outage / keys).Microseconds()),
@@ -142,7 +142,7 @@ func TestRidingOutLoading(t *testing.T) {
 
 // The endless script takes a whole core, so this test runs alone.
 func TestRidingOutBusy(t *testing.T) {
-	onlyIfLong(t)
+	locktest.OnlyIfLong(t)
 	w := locktest.RealWorld(t, "--lua-time-limit", "100")
 	hog := redis.NewClient(&redis.Options{Addr: w.Server.Addr, ReadTimeout: redistest.Patience, MaxRetries: -1})
 	defer hog.Close()
@@ -162,7 +162,7 @@ func untilRefused(w *locktest.World, code string) {
 }
 
 func TestRidingOutMisconf(t *testing.T) {
-	onlyIfLong(t)
+	locktest.OnlyIfLong(t)
 	onRedis(t, func(w *locktest.World) {
 		rideOut(w, nodesOf(w), "MISCONF", func() func() {
 			// A snapshot cannot be renamed onto a directory.
@@ -177,7 +177,7 @@ func TestRidingOutMisconf(t *testing.T) {
 }
 
 func TestRidingOutClusterDown(t *testing.T) {
-	onlyIfLong(t)
+	locktest.OnlyIfLong(t)
 	t.Parallel()
 	// With one node, no gossip brings the missing slot back.
 	w := locktest.RealWorld(t, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1")
@@ -199,7 +199,7 @@ func TestRidingOutClusterDown(t *testing.T) {
 
 // A real server answers TRYAGAIN only to a command on several keys, so a call on one must not even meet it.
 func TestRidingOutAHalfMovedSlot(t *testing.T) {
-	onlyIfLong(t)
+	locktest.OnlyIfLong(t)
 	t.Parallel()
 	w, c := &locktest.World{T: t}, redistest.StartCluster(t, false)
 	slot, index := c.Locate("{scene}")

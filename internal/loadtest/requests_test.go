@@ -20,7 +20,7 @@ func TestAPairIsTwoRequestsOnAnyLink(t *testing.T) {
 	}
 	// On a shorter link, a stall of the machine would be a good reason for a copy.
 	t.Run("redis/600ms", func(t *testing.T) {
-		onlyIfLong(t)
+		locktest.OnlyIfLong(t)
 		onRedis(t, func(w *locktest.World) { countPairs(w, locktest.Kinds[0].Make, 600*ms, 1) })
 	})
 }

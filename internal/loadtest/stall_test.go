@@ -36,7 +36,7 @@ func TestServiceResumesAfterAStall(t *testing.T) {
 		{200 * ms, 60, defaultPool},
 	} {
 		t.Run("redis/"+c.String(), func(t *testing.T) {
-			onlyIfLong(t)
+			locktest.OnlyIfLong(t)
 			c.run(locktest.RealWorld(t))
 		})
 	}
@@ -61,7 +61,7 @@ func (c stallCase) run(w *locktest.World) {
 func TestALongHangCostsNothingThatGrows(t *testing.T) {
 	t.Run("miniredis", func(t *testing.T) { virtually(t, hang) })
 	t.Run("redis", func(t *testing.T) {
-		onlyIfLong(t)
+		locktest.OnlyIfLong(t)
 		hang(locktest.RealWorld(t))
 	})
 }

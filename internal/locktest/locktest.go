@@ -6,6 +6,7 @@ import (
 	"context"
 	"flag"
 	"log"
+	"testing"
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
@@ -18,12 +19,23 @@ import (
 func Main(run func() int) {
 	logging.Disable()
 	// The parallel tests mostly wait for leases to expire. A flag on the command line still wins.
-	if err := flag.Set("test.parallel", "8"); err != nil {
+	if err := flag.Set("test.parallel", "16"); err != nil {
 		panic(err)
 	}
 	code := run()
 	if err := goleak.Find(); code == 0 && err != nil {
 		log.Fatal(err)
+	}
+}
+
+// Long is the flag -long, which CI sets.
+var Long = flag.Bool("long", false, "also run the tests that take long, or need much of the machine")
+
+// OnlyIfLong skips a test without -long.
+func OnlyIfLong(t *testing.T) {
+	t.Helper()
+	if !*Long {
+		t.Skip("it needs -long")
 	}
 }
 

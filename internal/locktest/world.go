@@ -61,16 +61,20 @@ func ShardedWorld(t *testing.T) *World {
 	return &World{T: t, Server: p.Front, Admin: p.Front.Admin, Shards: p.Shards, Tune: func(*redis.Options) {}}
 }
 
-// Busily runs a test on both back ends, with the machine to itself.
+// Busily runs a test alone: in virtual time, and with -long on a real server too.
 func Busily(t *testing.T, test func(*World)) {
 	t.Run("miniredis", func(t *testing.T) { Virtually(t, test) })
-	t.Run("redis", func(t *testing.T) { test(RealWorld(t)) })
+	t.Run("redis", func(t *testing.T) {
+		OnlyIfLong(t)
+		test(RealWorld(t))
+	})
 }
 
 // Everywhere runs a test on both back ends, beside other tests.
 func Everywhere(t *testing.T, test func(*World)) {
 	t.Parallel()
-	Busily(t, test)
+	t.Run("miniredis", func(t *testing.T) { Virtually(t, test) })
+	t.Run("redis", func(t *testing.T) { test(RealWorld(t)) })
 }
 
 // Quickly runs a test in virtual time alone, beside other tests.
@@ -100,12 +104,15 @@ func EachKind(t *testing.T, run func(*testing.T, func(*World)), test func(*World
 	}
 }
 
-// Contract runs a test on every kind: on both back ends, and through twemproxy.
+// Contract runs a test on every kind: on both back ends, and with -long through twemproxy.
 func Contract(t *testing.T, test func(*World, Kind)) {
 	t.Parallel()
 	EachKind(t, func(t *testing.T, test func(*World)) {
 		Everywhere(t, test)
-		t.Run("twemproxy", func(t *testing.T) { test(ShardedWorld(t)) })
+		t.Run("twemproxy", func(t *testing.T) {
+			OnlyIfLong(t)
+			test(ShardedWorld(t))
+		})
 	}, test)
 }
 

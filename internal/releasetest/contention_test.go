@@ -1,20 +1,19 @@
 package releasetest
 
 import (
-	"flag"
 	"fmt"
 	"strconv"
 	"strings"
 	"sync"
+
+	"github.com/interlock/interlock/internal/locktest"
 )
 
 const capacity = 3 // the worker's
 
-var long = flag.Bool("long", false, "contend for hundreds of hand-overs between the releases")
-
 // enough is how many grants each process must get, and how many each release must get right after the other.
 func enough() int {
-	if *long {
+	if *locktest.Long {
 		return 500
 	}
 	return 15
