@@ -106,6 +106,7 @@ func TestWhatRemainsOfTheGroupIsEnded(t *testing.T) {
 	t.Run("by the loss of the lease", func(t *testing.T) {
 		s, p := remains(t, `exec 2>&-; trap 'trap - TERM; echo once' TERM; echo in; i=0; while [ $((i+=1)) -lt 900 ]; do sleep 0.1; done`, "1h")
 		p.prints("once")
+		s.awaitSubscribers(1)
 		s.run("break", "job", "--all")
 		p.exits(76).complains("broken")
 	})

@@ -53,6 +53,14 @@ func bothBackEnds(t *testing.T, test func(shell)) {
 	t.Run("redis", func(t *testing.T) { test(shell{t, "redis://" + redistest.Start(t).Addr}) })
 }
 
+// awaitSubscribers comes before a break. A holder that misses the message knows only that its lease has gone.
+func (s shell) awaitSubscribers(n int) {
+	s.Helper()
+	rdb := redis.NewClient(&redis.Options{Addr: strings.TrimPrefix(s.address, "redis://")})
+	defer rdb.Close()
+	redistest.Until(s, "a subscription", func() bool { return len(rdb.PubSubChannels(s.Context(), "*").Val()) >= n })
+}
+
 type output struct {
 	mu   sync.Mutex
 	text bytes.Buffer
@@ -159,6 +167,7 @@ func TestTwoTerminals(t *testing.T) {
 	bothBackEnds(t, func(s shell) {
 		first := s.start("run", "--owner", "alice", "deploy", "--", "sh", "-c", "sleep 600 & echo fence $INTERLOCK_FENCE; wait").prints("fence")
 		second := s.start("run", "--owner", "bob", "deploy", "--", "echo", "$second")
+		s.awaitSubscribers(2)
 		fence := s.awaitWaiters("deploy", 1).Holders[0].Fence
 		first.prints(fmt.Sprint(fence))
 		s.matches(s.run("inspect", "deploy"), `^ROLE +OWNER +MODE +FENCE +AGE +LEFT +METADATA

@@ -50,6 +50,7 @@ func TestOnceRecordsOnlyASuccess(t *testing.T) {
 func TestOnceThatIsStoppedRecordsNothing(t *testing.T) {
 	bothBackEnds(t, func(s shell) {
 		p := s.once("trap 'exit 0' TERM; echo in; sleep 600 & wait").prints("in")
+		s.awaitSubscribers(1)
 		s.run("break", "job", "--all")
 		p.exits(76).complains("broken")
 

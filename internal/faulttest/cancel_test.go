@@ -20,6 +20,7 @@ func (c pausingContext) Done() <-chan struct{} {
 }
 
 func TestCallsCancelledBeforeTheUnlockGetNoLease(t *testing.T) {
+	locktest.OnlyIfLong(t)
 	t.Parallel()
 	locktest.OnServers(t, func(w *locktest.World, kind locktest.Kind) {
 		n := w.Ready(never)

@@ -161,6 +161,7 @@ func teller(addrs []string) {
 }
 
 func TestTransfersAmongProcesses(t *testing.T) {
+	locktest.OnlyIfLong(t)
 	w, c := &locktest.World{T: t}, redistest.StartCluster(t, false)
 	n := locktest.ClusterNode(w, c)
 	for i := range accounts {

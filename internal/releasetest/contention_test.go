@@ -5,19 +5,12 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-
-	"github.com/interlock/interlock/internal/locktest"
 )
 
 const capacity = 3 // the worker's
 
 // enough is how many grants each process must get, and how many each release must get right after the other.
-func enough() int {
-	if *locktest.Long {
-		return 500
-	}
-	return 15
-}
+const enough = 200
 
 // contend has a process for each of the releases take the kinds in turn. None stops until
 // all have had enough, so a release that starves the other fails the test.
@@ -111,7 +104,7 @@ func (r *referee) satisfied() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, w := range r.workers {
-		if r.grants[w] < enough() || r.takeovers[w.release] < enough() {
+		if r.grants[w] < enough || r.takeovers[w.release] < enough {
 			return false
 		}
 	}

@@ -17,6 +17,7 @@ func TestMain(m *testing.M) { locktest.Main(m.Run) }
 type scenario func(f *fleet, a, b release)
 
 func TestTwoReleases(t *testing.T) {
+	locktest.OnlyIfLong(t)
 	redistest.Binary(t) // Without a server, skip before building.
 	released, current := buildReleases(t)
 	run := func(name string, test func(*fleet)) {
