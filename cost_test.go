@@ -35,7 +35,8 @@ func TestHandOverNeedsNoRequestFromTheWaiter(t *testing.T) {
 		b.Proxy.Trap(locktest.Acquire, redistest.SwallowRequest)
 		w.Unlock(lease)
 		w.Agrees(a, waiter.Granted())
-		w.Assert(b.Commands.Load() == sent, "the waiter sent %d commands", b.Commands.Load()-sent)
+		// In real time a heartbeat or the claim may fall due. There, the traps show that the grant needed neither.
+		w.Assert(w.Mem == nil || b.Commands.Load() == sent, "the waiter sent %d commands", b.Commands.Load()-sent)
 	})
 }
 

@@ -27,7 +27,7 @@ func TestInspect(t *testing.T) {
 		n := w.Ready(never, interlock.WithOwner(owner))
 		w.Assert(n.State("pool").String() == `"pool": free`, "got %v", n.State("pool"))
 		start := time.Now().Truncate(time.Microsecond)
-		w.Lock(n.Semaphore("pool", 5, interlock.WithTTL(100*ms), interlock.WithRenewal(false)))
+		w.Lock(n.Semaphore("pool", 5, interlock.WithTTL(2*time.Second), interlock.WithRenewal(false)))
 		lease := w.Must(n.Semaphore("pool", 5, interlock.WithMetadata(metadata)).Acquire(background, 3))
 		w.Until("the short hold is not shown", func() bool { return len(n.State("pool").Holders) == 1 })
 		w.Assert(w.Admin.ZLexCount(background, "interlock:pool", "[d", "(e").Val() == 2, "Inspect changed the lock")

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/locktest"
 	"github.com/interlock/interlock/internal/redistest"
@@ -249,11 +251,15 @@ func TestLateDowngradeChangesNothing(t *testing.T) {
 func TestForgottenUpgradeIsALoss(t *testing.T) {
 	locktest.Everywhere(t, func(w *locktest.World) {
 		n := w.Ready(never)
-		lease := w.Lock(n.RWMutex("doc").RLocker())
+		lease, other := w.Lock(n.RWMutex("doc").RLocker()), w.Lock(n.RWMutex("doc").RLocker())
 		before := w.Admin.ZRangeWithScores(background, "interlock:doc", 0, -1).Val()
+		w.Unlock(other)
 		w.OK(n.RWMutex("doc").Upgrade(background, lease))
-		w.OK(errors.Join(w.Admin.Del(background, "interlock:doc").Err(), w.Admin.ZAdd(background, "interlock:doc", before...).Err()))
-		w.Lock(n.RWMutex("doc").RLocker())
+		_, err := w.Admin.TxPipelined(background, func(pipe redis.Pipeliner) error {
+			pipe.Del(background, "interlock:doc")
+			return pipe.ZAdd(background, "interlock:doc", before...).Err()
+		})
+		w.OK(err)
 		w.Is(lease.Extend(background, time.Minute), interlock.ErrLeaseLost)
 	})
 }

@@ -2,6 +2,7 @@ package locktest
 
 import (
 	"context"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -26,9 +27,14 @@ type World struct {
 	Tune func(*redis.Options)
 }
 
+// A test in virtual time never waits, so several at once would starve those that run in real time.
+var oneVirtualTest sync.Mutex
+
 // Virtually runs a test on miniredis, in virtual time.
 func Virtually(t *testing.T, test func(*World)) {
 	t.Helper()
+	oneVirtualTest.Lock()
+	defer oneVirtualTest.Unlock()
 	synctest.Test(t, func(t *testing.T) {
 		// Calls that were walked away from run into their timeouts.
 		t.Cleanup(func() { time.Sleep(time.Minute) })
