@@ -226,3 +226,19 @@ func TestWrappedClusterWaitsOnTheKeysShard(t *testing.T) {
 		})
 	}
 }
+
+// Its Process returns at once, and it is reading the command that waits for Redis.
+func TestHolderBehindAnAsyncAutoPipelinerStopsFirst(t *testing.T) {
+	t.Parallel()
+	w := locktest.RealWorld(t)
+	proxy := w.Server.Proxy()
+	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr, ReadTimeout: time.Hour})
+	async, err := rdb.AsyncAutoPipeline()
+	w.OK(err)
+	n, rival := w.NodeOn(async, interlock.WithTTL(time.Second)), w.Ready(never)
+	defer proxy.Refuse(true)
+	work := w.Lock(n.Mutex("job")).Context()
+	proxy.BlackHole(true)
+	w.Lock(rival.Mutex("job"))
+	w.Wait(work.Done(), "the first holder to be stopped")
+}

@@ -148,6 +148,7 @@ func (t *Transport) run(b *batch) {
 		if err := t.rdb.Process(context.Background(), cmds[0]); err != nil {
 			cmds[0].SetErr(err)
 		}
+		_ = cmds[0].Err() // Behind AsyncAutoPipeline it is this that waits, which must not happen under a mutex.
 	default:
 		pipeline(t.rdb.Pipeline(), cmds, nil)
 	}
