@@ -288,6 +288,9 @@ func (g *group) refresh(ctx context.Context) error {
 // enough runs fn on every part, and returns once need of them have succeeded or cannot.
 func (g *group) enough(fn func(*Lease) error) error {
 	parts := g.snapshot()
+	if len(parts) < g.need { // One ended as its vote was won.
+		return cmp.Or(g.err(), because(ErrLeaseLost, "a part was given up"))
+	}
 	results := each(parts, fn)
 	var failure error
 	for done, failed := 0, 0; done < g.need; {

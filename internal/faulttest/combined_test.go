@@ -3,6 +3,7 @@ package faulttest
 import (
 	"context"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/interlocktest"
+	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/locktest"
 	"github.com/interlock/interlock/internal/redistest"
 )
@@ -202,5 +204,39 @@ func TestCloseReleasesWhatIsLeftOfALostMajority(t *testing.T) {
 		}
 		w.OK(nodes[0].Close())
 		w.Free(w.Node().Mutex("job"))
+	})
+}
+
+// A pausingVoter fails a little after the others have granted. Whenever a vote looks at
+// its error, which it does between counting the parts and taking them, pause runs.
+type pausingVoter struct {
+	interlock.Locker
+	pause func()
+}
+
+func (v pausingVoter) TryLock(context.Context) (*interlock.Lease, error) {
+	time.Sleep(ms)
+	return nil, &v
+}
+
+func (v *pausingVoter) Error() string { return "no vote" }
+
+func (v *pausingVoter) Is(target error) bool {
+	if target == hold.ErrTwin { //nolint:errorlint // This is what errors.Is calls.
+		v.pause()
+	}
+	return false
+}
+
+func TestMajorityStartsOverIfAPartEndsAsTheVoteIsWon(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		servers := threeServers(w)
+		a, b, c := servers[0].Ready(never), servers[1].Ready(never), servers[2].Ready(never)
+		breakOnce := sync.OnceFunc(func() { _, _ = a.BreakAll(background, "job") })
+		whole := interlock.Majority(a.Mutex("job"), b.Mutex("job"), pausingVoter{c.Mutex("job"), breakOnce})
+		lease := w.Begin(whole.TryLock).Granted()
+		a.Await(interlock.EventLost, 1)
+		w.Assert(len(lease.Parts()) == 2, "the lease has %d parts", len(lease.Parts()))
+		w.Unlock(lease)
 	})
 }
