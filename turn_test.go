@@ -269,3 +269,21 @@ func TestTurnOutOfRangeIsInvalid(t *testing.T) {
 		w.Assert(n.Commands.Load() == 0, "bad input reached Redis")
 	})
 }
+
+// Breaking a turn puts the lock's fences ahead of the clock, which then no longer bounds those of the next turn.
+func TestFencesOfATurnAfterABreakStayBelowItsExpiry(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b, c := w.Ready(never, longTurn), w.Ready(interlock.WithTTL(10*ms), longTurn), w.Ready(never)
+		_, err := c.Break(background, "job", w.Lock(a.Mutex("job")).Fence())
+		w.OK(err)
+		var last int64
+		for range 20_000 {
+			lease := w.Must(b.Mutex("job").Lock(background))
+			last = lease.Fence()
+			w.Unlock(lease)
+		}
+		b.Die()
+		next := w.Lock(c.Mutex("job")).Fence()
+		w.Assert(next > last, "the fence %d came after %d", next, last)
+	})
+}
