@@ -3,14 +3,14 @@
 --   token, request   request is <mode> <permits> <capacity> <ttl> <prefix> <client> <owner> <metadata>
 --   ttl              the request's again, in milliseconds
 --   void             the time from which this copy takes nothing
---   form             thin, set, or probe: thin if the server is no cluster node
+--   form             thin, set, or probe: thin if the server is no cluster node, and the user may GET
 --   terms            <limit> <ticket> <head start> <key length> <echo> <once> <since>
 --
 -- It joins a queue of fewer than <limit>; with 0 it neither joins nor overtakes. A <ticket>
 -- other than 0 is the rank to take. With <once>, it takes a record that is live, or was
 -- made after the time <since> (0: none), in place of the lock.
 --
--- Replies   held <stamp> <fence> <deadline>; flags t, thin, and s, no cluster node
+-- Replies   held <stamp> <fence> <deadline>; flags t, thin, and s, the probe would pass
 --           queued, locked or full <ticket> <when to look> <position> <a holder's owner>
 --           record 0 0 0 <result>, twin, late, foreign or wrong
 -- A repeat reports what the first copy got. Cost: O(log n), or O(clients) on a queue that looks full.
@@ -24,6 +24,11 @@ local standalone = form == 'thin'
 if form == 'probe' then
   local refusal = redis.pcall('ASKING').err or ''
   standalone = string.find(refusal, 'cluster support disabled') or string.find(refusal, 'Unknown .*command')
+  -- Without GET, a thin lock could be taken but neither renewed nor released.
+  local value = standalone and redis.pcall('GET', key)
+  if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then
+    standalone = false
+  end
 end
 if standalone and now < tonumber(void) then
   local stamp, deadline = format('%016d', now), format('%016d', now + tonumber(ttl) * 1000)

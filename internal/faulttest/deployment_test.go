@@ -152,6 +152,19 @@ func TestDeploymentACL(t *testing.T) {
 	w.Assert(redis.IsAuthError(failure(w.Node().Mutex("job").Lock(background))), "a wrong password was not reported")
 }
 
+// Such a user could write a thin lock, and then neither renew nor release it.
+func TestDeploymentACLWithSetButNotGet(t *testing.T) {
+	t.Parallel()
+	w := aclWorld(t, "-get")
+	n := w.Node(never)
+	for _, name := range []string{"first", "second"} {
+		lease := w.Lock(n.Mutex(name))
+		w.OK(lease.Extend(background, 2*time.Hour))
+		w.Unlock(lease)
+	}
+	w.Empty()
+}
+
 func TestDeploymentACLWithoutChannels(t *testing.T) {
 	t.Parallel()
 	w := aclWorld(t, "resetchannels")
