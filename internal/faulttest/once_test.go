@@ -152,3 +152,16 @@ func TestFaultRecordMissesItsReplica(t *testing.T) {
 	w.Is(runner.Return("result", nil).Result(), interlock.ErrNotReplicated)
 	w.Once(n.Once("job", time.Hour), returning("again")).Got("result")
 }
+
+// The time for replicas is not spent by a copy that got no answer.
+func TestFaultLostReplyLeavesReplicasTheirTime(t *testing.T) {
+	t.Parallel()
+	w := locktest.RealWorld(t)
+	link := w.Server.Proxy()
+	redistest.StartReplica(w, w.Server, link.Port)
+	n := w.Ready(never)
+	link.Delay(20 * ms)
+	runner := w.Runner(n.Once("job", time.Hour, interlock.WithReplicas(1, time.Second)))
+	n.Proxy.Trap(locktest.Record, redistest.SwallowReply)
+	runner.Return("result", nil).Made("result")
+}

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -119,10 +120,7 @@ func (b *batch) add(c *Call, now time.Time) {
 	cmd.StringCmd = *redis.NewStringCmd(context.Background(), values...)
 
 	if c.Replicas.Count > 0 {
-		if c.firstSent.IsZero() {
-			c.firstSent = now
-		}
-		b.sliceWait(now.Sub(c.firstSent))
+		b.sliceWait(now.Sub(cmp.Or(c.firstSent, now)))
 	}
 }
 

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"errors"
 	"math/rand/v2"
 	"slices"
@@ -76,6 +77,7 @@ func (ln *lane) conclude(b *batch, cmd *command, r wire.Result, now time.Time) {
 
 // awaitsReplicas reports whether a call has time left to wait for replicas. WAIT is sent in slices.
 func (ln *lane) awaitsReplicas(c *Call, r *wire.Result, now time.Time) bool {
+	c.firstSent = cmp.Or(c.firstSent, r.Sent)
 	return !r.Replicated && (r.Holds() || r.Status == wire.Done) && now.Sub(c.firstSent) < ln.replicas.Timeout
 }
 

@@ -44,7 +44,7 @@ type Call struct {
 	queue      *queue
 	pause      *time.Timer
 	started    time.Time
-	firstSent  time.Time // of the first copy that waited for replicas
+	firstSent  time.Time // of the first copy that was answered, from which the time for replicas runs
 	latest     *batch
 	flying     int // copies without an outcome
 	silences   int // copies that were sent because another got no answer
