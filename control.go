@@ -118,7 +118,11 @@ func (c *Client) shutOut(ctx context.Context, key, token string, err error) erro
 	}
 	if err != nil {
 		call.Patience = wire.Lasting
-		c.post(call, hold.Grace)
+		task := c.post(call, hold.Grace)
+		time.AfterFunc(wire.MarkTTL, func() { // By then every copy is void.
+			c.table.Abandon(c.enter(), task, hold.ErrNoAnswer)
+			c.leave()
+		})
 	}
 	return err
 }

@@ -173,11 +173,13 @@ func (c *Client) query(ctx context.Context, calls ...wire.Call) []*wire.Result {
 }
 
 // post sends an operation in the background, and waits a moment for it.
-func (c *Client) post(call wire.Call, wait time.Duration) {
+func (c *Client) post(call wire.Call, wait time.Duration) *hold.Task {
 	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
-	c.await(ctx.Done(), c.table.Query(c.enter(), call))
+	task := c.table.Query(c.enter(), call)
+	c.await(ctx.Done(), task)
 	c.leave()
+	return task
 }
 
 // untilClosing returns a context that also ends when the client begins to close.

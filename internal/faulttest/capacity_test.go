@@ -73,3 +73,16 @@ func TestFaultCapacityLandsOverTenSecondsLate(t *testing.T) {
 		w.Assert(w.Admin.DBSize(background).Val() == 0, "the late request left a key")
 	})
 }
+
+func TestFaultCleanUpOfACapacityEndsWhenNoCopyCanCount(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		n := w.Ready()
+		n.Proxy.BlackHole(true)
+		w.Is(n.SetCapacity(w.Timeout(100*ms), "pool", 0, time.Hour), context.DeadlineExceeded)
+		w.OK(n.Close())
+		time.Sleep(time.Minute)
+		sent := n.Commands.Load()
+		time.Sleep(time.Minute)
+		w.Assert(n.Commands.Load() == sent, "a closed client sent %d commands in its second minute", n.Commands.Load()-sent)
+	})
+}
