@@ -19,9 +19,6 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// closeTimeout leaves Close a little of its 2 s to return in.
-const closeTimeout = 1950 * time.Millisecond
-
 // A Client makes locks on one Redis deployment. A process needs only one, and it
 // is safe for concurrent use. From its first acquisition it keeps one pub/sub
 // connection and a few goroutines, until [Client.Close] or [Client.Shutdown].
@@ -145,7 +142,7 @@ func (c *Client) Close() error {
 		return nil
 	}
 	defer close(c.closeReturned)
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	ctx, cancel := context.WithTimeout(context.Background(), hold.CloseTimeout+2*hold.Grace) // The rest is for the last events.
 	defer cancel()
 
 	c.drain()

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"math"
-	"slices"
 	"strconv"
 	"time"
 
@@ -15,7 +14,8 @@ import (
 // Break ends the hold with the given fence, and reports whether there was one. The
 // holder is told at once and the queue is served, without waiting for the holder to
 // stop: for a moment two may be at work, and only their fences tell them apart.
-// Another library's lock is never broken.
+// A Mutex's turn is the exception: the queue is served when its holder has stopped or its
+// time is up. Another library's lock is never broken.
 func (c *Client) Break(ctx context.Context, name string, fence int64) (bool, error) {
 	if err := checkCount("fence", fence, 1, math.MaxInt64); err != nil {
 		return false, named(name, err)
@@ -43,7 +43,7 @@ func (c *Client) evict(ctx context.Context, name string, anyFence bool, chosen f
 	if err != nil {
 		return 0, err
 	}
-	var missed []int64
+	missed := map[int64]string{} // tokens, by fence
 	for _, holder := range lock.entries {
 		if !chosen(holder) {
 			continue
@@ -61,14 +61,14 @@ func (c *Client) evict(ctx context.Context, name string, anyFence bool, chosen f
 				c.leave()
 			}
 		default:
-			missed = append(missed, holder.Fence)
+			missed[holder.Fence] = holder.Token
 		}
 	}
-	if missed == nil {
+	if len(missed) == 0 {
 		return broken, nil
 	}
 	// They have left, or been resumed under a new token.
-	more, err := c.evict(ctx, name, false, func(e wire.Entry) bool { return slices.Contains(missed, e.Fence) })
+	more, err := c.evict(ctx, name, false, func(e wire.Entry) bool { return missed[e.Fence] != "" && missed[e.Fence] != e.Token })
 	return broken + more, err
 }
 

@@ -18,7 +18,7 @@ const maxResult = 256 << 10
 type Once struct{ lock lock }
 
 // Once returns the Once of that name, whose record stays for keep: 10 ms to 30 days.
-// Options apply as to a [Queue], but for a minimum hold and the sharing of a nested call.
+// Options apply as to a [Queue], except that a minimum hold is ignored and a nested call never shares.
 func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 	o := &Once{}
 	k := &o.lock
@@ -41,7 +41,8 @@ func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 // may start more often: let the store that it writes to check [Lease.Fence].
 //
 // Recording is retried while the lease lives. If ctx ends, Do waits 2 s more for that,
-// and then returns an error while it goes on. A failure before fn is an [*AcquireError].
+// and then returns an error while it goes on. With an error there is no result. A failure before
+// fn is an [*AcquireError]: a call that cannot reach Redis at all gives up after about a second.
 func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error)) (result []byte, ran bool, err error) {
 	k := &o.lock
 	if fn == nil {
@@ -69,7 +70,10 @@ func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error))
 		}
 		return named(k.name, s.record(ctx, string(result)))
 	})
-	return result, true, err
+	if err != nil {
+		return nil, true, err
+	}
+	return result, true, nil
 }
 
 func (s *single) recorded() (result string, ok bool) {

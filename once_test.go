@@ -234,6 +234,7 @@ func TestOnceRecordIsAnExclusiveHoldToOtherKinds(t *testing.T) {
 		behind.Got("result")
 		for _, l := range []interlock.Locker{b.Mutex("job"), b.Semaphore("job", 5), b.RWMutex("job").RLocker()} {
 			w.Taken(l)
+			w.Says(failure(l.TryLock(background)), "record of a Once")
 		}
 		stranger.StillWaiting()
 		w.OK(once.Forget(background))

@@ -132,6 +132,7 @@ func TestFencesOfATurnStayBelowLaterGrants(t *testing.T) {
 				broken, err := b.Break(background, l.Name(), l.Fence())
 				w.Assert(broken, "Break does not know the fence of a lease in a turn: %v", err)
 				w.Lost(l)
+				w.Is(l.Unlock(background), interlock.ErrLeaseLost)
 			},
 		} {
 			a := w.Ready(never, longTurn)
@@ -140,7 +141,7 @@ func TestFencesOfATurnStayBelowLaterGrants(t *testing.T) {
 			}
 			lease := w.Lock(a.Mutex(name))
 			end(a, lease)
-			w.Assert(w.Must(b.Mutex(name).TryLock(background)).Fence() > lease.Fence(), "%s: the fence went back", name)
+			w.Assert(w.Lock(b.Mutex(name)).Fence() > lease.Fence(), "%s: the fence went back", name)
 		}
 	})
 }
@@ -270,20 +271,25 @@ func TestTurnOutOfRangeIsInvalid(t *testing.T) {
 	})
 }
 
-// Breaking a turn puts the lock's fences ahead of the clock, which then no longer bounds those of the next turn.
-func TestFencesOfATurnAfterABreakStayBelowItsExpiry(t *testing.T) {
+// A broken turn goes on using fences until it hears. The next grant must be above them, and yet not ahead of the clock.
+func TestBrokenTurnKeepsTheLockUntilItStopsOrEnds(t *testing.T) {
 	locktest.Quickly(t, func(w *locktest.World) {
-		a, b, c := w.Ready(never, longTurn), w.Ready(interlock.WithTTL(10*ms), longTurn), w.Ready(never)
-		_, err := c.Break(background, "job", w.Lock(a.Mutex("job")).Fence())
+		a, b := w.Ready(never, longTurn), w.Ready(never)
+		a.Proxy.LoseMessages(true)
+		start, lease := time.Now(), w.Lock(a.Mutex("job"))
+		_, err := b.Break(background, "job", lease.Fence())
 		w.OK(err)
-		var last int64
-		for range 20_000 {
-			lease := w.Must(b.Mutex("job").Lock(background))
-			last = lease.Fence()
-			w.Unlock(lease)
-		}
-		b.Die()
-		next := w.Lock(c.Mutex("job")).Fence()
-		w.Assert(next > last, "the fence %d came after %d", next, last)
+		next := w.Lock(b.Mutex("job"))
+		w.Took(start, time.Second, time.Second+10*ms)
+		time.Sleep(ms)
+		w.OK(w.Admin.FlushAll(background).Err())
+		w.Assert(w.Lock(b.Mutex("job")).Fence() > next.Fence(), "the fence went back")
+
+		start, lease = time.Now(), w.Lock(b.Mutex("other", longTurn))
+		_, err = b.Break(background, "other", lease.Fence())
+		w.OK(err)
+		w.Is(lease.Unlock(background), interlock.ErrLeaseLost)
+		w.Free(a.Queue("other"))
+		w.Took(start, 0, 10*ms)
 	})
 }

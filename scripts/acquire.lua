@@ -11,7 +11,7 @@
 -- made after the time <since> (0: none), in place of the lock.
 --
 -- Replies   held <stamp> <fence> <deadline>; flags t, thin, and s, the probe would pass
---           queued, locked or full <ticket> <when to look> <position> <a holder's owner>
+--           queued, locked or full <ticket> <when to look> <position> <a holder's owner>; flag r, that is a record
 --           record 0 0 0 <result>, twin, late, foreign or wrong
 -- A repeat reports what the first copy got. Cost: O(log n), or O(clients) on a queue that looks full.
 
@@ -107,6 +107,9 @@ local function enqueue()
 end
 
 local function refuse(status, rank, position)
+  if lock.exclusive and is_record(first_holder()) then
+    lock.flags = lock.flags .. 'r'
+  end
   return finish(status, rank, next_change(), position, lock.holders > 0 and first_holder().owner)
 end
 

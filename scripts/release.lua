@@ -20,12 +20,14 @@ end
 
 --include admission
 --include marks
+--include turn
 
 local not_before, marked = match(ARGV[5], '^(%d+) (.)')
 not_before = tonumber(not_before)
 
 local entry = live_entry(token)
-if entry and entry.state ~= 'r' then
+-- A turn that was broken is kept only until its holder has said which fences it used.
+if entry and (entry.state ~= 'r' or turn_of(entry) > 0) then
   remove(entry)
   lock.last = max(lock.last, fence)
   if entry.state == HOLDING and not_before > now then

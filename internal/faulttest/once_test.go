@@ -165,3 +165,13 @@ func TestFaultLostReplyLeavesReplicasTheirTime(t *testing.T) {
 	n.Proxy.Trap(locktest.Record, redistest.SwallowReply)
 	runner.Return("result", nil).Made("result")
 }
+
+func TestFaultShortRecordEndsWhileItsReplicaIsAwaited(t *testing.T) {
+	t.Parallel()
+	w := locktest.RealWorld(t)
+	link := w.Server.Proxy()
+	redistest.StartReplica(w, w.Server, link.Port)
+	runner := w.Runner(w.Ready(never).Once("job", 100*ms, interlock.WithReplicas(1, 3*time.Second)))
+	link.Stall(true)
+	w.Is(runner.Return("result", nil).Result(), interlock.ErrNotReplicated)
+}

@@ -168,7 +168,7 @@ func TestWrappedClusterIsListedWhole(t *testing.T) {
 		names, errs := list(c)
 		w.Assert(len(errs) == 0 && slices.Equal(names, want), "listed %d of %d locks, with the errors %v", len(names), len(want), errs)
 	})
-	// An AutoPipeliner has its client in a named field, so its kind cannot be known.
+	// An AutoPipeliner has its client in a named field.
 	t.Run("hidden", func(t *testing.T) {
 		w, rdb := &locktest.World{T: t}, connect()
 		defer rdb.Close()

@@ -123,7 +123,7 @@ func (t *Table) enqueued(h *hold, r *wire.Result, echo bool) {
 	}
 	t.joinLine(h, r, echo)
 	if moved {
-		t.makeWait(h, refusal{r.Status, r.Text})
+		t.makeWait(h, refusal{r.Status, r.Text, r.Record})
 	}
 }
 
@@ -138,7 +138,7 @@ func (t *Table) refused(h *hold, r *wire.Result) {
 		// Calls that do wait may have joined this one. They go on with a hold of their own.
 		for _, l := range slices.Clone(h.callers) {
 			if !l.Waits {
-				t.refuse(l, refusal{r.Status, r.Text})
+				t.refuse(l, refusal{r.Status, r.Text, r.Record})
 			}
 		}
 		t.release(h, nil)

@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// closeTimeout leaves Close a little of its 2 s to return in.
-const closeTimeout = 1900 * time.Millisecond
+// CloseTimeout leaves Close a little of its 2 s to return in.
+const CloseTimeout = 1900 * time.Millisecond
 
 // A phase is how far the client has got in closing.
 type phase uint8
@@ -58,7 +58,7 @@ func (t *Table) Close(now time.Time) *Task {
 			if !l.Pinned {
 				t.live(h)
 				t.end(l, errReleasedByClose)
-				t.leave(l, closeTimeout)
+				t.leave(l, CloseTimeout)
 			}
 		}
 		switch {
@@ -71,7 +71,7 @@ func (t *Table) Close(now time.Time) *Task {
 		}
 	}
 	task := t.awaitNone(recording, releasing)
-	t.limitTask(task, closeTimeout)
+	t.limitTask(task, CloseTimeout)
 	return task
 }
 

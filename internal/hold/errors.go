@@ -59,6 +59,7 @@ func WrongKey(key, what string) error {
 type refusal struct {
 	status wire.Status
 	text   string
+	record bool
 }
 
 func (e refusal) Unwrap() error { return ErrLocked }
@@ -66,6 +67,9 @@ func (e refusal) Unwrap() error { return ErrLocked }
 func (e refusal) Error() string {
 	if e.status == wire.Foreign {
 		return "locked by another library"
+	}
+	if e.record {
+		return "locked by the record of a Once that has completed"
 	}
 	if owner := (&wire.Reply{Text: e.text}).Owner(); owner != "" {
 		return fmt.Sprintf("locked by %q", owner)

@@ -90,7 +90,7 @@ func (t *Table) release(h *hold, p *parting) {
 // horizon is when nothing of the token can be in Redis any more, or a closed client stops trying.
 func (t *Table) horizon(h *hold) time.Time {
 	if t.phase == closed {
-		return t.now.Add(closeTimeout)
+		return t.now.Add(CloseTimeout)
 	}
 	return t.now.Add(h.longest + wire.SessionTTL + wire.MarkTTL)
 }
@@ -196,7 +196,9 @@ func (t *Table) recordAnswered(req *Request, r *wire.Result) {
 	case r.Status == wire.Gone && r.Doubt && t.now.Sub(h.parting.began) >= h.Keep && t.now.Before(h.trusted):
 		// Unless the hold was broken, another copy made a short record, which has come and gone.
 		// That is good enough for the runner, but not for those who would take its result.
-		t.passOn(h)
+		if t.passOn(h); h.Replicas.Count > 0 {
+			t.finish(h.parting.task, h.notReplicated())
+		}
 		t.released(h, nil)
 	case r.Status != wire.Done:
 		t.recordFailed(h, errVanished)

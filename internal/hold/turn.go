@@ -102,7 +102,7 @@ func (t *Table) beginTurn(h *hold) {
 
 // serve offers a live hold to whoever may have it now, and releases it if nobody has or will.
 func (t *Table) serve(h *hold) {
-	if h.open && (t.now.Sub(h.began) >= h.Turn || h.trusted.Sub(t.now) < h.Workable()/2 || h.outOfFences()) {
+	if h.open && (t.now.Sub(h.began) >= h.Turn || h.trusted.Sub(t.now) < h.Workable()/2) {
 		t.endTurn(h)
 	}
 	for h.open && len(h.callers) > 0 && (h.Mode == wire.Read || len(h.leases) == 0 && !t.now.Before(h.nextFenceAt())) {
@@ -121,10 +121,6 @@ func (h *hold) nextFenceAt() time.Time {
 	d := time.Duration(h.served) * time.Microsecond
 	return h.began.Add(d + d/50)
 }
-
-// outOfFences reports whether the next fence could be that of a grant which follows the hold's
-// expiry. That takes a grant whose stamp is ahead of the clock, as it is after a turn was broken.
-func (h *hold) outOfFences() bool { return h.lastFence()+1 >= h.expires }
 
 // lastFence is the largest fence that the hold has given out.
 func (h *hold) lastFence() int64 {

@@ -29,7 +29,7 @@ func (k *Lock) acquire(op *wire.Acquire, void int64) wire.Reply {
 			return wire.Reply{Status: wire.Late}
 		}
 		if status := k.admit(wanted, op); status != "" {
-			return wire.Reply{Status: status, Look: k.look()}
+			return wire.Reply{Status: status, Look: k.look(), Record: k.hasRecord()}
 		}
 		p = k.live(op.Token)
 	}
@@ -40,7 +40,7 @@ func (k *Lock) acquire(op *wire.Acquire, void int64) wire.Reply {
 		k.tell(Party{Client: p.Client}, wire.Reply{Status: wire.Queued})
 	}
 	position, _ := slices.BinarySearchFunc(k.Waiters, *p, inLine)
-	return wire.Reply{Status: wire.Queued, Ticket: p.Stamp, Look: k.look(), Position: int64(position + 1)}
+	return wire.Reply{Status: wire.Queued, Ticket: p.Stamp, Look: k.look(), Position: int64(position + 1), Record: k.hasRecord()}
 }
 
 func (k *Lock) hasRecord() bool { return k.exclusive() && k.Holders[0].Released && k.Holders[0].Record }
@@ -116,8 +116,8 @@ func (k *Lock) release(op *wire.Release) wire.Reply {
 	switch {
 	case p == nil:
 		return k.settled(wire.Gone)
-	case p.Released:
-	case p.Fence > 0 && op.NotBefore > k.now:
+	case p.Released && !p.countsFences():
+	case p.Fence > 0 && !p.Released && op.NotBefore > k.now:
 		p.Released, p.Deadline, k.Last = true, op.NotBefore, max(k.Last, op.Fence)
 		if k.Upgrader == op.Token {
 			k.Upgrader = ""
@@ -166,6 +166,8 @@ func (k *Lock) transfer(op *wire.Transfer, void int64) wire.Reply {
 	return p.reply(wire.Held)
 }
 
+func (p *Party) countsFences() bool { return p.Turn > 0 && p.Mode == wire.Exclusive }
+
 func (k *Lock) evict(op *wire.Evict) wire.Reply {
 	p := k.live(op.Token)
 	if p == nil || p.Fence == 0 || op.Fence != 0 && op.Fence != p.Fence {
@@ -174,11 +176,12 @@ func (k *Lock) evict(op *wire.Evict) wire.Reply {
 	if p.Released && p.Record {
 		k.Result, k.RecordedAt = "", 0
 	}
-	if p.Turn > 0 {
-		k.Last = max(k.Last, p.Fence+p.Turn)
-	}
 	k.tell(*p, wire.Reply{Status: wire.Gone})
-	k.remove(op.Token)
+	if ends := min(p.Fence+p.Turn, p.Deadline); p.countsFences() && ends > k.now {
+		p.Released, p.Deadline = true, ends
+	} else {
+		k.remove(op.Token)
+	}
 	return k.settled(wire.Done)
 }
 

@@ -157,8 +157,6 @@ func (s *server) restart(d time.Duration) {
 	for _, t := range s.w.tokens {
 		t.forgotten = true
 	}
-	// Fences that were ahead of the clock, as after the break of a turn, are not promised to rise.
-	s.down = max(s.down, time.Duration(s.lock.Last-epoch.UnixMicro())*us+ms)
 	s.lock, s.thin = model.Lock{}, false
 }
 

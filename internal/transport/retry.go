@@ -62,7 +62,7 @@ func (ln *lane) conclude(b *batch, cmd *command, r wire.Result, now time.Time) {
 		return
 	case r.Err == nil && c.state != withdrawn && ln.awaitsReplicas(c, &r, now),
 		r.Err != nil && c.state != withdrawn && c.needsOnlyResending(cmd, r.Err):
-		if latest {
+		if c.doubt = c.doubt || r.Err == nil; latest { // A copy that lacked only its replicas did run.
 			ln.transport.enqueue(c, now)
 		}
 		return
@@ -86,6 +86,8 @@ func (c *Call) needsOnlyResending(cmd *command, err error) bool {
 	switch {
 	case redis.HasErrorPrefix(err, "NOSCRIPT") && !cmd.source:
 		c.source = true
+		return true
+	case errors.Is(err, errLate) && c.latest != cmd.batch: // A later copy is on its way.
 		return true
 	case errors.Is(err, errLate) && c.failures < 2: // Its reply gave a fresh reading of the clock.
 		c.failures++

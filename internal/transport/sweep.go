@@ -38,7 +38,11 @@ func (ln *lane) sweep(key string, now time.Time) {
 	}
 	go func() {
 		client := node.WithTimeout(timeout)
-		for round := 0; round < maxRounds && probeIdle(client, key, timeout); round++ { //nolint:revive // The condition does the work.
+		// The pool may refill itself, and the lane is waiting. So the rounds are for those that are idle now.
+		for range min(int(client.PoolStats().IdleConns)/maxProbes+2, maxRounds) {
+			if !probeIdle(client, key, timeout) {
+				break
+			}
 		}
 		ln.transport.mu.Lock()
 		defer ln.transport.mu.Unlock()
