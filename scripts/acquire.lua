@@ -39,13 +39,23 @@ if standalone and now < tonumber(void) then
   end
 end
 
+-- The tokens of one Majority begin alike.
+local FAMILY_LENGTH = 16
+
+do
+  --include hot
+  --include join
+  local limit, key_length = match(ARGV[7], '^(%d+) 0 0 (%d+) 0 0')
+  local queued = limit and tonumber(key_length) == #key and now < tonumber(void) and join(tonumber(limit))
+  if queued then
+    return queued
+  end
+end
+
 --include admission
 --include late
 --include echo
 --include record
-
--- The tokens of one Majority begin alike.
-local FAMILY_LENGTH = 16
 
 local limit, ticket, head_start, key_length, echo, once, since =
   match(ARGV[7], '^(%d+) (%d+) (%d+) (%d+) (.) (.) (%d+)')

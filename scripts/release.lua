@@ -18,6 +18,15 @@ if type(value) == 'string' and sub(value, 1, #thin) == thin then
   return 'done'
 end
 
+if ARGV[5] == '0 0' and fence < now then
+  --include hot
+  --include hand_over
+  local done = hand_over()
+  if done then
+    return done
+  end
+end
+
 --include admission
 --include marks
 --include turn

@@ -42,7 +42,8 @@ func (h *hold) patience() wire.Patience {
 func (t *Table) join(h *hold) {
 	req, op := withOp(wire.Acquire{
 		Token: h.token, Request: h.Request + h.note, TTL: h.FirstTTL(),
-		Ticket: h.ticket, HeadStart: h.HeadStart, Once: h.Keep > 0, Since: h.first, AsSet: t.busy.has(h.Key, t.now),
+		Ticket: h.ticket, HeadStart: h.HeadStart, Once: h.Keep > 0, Since: h.first,
+		AsSet: t.lines.items[h.Key] != nil || t.busy.has(h.Key, t.now),
 	})
 	call := wire.Call{Key: h.Key, Op: op, Priority: wire.Taking, Patience: h.patience()}
 	switch {

@@ -39,10 +39,11 @@ func (l *lab) explore(t *rapid.T) {
 	modes := rapid.SampledFrom([][]wire.Mode{
 		{wire.Exclusive}, {wire.Permits}, {wire.Read, wire.Read, wire.Exclusive}, {wire.Exclusive, wire.Read, wire.Permits},
 	}).Draw(t, "modes")
+	hot := rarely(t, "hot")
 	one := func(steps int) func(*rapid.T) {
 		return func(t *rapid.T) {
 			l.pass(t, pick(t, "pause", 0, time.Microsecond, time.Millisecond, time.Millisecond))
-			req := l.encode(l.draw(t, modes))
+			req := l.encode(l.draw(t, modes, hot))
 			l.history = append(l.history, req)
 			l.step(t, req, steps)
 		}
@@ -92,7 +93,21 @@ func (l *lab) drawAcquire(t *rapid.T, mode wire.Mode) wire.Op {
 	return op
 }
 
-func (l *lab) draw(t *rapid.T, modes []wire.Mode) wire.Op {
+// drawHot returns a step of a hot mutex, for which the scripts have shortcuts.
+func (l *lab) drawHot(t *rapid.T) wire.Op {
+	if len(l.lock.Holders) > 0 && pick(t, "releases", false, false, true) {
+		h := l.lock.Holders[0]
+		return &wire.Release{Token: h.Token, Stamp: h.Stamp, Fence: h.Fence}
+	}
+	op := l.newRequest(t, wire.Exclusive)
+	op.Limit = pick(t, "limit", 100, 100, 2)
+	return op
+}
+
+func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
+	if hot && !rarely(t, "another step") {
+		return l.drawHot(t)
+	}
 	name := pick(t, "operation", "acquire", "acquire", "acquire", "acquire", "release", "release", "release", "keep", "change",
 		"rejoin", "beat", "transfer", "evict", "record", "capacity", "settle")
 	if name == "acquire" || len(l.asked) == 0 {
