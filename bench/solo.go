@@ -44,6 +44,10 @@ func (b *bench) kinds() result {
 	} {
 		var rates, waits []float64
 		for range b.rounds {
+			// The calls that the end of a round cuts off leave marks.
+			for _, node := range append(cluster.Nodes(), server) {
+				node.Do("flushall")
+			}
 			values := w.run()
 			rates, waits = append(rates, values[0]), append(waits, values[1])
 		}

@@ -42,13 +42,14 @@ end
 -- The tokens of one Majority begin alike.
 local FAMILY_LENGTH = 16
 
-do
+if now < tonumber(void) then
   --include hot
+  --include take_free
   --include join
   local limit, key_length = match(ARGV[7], '^(%d+) 0 0 (%d+) 0 0')
-  local queued = limit and tonumber(key_length) == #key and now < tonumber(void) and join(tonumber(limit))
-  if queued then
-    return queued
+  local answer = take_free() or limit and tonumber(key_length) == #key and join(tonumber(limit))
+  if answer then
+    return answer
   end
 end
 

@@ -1,8 +1,11 @@
--- Releases an exclusive hold to a live waiter that wants the same, for longer than a heartbeat.
+-- Releases an exclusive hold: to nobody, or to a live waiter that wants the same for longer than a heartbeat.
 local function hand_over()
   local waiters, expires, header, holder, head = plainly_held('2')
-  if not head or waiters == 0 or sub(holder, TOKEN_STARTS, PLACE_ENDS + 2) ~= token .. ' h' then
+  if not head or sub(holder, TOKEN_STARTS, PLACE_ENDS + 2) ~= token .. ' h' then
     return
+  elseif waiters == 0 then
+    call('DEL', key)
+    return 'done - ' .. NOW
   end
   local ticket, heir = sub(head, 2, TIME_ENDS), sub(head, TOKEN_STARTS, PLACE_ENDS)
   local request, ttl, prefix, client = match(head, '^q%S+ w 0 0 0 (x 0 0 (%d+) (%d+) (%S+) .*)')

@@ -1,4 +1,4 @@
--- The two steps of a hot mutex have shortcuts, join and hand_over. Each does just what the
+-- The steps of a hot mutex have shortcuts: take_free, join and hand_over. Each does just what the
 -- engine would, in a third of the time, or returns nothing and leaves it to the engine.
 -- include/store gives the layout.
 
