@@ -11,6 +11,7 @@ import (
 
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/locktest"
+	"github.com/interlock/interlock/internal/redistest"
 )
 
 var longTurn = interlock.WithTurn(time.Second)
@@ -292,4 +293,23 @@ func TestBrokenTurnKeepsTheLockUntilItStopsOrEnds(t *testing.T) {
 		w.Free(a.Queue("other"))
 		w.Took(start, 0, 10*ms)
 	})
+}
+
+func TestTurnThatIsBrokenBeforeItsClientHearsIsAskedForAgain(t *testing.T) {
+	for _, ttl := range []time.Duration{time.Second, 15 * time.Second} {
+		t.Run(ttl.String(), func(t *testing.T) {
+			locktest.Quickly(t, func(w *locktest.World) {
+				a, b := w.Ready(longTurn, interlock.WithTTL(ttl)), w.Ready()
+				trap := a.Proxy.Trap("acquire", redistest.StallReply)
+				attempt := w.Begin(a.Mutex("job").Lock)
+				<-trap.Answered
+				broken, err := b.BreakAll(background, "job")
+				w.Assert(broken == 1, "%d were broken: %v", broken, err)
+				a.Proxy.Cut()
+				lease := attempt.Granted()
+				w.OK(lease.Extend(background, time.Minute))
+				w.Unlock(lease)
+			})
+		})
+	}
 }

@@ -12,6 +12,7 @@
 --
 -- Replies   held <stamp> <fence> <deadline>; flags t, thin, and s, the probe would pass
 --           queued, locked or full <ticket> <when to look> <position> <a holder's owner>; flag r, that is a record
+--           gone: the token's hold is over, though it still keeps others out
 --           record 0 0 0 <result>, twin, late, foreign or wrong
 -- A repeat reports what the first copy got. Cost: O(log n), or O(clients) on a queue that looks full.
 
@@ -161,7 +162,9 @@ if not entry then
     enqueue()
   end
 end
-if entry.state ~= WAITING then
+if entry.state == 'r' then
+  return finish('gone')
+elseif entry.state ~= WAITING then
   lock.flags = lock.flags .. (lock.thin and not lock.changed and 't' or '')
   return finish('held', entry.stamp, entry.fence, entry.deadline)
 end

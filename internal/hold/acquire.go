@@ -107,6 +107,8 @@ func (t *Table) joined(req *Request, r *wire.Result) {
 	case r.Status == wire.Recorded:
 		t.shareRecord(h, r.Text)
 		t.release(h, nil)
+	case r.Status == wire.Gone: // Its turn was broken, and keeps the lock until released. The callers go on to another hold.
+		t.release(h, nil)
 	case r.More: // The dead that stood in the way are not all cleared yet.
 		t.join(h)
 	default:

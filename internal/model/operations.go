@@ -33,6 +33,9 @@ func (k *Lock) acquire(op *wire.Acquire, void int64) wire.Reply {
 		}
 		p = k.live(op.Token)
 	}
+	if p.Released {
+		return wire.Reply{Status: wire.Gone}
+	}
 	if p.Fence > 0 {
 		return p.reply(wire.Held)
 	}

@@ -84,7 +84,7 @@ func (p *process) newCaller(s hold.Spec) *caller {
 	if s.Request = request.Encode(); s.Turn > 0 {
 		s.Request += wire.Note(wire.NoteTurn, strconv.FormatInt(s.Turn.Microseconds(), 10))
 	}
-	c := &caller{p: p, name: fmt.Sprintf("%s/%d", p.name, len(p.w.callers)), mode: s.Mode, started: p.w.now, offered: p.w.now}
+	c := &caller{p: p, name: fmt.Sprintf("%s/%d", p.name, len(p.w.callers)), mode: s.Mode, started: p.w.now}
 	c.lease.Spec, c.lease.Holder = &s, c
 	p.w.callers = append(p.w.callers, c)
 	return c
@@ -107,6 +107,7 @@ func (c *caller) acquire() {
 
 func (c *caller) take() {
 	p, w, l := c.p, c.p.w, &c.lease
+	c.offered = w.now
 	p.await(&l.Task, c.deadline, func() {
 		if c.deadline > 0 && w.now >= c.deadline {
 			p.table.Cancel(p.clock(), l, errCancelled)

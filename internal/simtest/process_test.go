@@ -115,13 +115,14 @@ func (p *process) carryOut() {
 // A waker continues a caller once: when its task is done, or when it loses patience.
 type waker struct {
 	p    *process
+	task *hold.Task
 	then func()
 	woke *time.Duration
 }
 
 func (k *waker) Wake() {
-	if k.woke != nil {
-		*k.woke = k.p.w.now
+	if k.woke != nil && k.then != nil {
+		*k.woke, k.task.Waker = k.p.w.now, k // An offer may lapse, and another come, before the caller runs.
 	}
 	k.p.after(k.p.w.within(k.p.w.jitter), k.resume)
 }
@@ -135,7 +136,7 @@ func (k *waker) resume() {
 
 // await calls then when a task is done or, unless it is 0, at the true time deadline.
 func (p *process) await(task *hold.Task, deadline time.Duration, then func()) *waker {
-	k := &waker{p: p, then: then}
+	k := &waker{p: p, task: task, then: then}
 	if task.Done {
 		k.resume()
 		return k

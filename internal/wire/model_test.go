@@ -32,6 +32,31 @@ func TestModel(t *testing.T) {
 	t.Run("redis", func(t *testing.T) { check(t, redistest.Start(t).Admin) })
 }
 
+// The model's clock never goes back, so this case has a test of its own.
+func TestKeyOutlivesAHandOverAfterTheClockGoesBack(t *testing.T) {
+	rdb := redistest.Start(t).Admin
+	rapid.Check(t, func(t *rapid.T) {
+		l := newLab(t, rdb, false)
+		after := func(d time.Duration, op wire.Op) {
+			l.pass(t, d)
+			l.run(t, l.encode(op), allSteps)
+			l.load(t)
+			for _, holder := range l.lock.Holders {
+				if holder.Deadline > l.expires {
+					t.Fatalf("the key expires at %d, and is held until %d", l.expires, holder.Deadline)
+				}
+			}
+		}
+		for range 3 {
+			op := l.newRequest(t, wire.Exclusive)
+			op.Limit = 100
+			after(time.Millisecond, op)
+		}
+		after(2*time.Second, &wire.Beat{Client: l.lock.Waiters[0].Client, Prefix: len("p:")})
+		after(-time.Second, &wire.Release{Token: l.asked[0].Token})
+	})
+}
+
 const allSteps = 32
 
 func (l *lab) explore(t *rapid.T) {

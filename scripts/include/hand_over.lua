@@ -26,7 +26,7 @@ local function hand_over()
     return -- The engine knows what to do when memory is full.
   end
   call('ZREM', key, header, session, holder, 't' .. token .. ' d' .. expires, head, 't' .. heir .. ' q' .. ticket)
-  call('PEXPIRE', key, waiters > 1 and SESSION_MS or format('%d', math.ceil(length / 1000)))
+  call('PEXPIRE', key, format('%d', math.max(math.ceil(length / 1000), waiters > 1 and SESSION_MS or 0)))
   redis.pcall('PUBLISH', sub(key, 1, tonumber(prefix)) .. client,
     heir .. ' held ' .. NOW .. ' ' .. NOW .. ' ' .. NOW .. ' ' .. deadline)
   return 'done - ' .. NOW

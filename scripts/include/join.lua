@@ -28,5 +28,6 @@ local function join(limit)
   if expires < lapses then
     call('PEXPIRE', key, SESSION_MS)
   end
-  return 'queued - ' .. NOW .. ' ' .. NOW .. ' ' .. expires .. ' ' .. position .. ' ' .. owner
+  return (standalone and 'queued -s ' or 'queued - ')
+    .. NOW .. ' ' .. NOW .. ' ' .. expires .. ' ' .. position .. ' ' .. owner
 end
