@@ -1,6 +1,7 @@
 package interlock_test
 
 import (
+	"context"
 	"strings"
 	"testing"
 	"time"
@@ -54,5 +55,35 @@ func TestStatusAfterADetachOrAResumeThatFailed(t *testing.T) {
 		b.Proxy.Trap(locktest.Transfer, redistest.SwallowReply)
 		w.IsNot(failure(b.Resume(w.Timeout(ms), handle)), interlock.ErrLeaseLost)
 		becomes(interlock.StatusDetached)
+	})
+}
+
+func TestLateCopiesDoNotChangeWhetherAHoldIsDetached(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(never), w.Ready(never)
+		lease := w.Lock(a.Mutex("job"))
+		stall := func(call func() error) *redistest.Trap {
+			trap := a.Proxy.Trap(locktest.Keep, redistest.StallRequest)
+			w.Is(call(), context.DeadlineExceeded)
+			return trap
+		}
+		lands := func(trap *redistest.Trap, status interlock.Status) {
+			w.Helper()
+			w.Land(trap, redistest.StallRequest)
+			w.Assert(b.State("job").Holders[0].Status == status, "got %v", b.State("job"))
+		}
+		detach := stall(func() error { _, err := lease.Detach(w.Timeout(ms)); return err })
+		w.OK(lease.Extend(background, time.Minute))
+		lands(detach, interlock.StatusHolding)
+
+		extend := func() error { return lease.Extend(w.Timeout(ms), time.Minute) }
+		first, second := stall(extend), stall(extend)
+		handle := w.Detach(lease)
+		lands(first, interlock.StatusDetached)
+
+		b.Proxy.Trap(locktest.Transfer, redistest.SwallowReply)
+		w.IsNot(failure(b.Resume(w.Timeout(ms), handle)), interlock.ErrLeaseLost)
+		w.Until("the hold is given back", func() bool { return b.State("job").Holders[0].Status == interlock.StatusDetached })
+		lands(second, interlock.StatusDetached)
 	})
 }

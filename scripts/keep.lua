@@ -4,11 +4,11 @@
 --   thin        how the key begins if the hold is thin and only to be prolonged, or empty
 --   extension   microseconds from now. A hold gets its first full TTL too, and is never shortened
 --   limit       the time that it may not be prolonged past, or 0
---   terms       <stamp> <max hold> <sequence> <mode> <fence> <detach> <mark>
+--   terms       <stamp> <max hold> <sequence> <mode> <fence> <detachment> <mark>
 --
 -- It acts on the grant with <stamp>, or with 0 on any. A <sequence> above the last one seen
--- moves the hold to <mode>. <detach> is d to note that the hold waits for a Resume, a to
--- take that back, or -. It always writes, because WAIT covers only its own connection's writes.
+-- moves the hold to <mode>, and a <detachment> above the last says whether it waits for a
+-- Resume (include/detached). It always writes, because WAIT covers only its own connection's writes.
 --
 -- Replies   held, upgrading or refused (another is upgrading) <stamp> <fence> <deadline>
 --           queued <ticket> <when to look>, gone, foreign or wrong
@@ -33,8 +33,9 @@ end
 --include marks
 --include detached
 
-local stamp, max_hold, sequence, mode, fence, detach, marked = match(ARGV[6], '^(%d+) (%d+) (%d+) (.) (%d+) (.) (.)')
-stamp, max_hold, sequence = tonumber(stamp), tonumber(max_hold), tonumber(sequence)
+local stamp, max_hold, sequence, mode, fence, detachment, marked =
+  match(ARGV[6], '^(%d+) (%d+) (%d+) (.) (%d+) (%d+) (.)')
+stamp, max_hold, sequence, detachment = tonumber(stamp), tonumber(max_hold), tonumber(sequence), tonumber(detachment)
 
 settle()
 local entry = live_entry(token)
@@ -54,8 +55,8 @@ if changing and lock.upgrader then
 end
 take_entry(entry)
 entry.deadline = max(entry.deadline, deadline)
-if detach ~= '-' then
-  set_detached(entry, detach == 'd' and entry.client)
+if detachment > detachment_of(entry) then
+  set_detachment(entry, detachment, entry.client)
 end
 if changing then
   -- Every change of mode passes through reading, so each upgrade gets a new fence.

@@ -17,6 +17,8 @@
 
 local sources, token, request, void, marked = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
 local going_back = void == '0'
+-- A handle's token has no holder any more, so its count of changes is past any that a late copy has.
+local GIVEN_BACK = 999999999
 
 local entry = live_entry(token)
 if not entry and not going_back and is_late(token, void) then
@@ -37,6 +39,6 @@ local holder, client, metadata = match(request, '^. %d+ %d+ (%d+ %d+ (%S+) %S*) 
 local size, old_metadata = match(entry.request, '^(%d+ %d+) %d+ %d+ %S+ %S* (.*)')
 entry.token = token
 entry.request = size .. ' ' .. holder .. ' ' .. (metadata ~= '' and metadata or old_metadata)
-set_detached(entry, going_back and client)
+set_detachment(entry, going_back and GIVEN_BACK or 0, client)
 put_entry(entry)
 return finish('held', entry.stamp, entry.fence, entry.deadline)

@@ -27,7 +27,7 @@ func (t *Table) Detach(now time.Time, l *Lease) *Task {
 	if err := h.detachable(); err != nil {
 		return failed(err)
 	}
-	h.detachment, h.detaching = wire.Detached, &Task{}
+	h.detachment, h.detaching = h.detachment+1, &Task{}
 	return t.keep(h, h.TTL, wire.Brief, h.detaching).task
 }
 
@@ -49,7 +49,7 @@ func (t *Table) detached(h *hold, err error) error {
 		err = h.detachable() // A nested lease may have begun meanwhile.
 	}
 	if h.detaching = nil; err != nil {
-		h.detachment = wire.Attached
+		h.detachment++
 		return err
 	}
 	l := h.leases[0]

@@ -90,7 +90,7 @@ func (t *Table) keep(h *hold, extension time.Duration, patience wire.Patience, t
 	h.longest = max(h.longest, extension)
 	op := &wire.Keep{
 		Token: h.token, Terms: h.terms, Extension: extension, MaxHold: h.MaxHold, Thin: h.thin,
-		Detachment: h.detachment, Mark: h.detachment == wire.Detached && h.doubt,
+		Detachment: h.detachment, Mark: h.detachment.Detached() && h.doubt,
 	}
 	req := t.send(&Request{then: (*Table).kept, hold: h, task: task, Call: wire.Call{
 		Key: h.Key, Op: op, Replicas: h.Replicas, Priority: wire.Keeping, Patience: patience,
@@ -136,7 +136,7 @@ func (t *Table) kept(req *Request, r *wire.Result) {
 	}
 	if req.task != nil {
 		req.task.Left = r.Until(min(r.Deadline, h.limit(h.terms.Stamp)))
-		if op.Detachment == wire.Detached && h.detaching == req.task {
+		if op.Detachment.Detached() && h.detaching == req.task {
 			err = t.detached(h, err)
 		}
 		t.finish(req.task, err)

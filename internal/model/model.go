@@ -41,6 +41,7 @@ type Party struct {
 	Permits, Capacity, TTL, Turn     int64
 	Stamp, Fence, Deadline, Sequence int64
 	Released, Record, Detached       bool
+	Detachment                       wire.Detachment
 }
 
 // A Message is published to a client. One without a token is an echo.
@@ -54,11 +55,17 @@ func NewParty(token, request string) Party {
 	words := strings.SplitN(request, " ", 8)
 	p := Party{Token: token, Client: words[5], Mode: wire.Mode(request[0])}
 	p.Permits, p.Capacity, p.TTL = number(words[1]), number(words[2]), 1000*number(words[3])
-	if _, turn, found := strings.Cut(words[7], "&!turn="); found {
-		p.Turn = number(strings.Split(turn, "&")[0])
-	}
+	p.Turn, p.Detachment = noted(words[7], "turn"), wire.Detachment(noted(words[7], "detachment"))
 	p.Record, p.Detached = strings.Contains(words[7], "&!done="), strings.Contains(words[7], "&!detached="+p.Client)
 	return p
+}
+
+// noted returns the number in a note, or 0 if there is no such note.
+func noted(metadata, name string) int64 {
+	if _, rest, found := strings.Cut(metadata, "&!"+name+"="); found {
+		return number(strings.Split(rest, "&")[0])
+	}
+	return 0
 }
 
 func number(text string) int64 {

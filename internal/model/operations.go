@@ -8,6 +8,9 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
+// givenBack is the detachment of a hold that a failed Resume has returned to its handle.
+const givenBack = 999_999_999
+
 func (k *Lock) acquire(op *wire.Acquire, void int64) wire.Reply {
 	wanted := NewParty(op.Token, op.Request)
 	if slices.ContainsFunc(slices.Concat(k.Holders, k.Waiters), func(p Party) bool {
@@ -90,8 +93,8 @@ func (k *Lock) keep(op *wire.Keep) wire.Reply {
 	if op.MaxHold > 0 {
 		deadline = min(deadline, p.Stamp+micros(op.MaxHold))
 	}
-	if p.Deadline = max(p.Deadline, deadline); op.Detachment != wire.Unchanged {
-		p.Detached = op.Detachment == wire.Detached
+	if p.Deadline = max(p.Deadline, deadline); op.Detachment > p.Detachment {
+		p.Detachment, p.Detached = op.Detachment, op.Detachment.Detached()
 	}
 	k.mark(op.Token, op.Mark)
 	if op.Sequence > p.Sequence {
@@ -166,6 +169,9 @@ func (k *Lock) transfer(op *wire.Transfer, void int64) wire.Reply {
 	}
 	to := NewParty(op.To, op.Request)
 	p.Token, p.Client, p.TTL, p.Detached = to.Token, to.Client, to.TTL, op.Back
+	if p.Detachment = 0; op.Back {
+		p.Detachment = givenBack
+	}
 	return p.reply(wire.Held)
 }
 

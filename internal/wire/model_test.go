@@ -178,7 +178,7 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 	return &wire.Keep{
 		Token: p.Token, Terms: terms, Thin: thin, Mark: rarely(t, "mark"),
 		Extension: pick(t, "extension", 0, time.Second, 15*time.Second, time.Minute), MaxHold: pick(t, "maximum hold", 0, 20*time.Second),
-		Detachment: pick(t, "detachment", wire.Unchanged, wire.Unchanged, wire.Unchanged, wire.Detached, wire.Attached),
+		Detachment: pick[wire.Detachment](t, "detachment", 0, 0, 0, 0, 1, 2, 3),
 	}
 }
 

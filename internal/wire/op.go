@@ -69,15 +69,12 @@ type Terms struct {
 	Mode     Mode
 }
 
-// Detachment is what a [Keep] says about a hold's waiting for a Resume.
-type Detachment int
+// Detachment counts a hold's changes between being held and waiting for a Resume.
+// Redis keeps the highest that it has seen, so a late copy undoes nothing.
+type Detachment int64
 
-// The values of Detachment.
-const (
-	Unchanged Detachment = iota
-	Detached
-	Attached
-)
+// Detached reports whether the hold waits for a Resume.
+func (d Detachment) Detached() bool { return d%2 == 1 }
 
 // Keep prolongs a hold, changes its mode, or finds out what became of a waiter.
 type Keep struct {
@@ -92,7 +89,7 @@ type Keep struct {
 
 // Plain reports whether a thin lock can stay thin.
 func (op *Keep) Plain() bool {
-	return op.Thin && op.Sequence == 0 && op.Detachment == Unchanged && !op.Mark
+	return op.Thin && op.Sequence == 0 && op.Detachment == 0 && !op.Mark
 }
 
 // Script implements [Op].
@@ -108,7 +105,7 @@ func (op *Keep) Encode(a *Args, _ string, _ *Server, _ time.Time) {
 	a.thin(op.Plain(), op.Token, op.Stamp).end()
 	a.span(op.Extension).end().number(limit).end()
 	a.number(op.Stamp).span(op.MaxHold).number(op.Sequence).text(string(op.Mode)).number(op.Fence)
-	a.text([]string{Unchanged: "-", Detached: "d", Attached: "a"}[op.Detachment]).flag(op.Mark).end()
+	a.number(int64(op.Detachment)).flag(op.Mark).end()
 }
 
 // Release gives up a hold or a place in the queue.
