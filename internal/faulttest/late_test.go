@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/locktest"
 	"github.com/interlock/interlock/internal/redistest"
 )
@@ -79,5 +80,21 @@ func TestFaultUnansweredAcquireLeavesNoKeyAfterFifteenSeconds(t *testing.T) {
 		keys, err := w.Admin.Keys(background, "*").Result()
 		w.Assert(err == nil && len(keys) == 0, "Redis has %v: %v", keys, err)
 		land(w, firstCopy)
+	})
+}
+
+// Another library's lock has no room for a mark, so a release that meets one has shut nothing out.
+func TestFaultAcquireLandsAfterItsReleaseMetAnotherLibrarysLock(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		n := w.Ready(never, interlock.WithTTL(time.Hour))
+		w.OK(w.Admin.Set(background, "interlock:job", "theirs", time.Hour).Err())
+		acquire, release := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest), n.Proxy.Trap(locktest.Release, redistest.StallReply)
+		w.Is(failure(n.Mutex("job").Lock(w.Timeout(ms))), context.DeadlineExceeded)
+		w.Wait(release.Answered, "the release to run")
+		w.OK(w.Admin.Del(background, "interlock:job").Err())
+		w.Land(acquire, redistest.StallRequest)
+		time.Sleep(ms) // In virtual time, that has the acquire answered first.
+		release.Release()
+		w.Until("the lock is free", func() bool { return len(n.State("job").Holders) == 0 })
 	})
 }

@@ -113,7 +113,6 @@ func (h *hold) ring(t *Table) {
 		t.recordFailed(h, Both(Because(ErrLeaseLost, "it expired before the record was acknowledged"), h.failure))
 	case releasing:
 		if h.parting.request == nil {
-			t.setAlarm(&h.alarm, h, t.horizon(h))
 			t.cleanUp(h)
 		} else {
 			t.released(h, Both(ErrNoAnswer, h.failure))

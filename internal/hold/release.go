@@ -14,6 +14,7 @@ type parting struct {
 	event   *Event // of the release, until its outcome is known
 	// checked means that the holder believed in the lease, so a reply of "gone" shows that it was lost.
 	checked bool
+	marks   bool // the latest release was to leave a mark
 	began   time.Time
 }
 
@@ -106,6 +107,10 @@ func (t *Table) cleanUp(h *hold) {
 	if h.parting.request != nil {
 		return
 	}
+	if h.parting.marks { // This is another try, so the alarm is that of the pause before it.
+		t.setAlarm(&h.alarm, h, t.horizon(h))
+	}
+	h.parting.marks = mark
 	req, op := withOp(wire.Release{Token: h.token, Stamp: h.terms.Stamp, Fence: h.lastFence(), Thin: h.thin, Mark: mark})
 	if h.MinHold > 0 && h.received {
 		op.NotBefore = h.terms.Stamp + h.MinHold.Microseconds()
@@ -128,7 +133,7 @@ func (t *Table) releaseAnswered(req *Request, r *wire.Result) {
 		t.reportRelease(h, EventLost, errVanished)
 		t.finish(h.parting.task, errVanished)
 		t.released(h, nil)
-	case r.Status == wire.Foreign && (h.doubt || h.entering != nil) && t.now.Sub(h.parting.began) < wire.MarkTTL:
+	case r.Status == wire.Foreign && h.parting.marks && r.Sent.Sub(h.parting.began) < wire.MarkTTL:
 		// Another library's lock has no room for the mark, so it is tried again while a copy could still count.
 		t.reportRelease(h, EventReleased, nil)
 		t.finish(h.parting.task, nil)
