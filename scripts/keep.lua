@@ -55,7 +55,7 @@ if changing and lock.upgrader then
 end
 take_entry(entry)
 entry.deadline = max(entry.deadline, deadline)
-if detachment > detachment_of(entry) then
+if detachment > tonumber(match(entry.request, '&!detachment=(%d+)') or '0') then
   set_detachment(entry, detachment, entry.client)
 end
 if changing then
