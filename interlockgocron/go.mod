@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/go-co-op/gocron/v2 v2.23.2
-	github.com/interlock/interlock v0.0.0-20261226083640-1a7084f6f509
+	github.com/interlock/interlock v0.0.0-20261226090741-88c92066f9f7
 )
 
 require (
