@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"net"
+	"regexp"
 	"slices"
 	"sync"
 	"time"
@@ -252,15 +253,21 @@ func (p *Proxy) judgeRequest(l *link, c *chunk) bool {
 	return l.passes(p.blackHole)
 }
 
+// message matches a pub/sub message in either protocol. Other replies may arrive in the same read.
+var message = regexp.MustCompile(`[*>]3\r\n\$7\r\nmessage\r\n(\$\d+\r\n[^\r]*\r\n){2}`)
+
 func (p *Proxy) judgeReply(l *link, c *chunk) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.due = time.Now().Add(p.delay)
-	if bytes.Contains(c.data, []byte("$7\r\nmessage\r\n")) {
-		if p.loseMessages {
+	switch {
+	case !bytes.Contains(c.data, []byte("$7\r\nmessage\r\n")):
+	case !p.loseMessages:
+		c.due = c.due.Add(p.messageDelay)
+	default:
+		if c.data = message.ReplaceAll(c.data, nil); len(c.data) == 0 {
 			return false
 		}
-		c.due = c.due.Add(p.messageDelay)
 	}
 	if l.trap != nil {
 		l.suffer(c, LoseReply, SwallowReply, StallReply)
