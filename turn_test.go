@@ -300,9 +300,9 @@ func TestTurnThatIsBrokenBeforeItsClientHearsIsAskedForAgain(t *testing.T) {
 		t.Run(ttl.String(), func(t *testing.T) {
 			locktest.Quickly(t, func(w *locktest.World) {
 				a, b := w.Ready(longTurn, interlock.WithTTL(ttl)), w.Ready()
-				trap := a.Proxy.Trap("acquire", redistest.StallReply)
+				trap := a.Proxy.Trap(locktest.Acquire, redistest.StallReply)
 				attempt := w.Begin(a.Mutex("job").Lock)
-				<-trap.Answered
+				w.Wait(trap.Answered, "the grant")
 				broken, err := b.BreakAll(background, "job")
 				w.Assert(broken == 1, "%d were broken: %v", broken, err)
 				a.Proxy.Cut()

@@ -260,12 +260,10 @@ func (p *Proxy) judgeReply(l *link, c *chunk) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.due = time.Now().Add(p.delay)
-	switch {
-	case !bytes.Contains(c.data, []byte("$7\r\nmessage\r\n")):
-	case !p.loseMessages:
-		c.due = c.due.Add(p.messageDelay)
-	default:
-		if c.data = message.ReplaceAll(c.data, nil); len(c.data) == 0 {
+	if bytes.Contains(c.data, []byte("$7\r\nmessage\r\n")) {
+		if !p.loseMessages {
+			c.due = c.due.Add(p.messageDelay)
+		} else if c.data = message.ReplaceAll(c.data, nil); len(c.data) == 0 {
 			return false
 		}
 	}
