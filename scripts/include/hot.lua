@@ -1,5 +1,5 @@
 -- The steps of a hot mutex have shortcuts: take_free, join and hand_over. Each does just what the
--- engine would, in a third of the time, or returns nothing and leaves it to the engine.
+-- engine would, in a fraction of the time, or returns nothing and leaves it to the engine.
 -- include/store gives the layout.
 
 local match, NOW = string.match, format('%016d', now)
