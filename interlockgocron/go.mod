@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/go-co-op/gocron/v2 v2.23.2
-	github.com/interlock/interlock v0.0.0-20261226090741-88c92066f9f7
+	github.com/interlock/interlock v0.0.0-20261226094441-07040a933539
 )
 
 require (

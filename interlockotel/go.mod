@@ -3,7 +3,7 @@ module github.com/interlock/interlock/interlockotel
 go 1.26.0
 
 require (
-	github.com/interlock/interlock v0.0.0-20261226090741-88c92066f9f7
+	github.com/interlock/interlock v0.0.0-20261226094441-07040a933539
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0
 	go.opentelemetry.io/otel/sdk v1.48.0
