@@ -44,6 +44,50 @@ func TestAllTakesEveryLockOrNone(t *testing.T) {
 	})
 }
 
+func TestCombinedLeaseHasTheDeadlineOfThePartsThatItNeeds(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		lock := func(ttl time.Duration) interlock.Locker {
+			return locktest.VirtualWorld(w.T).Node().Mutex(ttl.String(), interlock.WithTTL(ttl))
+		}
+		all := w.Lock(interlock.All(lock(time.Hour), lock(time.Second), lock(time.Minute)))
+		left := time.Until(all.Deadline())
+		w.Assert(left > 0 && left < time.Second, "All is valid for %v", left)
+
+		majority := w.Lock(interlock.Majority(lock(time.Hour), lock(time.Second), lock(time.Minute)))
+		w.Until("every vote has joined", func() bool { return len(majority.Parts()) == 3 })
+		left = time.Until(majority.Deadline())
+		w.Assert(left > time.Second && left < time.Minute, "Majority is valid for %v", left)
+	})
+}
+
+// A delayedLocker returns its lease only at the time that it is sent.
+type delayedLocker struct {
+	interlock.Locker
+	until chan time.Time
+}
+
+func (d delayedLocker) Lock(ctx context.Context) (*interlock.Lease, error) {
+	lease, err := d.Locker.Lock(ctx)
+	time.Sleep(time.Until(<-d.until))
+	return lease, err
+}
+
+// After a pause, a late vote may be handled before the timer of a part that has expired. Virtual time has no
+// pauses, so here the two are due at the same instant, and the rounds run them in both orders.
+func TestLateVoteDoesNotHideThatTheMajorityExpired(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		v := newVoter([]*locktest.World{w, locktest.VirtualWorld(w.T), locktest.VirtualWorld(w.T)})
+		for range 30 {
+			late := delayedLocker{v[2].Mutex("job"), make(chan time.Time)}
+			short := v[0].Mutex("job", interlock.WithTTL(time.Second), interlock.WithRenewal(false))
+			lease := w.Lock(interlock.Majority(short, v[1].Mutex("job"), late))
+			late.until <- lease.Deadline()
+			time.Sleep(2 * time.Second)
+			w.Is(lease.Unlock(background), interlock.ErrLeaseLost)
+		}
+	})
+}
+
 func TestAllRefusesConflicts(t *testing.T) {
 	t.Parallel()
 	locktest.Virtually(t, func(w *locktest.World) {

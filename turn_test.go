@@ -245,6 +245,21 @@ func TestLeaseOfATurnIsExtendedButNotUpgradedOrDetached(t *testing.T) {
 	})
 }
 
+func TestExtendEndsATurn(t *testing.T) {
+	locktest.Quickly(t, func(w *locktest.World) {
+		a, b := w.Ready(longTurn), w.Ready()
+		lease := w.Lock(a.Mutex("job"))
+		next := a.Enqueue(a.Mutex("job"))
+		w.OK(lease.Extend(background, time.Hour))
+		w.Unlock(lease)
+		next.Granted()
+		a.Die()
+		start := time.Now()
+		w.Lock(b.Mutex("job"))
+		w.Took(start, 0, 16*time.Second) // The next caller died with its own TTL, not with the extension.
+	})
+}
+
 func TestReentryInATurn(t *testing.T) {
 	locktest.Quickly(t, func(w *locktest.World) {
 		n := w.Ready(never, longTurn)

@@ -375,7 +375,9 @@ func TestFaultOutOfMemory(t *testing.T) {
 func TestFaultDeadHolderAmongManyExpiringKeys(t *testing.T) {
 	t.Parallel()
 	locktest.OnServers(t, func(w *locktest.World, kind locktest.Kind) {
-		w.Server.Do("eval", "for i = 1, 100000 do redis.call('SET', i, '', 'EX', 3600) end return 1", 0)
+		for first := 0; first < 100_000; first += 2000 { // On a busy machine, one long script would make Redis answer BUSY.
+			w.Server.Do("eval", "for i = ARGV[1], ARGV[1] + 1999 do redis.call('SET', i, '', 'EX', 3600) end return 1", 0, first)
+		}
 		a, b := w.Ready(interlock.WithTTL(time.Second)), w.Ready(never)
 		w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))

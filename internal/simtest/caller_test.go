@@ -142,7 +142,7 @@ func (c *caller) work() {
 	if !c.lease.Renewal && c.lease.TTL < time.Minute && w.chance(0.2) {
 		length += c.lease.TTL
 	}
-	c.lease.Pinned = w.chance(0.3)
+	c.lease.Pinned = w.chance(0.3) || c.lease.Keep > 0
 	for range w.IntN(4) {
 		p.after(w.within(length), pick(w, c.extend, c.upgrade, c.upgrade, c.downgrade, c.detach, c.nest, c.poll, c.forfeit))
 	}

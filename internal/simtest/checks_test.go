@@ -82,7 +82,7 @@ func (w *world) checkGhosts() {
 // runChecked runs a copy at Redis, and checks that a late one takes nothing.
 func (w *world) runChecked(k *packet) wire.Reply {
 	var enters, leaves string
-	switch op := k.request.Op.(type) {
+	switch op := k.call.Op.(type) {
 	case *wire.Acquire:
 		enters = op.Token
 	case *wire.Release:
@@ -97,7 +97,7 @@ func (w *world) runChecked(k *packet) wire.Reply {
 	}
 	entry := w.redis.entry(enters)
 	had := entry != nil && w.redis.lock.Expiry(*entry) > w.redis.clock()
-	r := w.redis.apply(k.request.Op, k.void)
+	r := w.redis.apply(k.call.Op, k.void)
 	if t := w.tokens[leaves]; t != nil && r.Status != wire.Foreign {
 		t.released = true
 	}

@@ -25,7 +25,6 @@ type process struct {
 	rate   float64
 	due    time.Time // of its timer
 
-	requests       int
 	subscribed     bool
 	paused, cutOff time.Duration // until when
 	dead           bool

@@ -33,7 +33,7 @@ func TestSimulation(t *testing.T) {
 	}
 	for _, what := range []string{
 		"has a lease", "has a record", "loses its lease", "extends", "upgrades", "downgrades", "detaches", "resumes", "is nested",
-		"forfeits", "shares a turn", "joins again", "finds that its grant has lapsed", "is told that a copy was late",
+		"forfeits", "shares a turn", "joins again", "finds that its grant has lapsed", "refuses a late attempt",
 		"finds that it is deaf", "closes", "pauses", "dies", "stalls", "loses its data", "a hold is broken", "a capacity is set",
 		"a thin lock becomes a set", "a thin lock is renewed", "a thin lock is released", "another library takes the lock",
 	} {

@@ -57,6 +57,31 @@ func TestKeyOutlivesAHandOverAfterTheClockGoesBack(t *testing.T) {
 	})
 }
 
+// When a session expires, the format 1 release starts a new one, and leaves the old waiters in the queue.
+// They are dead, which only their tickets show: those are below the session's first.
+func TestHandOverSkipsAWaiterFromAnEarlierSession(t *testing.T) {
+	rdb := redistest.Start(t).Admin
+	rapid.Check(t, func(t *rapid.T) {
+		l := newLab(t, rdb, false)
+		request := wire.Request{Mode: wire.Exclusive, Prefix: len("p:"), Client: "a", TTL: time.Minute}
+		for i := range 3 {
+			l.pass(t, time.Millisecond)
+			token := fmt.Sprintf("%016d%06d", i, i)
+			l.run(t, l.encode(&wire.Acquire{Token: token, Request: request.Encode(), TTL: request.TTL, Limit: 100}), allSteps)
+		}
+		l.pass(t, time.Millisecond)
+		holder, alive := l.lock.Holders[0], l.lock.Waiters[1]
+		rdb.ZRemRangeByLex(background, labKey, "[s", "(t")
+		rdb.ZAdd(background, labKey, redis.Z{Member: fmt.Sprintf("sa %016d %016d 1", l.lock.Sessions["a"], alive.Stamp)})
+
+		l.run(t, l.encode(&wire.Release{Token: holder.Token, Stamp: holder.Stamp, Fence: holder.Fence}), allSteps)
+		messages := l.messages()
+		if len(messages) != 1 || messages[0].Token != alive.Token {
+			t.Fatalf("the lock went to %+v, and not to %s", messages, alive.Token)
+		}
+	})
+}
+
 const allSteps = 32
 
 func (l *lab) explore(t *rapid.T) {

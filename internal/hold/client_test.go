@@ -1,0 +1,331 @@
+package hold_test
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/wire"
+)
+
+var errCanceled = errors.New("context canceled")
+
+// A client drives a table as package interlock does. It prints the effects instead of carrying them out.
+type client struct {
+	t        *testing.T
+	out      *strings.Builder
+	table    hold.Table
+	now      time.Time
+	tokens   int
+	callers  map[string]*caller
+	requests []*request
+	// ready has the goroutines that were woken, and run after the present event.
+	ready []func()
+	// prefix goes before each effect, to show its time while time passes.
+	prefix string
+}
+
+// newClient returns a client whose subscription works.
+func newClient(t *testing.T, out *strings.Builder) *client {
+	c := &client{t: t, out: out, now: start, callers: map[string]*caller{}}
+	c.table.Config = hold.Config{Client: "me", Observed: true, NewToken: func() string {
+		c.tokens++
+		return fmt.Sprint("t", c.tokens)
+	}}
+	c.table.Subscribed(start.Add(-time.Millisecond))
+	c.table.Message(start.Add(-time.Millisecond), "", wire.Reply{})
+	return c
+}
+
+func (c *client) print(format string, args ...any) {
+	fmt.Fprintln(c.out, strings.TrimRight("    "+c.prefix+fmt.Sprintf(format, args...), " "))
+}
+
+func (c *client) run(e event) {
+	switch e.words[0] {
+	case "wait":
+		c.wait(e.parseDuration(e.words[1]))
+	case "pause":
+		c.now = c.now.Add(e.parseDuration(e.words[1]))
+	case "reply":
+		c.reply(e)
+	case "unsent":
+		c.findRequest(e).unsent = true
+	case "message":
+		c.table.Message(c.now, e.words[1], c.readReply(e, e.words[2], wire.Terms{}, 3*time.Second))
+	case "echo":
+		c.table.Message(c.now, "", wire.Reply{})
+	case "subscribed":
+		c.table.Subscribed(c.now)
+	case "unsubscribed":
+		c.table.Unsubscribed(c.now, errors.New("the connection was cut"))
+	case "broken":
+		c.table.Broken(c.now, e.words[1])
+	case "forgotten":
+		c.table.Forgotten("job")
+	case "query":
+		c.caller(e.words[1]).await("Query", c.table.Query(c.now, wire.Call{Key: "job", Op: &wire.Settle{}}))
+	case "shutdown":
+		c.caller("client").await("Drain", c.table.Drain(c.now))
+	case "close":
+		c.caller("client").await("Close", c.table.Close(c.now))
+	case "status":
+		c.printStatus()
+	default:
+		c.caller(e.words[1]).run(e)
+	}
+	c.settle()
+}
+
+// wait lets time pass, with the timer firing whenever it is due.
+func (c *client) wait(d time.Duration) {
+	end := c.now.Add(d)
+	for at, ok := c.table.Next(); ok && !at.After(end); at, ok = c.table.Next() {
+		if at.After(c.now) {
+			c.now = at
+		}
+		c.prefix = fmt.Sprintf("at %v: ", c.now.Sub(start))
+		c.table.Tick(c.now)
+		c.settle()
+	}
+	c.now, c.prefix = end, ""
+}
+
+// settle prints the effects of an event, and runs the goroutines that it woke.
+func (c *client) settle() {
+	for c.printEffects(); len(c.ready) > 0; c.printEffects() {
+		next := c.ready[0]
+		c.ready = c.ready[1:]
+		next()
+	}
+}
+
+func (c *client) printEffects() {
+	effects := &c.table.Effects
+	for len(effects.Send)+len(effects.Withdraw) > 0 {
+		if len(effects.Send) > 0 {
+			c.send(effects.Send[0])
+			effects.Send = effects.Send[1:]
+			continue
+		}
+		req := effects.Withdraw[0]
+		effects.Withdraw = effects.Withdraw[1:]
+		result := req.Carrier.Withdraw()
+		c.table.Answer(c.now, req, &result)
+	}
+	for _, e := range effects.Events {
+		e.Holder.Report(e)
+	}
+	for _, stop := range effects.Stop {
+		stop.Holder.Stop(stop.Cause)
+	}
+	for _, waker := range effects.Wake {
+		waker.Wake()
+	}
+	if effects.Polling != nil {
+		c.print("warn that waiters poll: %v", effects.Polling)
+	}
+	if effects.Resubscribe {
+		c.print("subscribe again")
+	}
+	*effects = hold.Effects{}
+}
+
+func (c *client) printStatus() {
+	f := fields{"the table"}
+	f.flag("is empty", c.table.Size() == 0)
+	f.flag("is in use", c.table.Size() > 0)
+	if at, ok := c.table.Next(); ok {
+		f = append(f, fmt.Sprint("with a timer at ", at.Sub(start)))
+	}
+	f.flag("and gets no messages", !c.table.Listening())
+	c.print("%v", f)
+}
+
+// A caller is a goroutine that asks for one lease, and then uses it.
+type caller struct {
+	*client
+	name  string
+	lease hold.Lease
+	// latest is the goroutine that blocked last. slow is one that runs only at the event "run".
+	latest, slow *blocked
+}
+
+func (c *client) caller(name string) *caller {
+	if c.callers[name] == nil {
+		c.callers[name] = &caller{client: c, name: name}
+	}
+	return c.callers[name]
+}
+
+func (c *caller) run(e event) {
+	table, l := &c.table, &c.lease
+	switch e.words[0] {
+	case "lock":
+		c.configure(e)
+		table.Acquire(c.now, l)
+		c.take()
+	case "resume":
+		c.configure(e)
+		stamp := e.serverTime("stamp", start.UnixMicro())
+		table.Resume(c.now, l, wire.Handle{Token: "handle", Terms: wire.Terms{Stamp: stamp, Fence: stamp, Mode: l.Mode}})
+		c.take()
+	case "nest":
+		c.configure(e)
+		shared, err := table.Share(c.now, &c.caller(e.text("in")).lease, l, e.has("reentrant"))
+		c.print("%s: shares the hold: %t, %v", c.name, shared, err)
+	case "run":
+		c.slow.resume(nil)
+	case "cancel":
+		c.latest.resume(errCanceled)
+	case "check":
+		c.printLease(table.Err(c.now, l))
+	case "unlock":
+		c.await("Unlock", table.Unlock(c.now, l, 2*time.Second))
+	case "extend":
+		c.await("Extend", table.Extend(c.now, l, e.parseDuration(e.words[2])))
+	case "upgrade":
+		c.upgrade(!e.has("try"))
+	case "downgrade":
+		c.await("Downgrade", table.Downgrade(c.now, l))
+	case "detach":
+		c.await("Detach", table.Detach(c.now, l))
+	case "record":
+		c.await("Record", table.Record(c.now, l, e.words[2]))
+	case "lose":
+		table.Forfeit(c.now, l, errors.New("another part was lost"))
+	default:
+		c.t.Fatalf("unknown event %v", e.words)
+	}
+	if e.has("slow") {
+		c.slow = c.latest
+	}
+}
+
+func (c *caller) configure(e event) {
+	spec := &hold.Spec{
+		Key: "job", Mode: wire.Exclusive, TTL: e.duration("ttl", 15*time.Second), Renewal: !e.has("norenew"),
+		MinHold: e.duration("minhold", 0), MaxHold: e.duration("maxhold", 0), HeadStart: e.duration("headstart", 0),
+		MaxWaiters: 100, Turn: e.duration("turn", 0), Keep: e.duration("once", 0), FullTTL: e.has("fullttl"),
+	}
+	if e.has("key") {
+		spec.Key = e.text("key")
+	}
+	if e.has("read") {
+		spec.Mode = wire.Read
+	} else if e.has("permits") {
+		spec.Mode = wire.Permits
+	}
+	if e.has("replicas") {
+		spec.Replicas = wire.Replicas{Count: 1, Timeout: time.Second}
+	}
+	l := &c.lease
+	l.Spec, l.Holder, l.Waits, l.Note = spec, c, !e.has("try"), e.text("note")
+	l.Pinned, l.Withheld = e.has("withlock"), e.has("undelivered")
+	l.Family, l.Ticket = e.text("tokenprefix"), e.serverTime("ticket", 0)
+	if e.has("deadline") {
+		l.Deadline = start.Add(e.duration("deadline", 0))
+	}
+}
+
+// A blocked is a goroutine of a caller that waits for a task.
+type blocked struct {
+	caller *caller
+	task   *hold.Task
+	then   func(canceled error)
+}
+
+// block makes a goroutine wait for a task, and then continue.
+func (c *caller) block(task *hold.Task, then func(canceled error)) {
+	b := &blocked{c, task, then}
+	c.latest = b
+	if task.Done {
+		b.Wake()
+	} else {
+		task.Waker = b
+	}
+}
+
+// Wake implements [hold.Waker].
+func (b *blocked) Wake() {
+	if c := b.caller; c.slow == b {
+		c.print("%s is woken, but does not run yet", c.name)
+	} else {
+		c.ready = append(c.ready, func() { b.resume(nil) })
+	}
+}
+
+func (b *blocked) resume(canceled error) {
+	b.task.Waker = nil
+	b.then(canceled)
+}
+
+// await waits for the task of a method, and prints what the method returns.
+func (c *caller) await(method string, task *hold.Task) {
+	c.block(task, func(canceled error) {
+		if canceled != nil {
+			c.table.Abandon(c.now, task, canceled)
+		}
+		f := fields{fmt.Sprintf("%s: %s returns %v", c.name, method, task.Err)}
+		f.flag("with "+task.Left.String()+" left", method == "Extend" && task.Err == nil)
+		if task.Result != nil {
+			f.flag("with the reply "+string(task.Result.Status), task.Result.Status != "")
+			f.flag("and may have run", task.Result.Doubt)
+		}
+		c.print("%v", f)
+	})
+}
+
+func (c *caller) take() {
+	c.block(&c.lease.Task, func(canceled error) {
+		if canceled != nil {
+			c.table.Cancel(c.now, &c.lease, canceled)
+		}
+		switch state, err := c.table.Take(c.now, &c.lease); state {
+		case hold.Waiting:
+			c.take()
+		case hold.Live:
+			c.printLease(nil)
+		case hold.Recorded:
+			c.print("%s gets the result %q", c.name, c.lease.Record)
+		default:
+			c.block(&c.lease.Task, func(error) { c.print("%s: Lock returns %v", c.name, err) })
+		}
+	})
+}
+
+func (c *caller) upgrade(waits bool) {
+	task, err := c.table.Upgrade(c.now, &c.lease, waits)
+	if err != nil {
+		c.print("%s: Upgrade returns %v", c.name, err)
+		return
+	}
+	c.block(task, func(canceled error) { c.await("Upgrade", c.table.EndUpgrade(c.now, &c.lease, canceled)) })
+}
+
+func (c *caller) printLease(err error) {
+	if err != nil {
+		c.print("%s has no lease: %v", c.name, err)
+		return
+	}
+	c.print("%s has a lease with fence=%v, valid until %v", c.name, sinceStart(c.lease.Fence()), c.lease.Trusted().Sub(start))
+}
+
+// Stop implements [hold.Holder].
+func (c *caller) Stop(cause error) { c.print("%s must stop: %v", c.name, cause) }
+
+// Report implements [hold.Holder].
+func (c *caller) Report(e hold.Event) {
+	f := fields{"event", c.name, string(e.Kind)}
+	f.flag("read", e.Mode == wire.Read)
+	f.number("position", int64(e.Position))
+	f.flag("after-queuing", e.Queued)
+	f.duration("waited", e.Waited)
+	f.duration("held", e.Held)
+	f.flag(fmt.Sprintf("(%v)", e.Err), e.Err != nil)
+	f.flag("at the wrong time", e.Time.After(c.now) || e.Time.Before(start))
+	c.print("%v", f)
+}
