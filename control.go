@@ -48,14 +48,14 @@ func (c *Client) evict(ctx context.Context, name string, anyFence bool, chosen f
 		if !chosen(holder) {
 			continue
 		}
-		op := &wire.Evict{Token: holder.Token, Fence: holder.Fence}
+		op := &wire.Break{Token: holder.Token, Fence: holder.Fence}
 		if anyFence {
 			op.Fence = 0
 		}
 		switch r := c.query(ctx, wire.Call{Key: c.prefix + name, Op: op})[0]; {
 		case r.Err != nil:
 			return broken, r.Err
-		case r.Status == wire.Done || r.Doubt:
+		case r.Status == wire.Done || r.MayHaveRun:
 			if broken++; r.Status == wire.Done || anyFence {
 				c.table.Broken(c.enter(), holder.Token) // This client's holders know by the time that the call returns.
 				c.leave()
@@ -95,7 +95,7 @@ func (c *Client) setCapacity(ctx context.Context, name string, op *wire.Capacity
 	key := c.prefix + name
 	op.Token = wire.NewToken()
 	r := c.query(ctx, wire.Call{Key: key, Op: op})[0]
-	if r.Doubt {
+	if r.MayHaveRun {
 		r.Err = c.shutOut(ctx, key, op.Token, r.Err)
 	}
 	switch {
@@ -112,14 +112,14 @@ func (c *Client) setCapacity(ctx context.Context, name string, op *wire.Capacity
 // shutOut keeps a copy of a setting that got no answer from landing later, and undoing the
 // next. If the call has failed with err, or fails now, that goes on in the background.
 func (c *Client) shutOut(ctx context.Context, key, token string, err error) error {
-	call := wire.Call{Key: key, Op: &wire.Release{Token: token, Mark: true}, Priority: wire.Freeing}
+	call := wire.Call{Key: key, Op: &wire.Release{Token: token, Tombstone: true}, Priority: wire.PriorityRelease}
 	if err == nil {
 		err = c.query(ctx, call)[0].Err
 	}
 	if err != nil {
-		call.Patience = wire.Lasting
+		call.Retry = wire.RetryTransient
 		task := c.post(call, hold.Grace)
-		time.AfterFunc(wire.MarkTTL, func() { // By then every copy is void.
+		time.AfterFunc(wire.TombstoneTTL, func() { // By then every copy is void.
 			c.table.Abandon(c.enter(), task, hold.ErrNoAnswer)
 			c.leave()
 		})

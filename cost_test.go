@@ -31,7 +31,7 @@ func TestHandOverNeedsNoRequestFromTheWaiter(t *testing.T) {
 		lease := w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))
 		sent := b.Commands.Load()
-		b.Proxy.Trap(locktest.Keep, redistest.SwallowRequest)
+		b.Proxy.Trap(locktest.Renew, redistest.SwallowRequest)
 		b.Proxy.Trap(locktest.Acquire, redistest.SwallowRequest)
 		w.Unlock(lease)
 		w.Agrees(a, waiter.Granted())

@@ -159,7 +159,7 @@ func (c *Client) query(ctx context.Context, calls ...wire.Call) []*wire.Result {
 	now := c.enter()
 	defer c.leave()
 	for i, call := range calls {
-		call.Priority = wire.Taking
+		call.Priority = wire.PriorityAcquire
 		tasks[i] = c.table.Query(now, call)
 	}
 	// The last is the likeliest to finish last, so waiting for it first saves waking for each.

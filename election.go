@@ -85,7 +85,7 @@ func (e *Election) Run(ctx context.Context, value string, lead func(context.Cont
 // serve runs one term. Unless the leader was deposed, it returns what Run is to.
 func (e *Election) serve(ctx context.Context, lease *Lease, lead func(context.Context) error) (deposed bool, err error) {
 	// Observers are told by the client, so that other locks pay nothing for them.
-	announcement := wire.Call{Key: e.lock.key, Op: &wire.Announce{}, Priority: wire.Freeing}
+	announcement := wire.Call{Key: e.lock.key, Op: &wire.Announce{}, Priority: wire.PriorityRelease}
 	e.lock.client.post(announcement, 0)
 	defer e.lock.client.post(announcement, hold.Grace)
 

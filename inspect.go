@@ -149,7 +149,7 @@ func (c *Client) readOn(ctx context.Context, name string, page *wire.Result, wai
 func (r reading) state() State {
 	s := State{Name: r.name, Holders: []Entry{}, Waiters: []Entry{}}
 	if r.first.Status == wire.Foreign {
-		s.Holders = append(s.Holders, Entry{Status: StatusHolding, Mode: ModeExclusive, Expires: time.UnixMicro(r.first.Look)})
+		s.Holders = append(s.Holders, Entry{Status: StatusHolding, Mode: ModeExclusive, Expires: time.UnixMicro(r.first.NextChange)})
 	}
 	if capacity := r.first.Capacity; r.first.CapacityEnds > 0 {
 		s.Capacity, s.CapacityExpires = &capacity, time.UnixMicro(r.first.CapacityEnds)

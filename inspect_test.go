@@ -85,7 +85,7 @@ func TestBreak(t *testing.T) {
 		w.Took(start, 0, 0)
 
 		// The repeat of a BreakAll must spare the successor.
-		operator.Proxy.Trap(locktest.Evict, redistest.LoseReply)
+		operator.Proxy.Trap(locktest.Break, redistest.LoseReply)
 		count, err := operator.BreakAll(background, "job")
 		w.Assert(count == 1 && err == nil, "got %v, %v", count, err)
 		w.Lost(first.Lease)

@@ -177,7 +177,7 @@ func TestFailedResumeGivesTheHoldBack(t *testing.T) {
 	locktest.Everywhere(t, func(w *locktest.World) {
 		n := w.Ready(never)
 		handle := w.Detach(w.Lock(n.Mutex("job")))
-		claim := n.Proxy.Trap(locktest.Keep, redistest.SwallowRequest)
+		claim := n.Proxy.Trap(locktest.Renew, redistest.SwallowRequest)
 		call := w.Begin(func(ctx context.Context) (*interlock.Lease, error) { return n.Resume(ctx, handle) })
 		w.Wait(claim.Caught, "the hold to have moved")
 		n.Proxy.Trap(locktest.Transfer, redistest.SwallowRequest)

@@ -116,7 +116,7 @@ func (k *lock) prepare(turn time.Duration) {
 	if k.maxHold != Forever {
 		k.spec.MaxHold = k.maxHold
 	}
-	k.spec.Request = wire.Request{
+	k.spec.Request = wire.Params{
 		Mode: k.spec.Mode, Permits: k.permits, Capacity: k.capacity, TTL: k.spec.FirstTTL(),
 		Prefix: len(k.client.prefix), Client: k.client.id, Owner: k.client.owner, Metadata: k.metadata,
 	}.Encode()

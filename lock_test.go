@@ -228,7 +228,7 @@ func TestCancelAfterAGrantThatWasNotHeard(t *testing.T) {
 		a, b := w.Ready(never), w.Ready(never, interlock.WithMinHold(time.Hour))
 		lease := w.Lock(kind(a, "job"))
 		b.Proxy.LoseMessages(true)
-		b.Proxy.Trap(locktest.Keep, redistest.StallRequest)
+		b.Proxy.Trap(locktest.Renew, redistest.StallRequest)
 		quitter, next := b.Enqueue(kind(b, "job")), a.Enqueue(kind(a, "job"))
 		w.Unlock(lease)
 		start := time.Now()
@@ -283,7 +283,7 @@ func TestWaitLongerThanTheTTL(t *testing.T) {
 func TestUnlockRacesWithRenewal(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
 		n := w.Ready(interlock.WithTTL(1500 * ms))
-		renewal := n.Proxy.Trap(locktest.Keep, redistest.StallRequest)
+		renewal := n.Proxy.Trap(locktest.Renew, redistest.StallRequest)
 		lease := w.Lock(kind(n, "job"))
 		w.Wait(renewal.Caught, "a renewal")
 		w.Unlock(lease)

@@ -81,7 +81,7 @@ func (m *majority) acquire(ctx context.Context, maxWait time.Duration) (*Lease, 
 	}
 	ctx, cancel := limitWait(ctx, maxWait)
 	defer cancel()
-	call := ballot{majority: m, waits: maxWait > 0, family: wire.NewToken()[:wire.FamilyLength]}
+	call := ballot{majority: m, waits: maxWait > 0, family: wire.NewToken()[:wire.TokenPrefixLength]}
 	if call.waits {
 		call.ticket = time.Now().Add(-m.locks[0].headStart).UnixMicro()
 	}

@@ -235,7 +235,7 @@ func TestLateDowngradeChangesNothing(t *testing.T) {
 		n := w.Ready(never)
 		rw := n.RWMutex("doc")
 		lease := w.Lock(rw)
-		firstCopy := n.Proxy.Trap(locktest.Keep, redistest.StallRequest)
+		firstCopy := n.Proxy.Trap(locktest.Renew, redistest.StallRequest)
 		w.OK(rw.Downgrade(background, lease))
 		w.OK(rw.Upgrade(background, lease))
 		reader := n.Enqueue(rw.RLocker())

@@ -46,7 +46,7 @@ func TestStatusAfterADetachOrAResumeThatFailed(t *testing.T) {
 			w.Until("the hold is "+string(status), func() bool { return b.State("job").Holders[0].Status == status })
 		}
 		lease := w.Lock(a.Mutex("job"))
-		a.Proxy.Trap(locktest.Keep, redistest.SwallowReply)
+		a.Proxy.Trap(locktest.Renew, redistest.SwallowReply)
 		_, err := lease.Detach(w.Timeout(ms))
 		w.IsNot(err, interlock.ErrLeaseLost)
 		becomes(interlock.StatusHolding)
@@ -63,7 +63,7 @@ func TestLateCopiesDoNotChangeWhetherAHoldIsDetached(t *testing.T) {
 		a, b := w.Ready(never), w.Ready(never)
 		lease := w.Lock(a.Mutex("job"))
 		stall := func(call func() error) *redistest.Trap {
-			trap := a.Proxy.Trap(locktest.Keep, redistest.StallRequest)
+			trap := a.Proxy.Trap(locktest.Renew, redistest.StallRequest)
 			w.Is(call(), context.DeadlineExceeded)
 			return trap
 		}

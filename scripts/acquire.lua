@@ -1,26 +1,29 @@
 -- Grants the lock, or joins its queue.
 --
---   token, request   request is <mode> <permits> <capacity> <ttl> <prefix> <client> <owner> <metadata>
---   ttl              the request's again, in milliseconds
---   void             the time from which this copy takes nothing
---   form             thin, set, or probe: thin if the server is no cluster node, and the user may GET
---   terms            <limit> <ticket> <head start> <key length> <echo> <once> <since>
+--   token
+--   params      <mode> <permits> <capacity> <ttl> <prefix> <client> <owner> <metadata>
+--   ttl         as in params, in milliseconds
+--   not_after   the time from which this attempt does nothing
+--   form        thin, set, or probe. With probe the lock is thin if this is no cluster node and the user may GET
+--   options     <limit> <ticket> <head start> <key length> <echo> <once> <since>
 --
--- It joins a queue of fewer than <limit>; with 0 it neither joins nor overtakes. A <ticket>
--- other than 0 is the rank to take. With <once>, it takes a record that is live, or was
--- made after the time <since> (0: none), in place of the lock.
+-- It joins the queue if that has fewer than <limit> waiters. With 0 it neither joins nor overtakes.
+-- A <ticket> other than 0 is the rank to take. With <once>, it returns a record instead of taking
+-- the lock: one that is live, or one that was made after the time <since>, unless that is 0.
 --
--- Replies   held <stamp> <fence> <deadline>; flags t, thin, and s, the probe would pass
---           queued, locked or full <ticket> <when to look> <position> <a holder's owner>; flag r, that is a record
+-- Replies   held <stamp> <fence> <deadline>; the flag t says that the lock is thin, and s that the probe passed
+--           queued, locked or full <ticket> <next change> <position> <a holder's owner>; the flag r says
+--             that the holder is a record
 --           gone: the token's hold is over, though it still keeps others out
---           record 0 0 0 <result>, twin, late, foreign or wrong
--- A repeat reports what the first copy got. Cost: O(log n), or O(clients) on a queue that looks full.
+--           record 0 0 0 <result>
+--           duplicate, late, foreign or wrong
+-- A repeat reports what the first attempt got. Cost: O(log n), or O(clients) if the queue looks full.
 
 --include clock
-local token, request, ttl, void, form = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
+local token, params, ttl, not_after, form, options = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6], ARGV[7]
 
--- Turning a string into a set deletes the key first, and a cluster node that is
--- handing the key's slot over then refuses the rest. So cluster nodes get no thin locks.
+-- To turn a string into a set, a script must delete the key first. A cluster node that is migrating
+-- the key's slot refuses every command after that. So cluster nodes get no thin locks.
 local standalone = form == 'thin'
 if form == 'probe' then
   local refusal = redis.pcall('ASKING').err or ''
@@ -31,23 +34,23 @@ if form == 'probe' then
     standalone = false
   end
 end
-if standalone and now < tonumber(void) then
+if standalone and now < tonumber(not_after) then
   local stamp, deadline = format('%016d', now), format('%016d', now + tonumber(ttl) * 1000)
-  local set = redis.pcall('SET', key, '#interlock 2 ' .. token .. ' ' .. stamp .. ' ' .. deadline .. ' ' .. request,
+  local set = redis.pcall('SET', key, '#interlock 2 ' .. token .. ' ' .. stamp .. ' ' .. deadline .. ' ' .. params,
     'NX', 'PX', ttl)
   if set and set.ok then
     return 'held -ts ' .. stamp .. ' ' .. stamp .. ' ' .. stamp .. ' ' .. deadline
   end
 end
 
--- The tokens of one Majority begin alike.
-local FAMILY_LENGTH = 16
+-- The tokens of one call to a Majority begin with the same characters.
+local TOKEN_PREFIX_LENGTH = 16
 
-if now < tonumber(void) then
-  --include hot
+if now < tonumber(not_after) then
+  --include fast_path
   --include take_free
   --include join
-  local limit, key_length = match(ARGV[7], '^(%d+) 0 0 (%d+) 0 0')
+  local limit, key_length = match(options, '^(%d+) 0 0 (%d+) 0 0')
   local answer = take_free() or limit and tonumber(key_length) == #key and join(tonumber(limit))
   if answer then
     return answer
@@ -60,28 +63,29 @@ end
 --include record
 
 local limit, ticket, head_start, key_length, echo, once, since =
-  match(ARGV[7], '^(%d+) (%d+) (%d+) (%d+) (.) (.) (%d+)')
+  match(options, '^(%d+) (%d+) (%d+) (%d+) (.) (.) (%d+)')
 limit, ticket, head_start = tonumber(limit), tonumber(ticket), tonumber(head_start)
-local wanted = new_entry(token, request)
+local requested = new_entry(token, params)
 
--- Reports whether another client is here for the same Majority, and so reaches the same lock.
-local function has_twin()
-  local family = sub(token, 1, FAMILY_LENGTH)
-  local pointers = stored('t' .. family)
-  if lock.thin and sub(first_holder().token, 1, FAMILY_LENGTH) == family then
-    return first_holder().client ~= wanted.client
+-- Reports whether another client has an entry for the same call to a Majority.
+-- Two of the Majority's servers are then one and the same.
+local function has_duplicate_server()
+  local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
+  local pointers = stored_members('t' .. token_prefix)
+  if lock.thin and sub(first_holder().token, 1, TOKEN_PREFIX_LENGTH) == token_prefix then
+    return first_holder().client ~= requested.client
   elseif #pointers == 0 then
-    lock.entries[token] = false -- That saves looking for it again.
+    lock.entries[token] = false -- The token has no entry, so get_entry need not look.
   end
   for _, pointer in ipairs(pointers) do
-    if get_entry(match(pointer, '^t(%S+)')).client ~= wanted.client then
+    if get_entry(match(pointer, '^t(%S+)')).client ~= requested.client then
       return true
     end
   end
 end
 
--- The dead stay in the queue until they reach its head, and must not fill it.
--- Only a queue that looks full is counted, by session; too many to count is full.
+-- Dead waiters stay in the queue until they reach its head, and must not make it full. So if the queue looks
+-- full, the live waiters are counted, by session. With too many sessions to count, the queue is full.
 local function is_full()
   if lock.waiters < limit then
     return false
@@ -97,25 +101,26 @@ local function is_full()
   return live >= limit or #members == bound
 end
 
-local function is_first_in_line()
+local function goes_first()
   return lock.waiters == 0
-    or limit > 0 and ticket > 0 and format('q%016d%s', ticket, token) < sub(first_waiter().member, 1, PLACE_ENDS)
+    or limit > 0 and ticket > 0 and format('q%016d%s', ticket, token) < sub(first_waiter().member, 1, TOKEN_END)
 end
 
 local function enqueue()
-  if ticket > 0 and is_first_in_line() then
-    -- A heartbeat finds those who have left by the head's ticket, which now goes back.
+  if ticket > 0 and goes_first() then
+    -- A client takes its waiters for served when the head's ticket has passed theirs. This request
+    -- makes the head's ticket go back, which would hide that. So the trailer records how far it had got.
     local trailer = get_trailer()
     trailer.overtaken = max(trailer.overtaken, lock.waiters > 0 and first_waiter().stamp or max(lock.last, now))
     trailer.overtaken_at, trailer.changed = now, true
   end
-  wanted.stamp = ticket > 0 and ticket or next_stamp()
-  lock.last = max(lock.last, wanted.stamp)
-  put_entry(wanted)
-  local session = get_session(wanted.client) or { first = wanted.stamp, waiters = 0 }
-  session.deadline, session.first = now + SESSION_TTL, min(session.first, wanted.stamp)
+  requested.stamp = ticket > 0 and ticket or next_stamp()
+  lock.last = max(lock.last, requested.stamp)
+  put_entry(requested)
+  local session = get_session(requested.client) or { first = requested.stamp, waiters = 0 }
+  session.deadline, session.first = now + SESSION_TTL, min(session.first, requested.stamp)
   session.waiters = session.waiters + 1
-  put_session(wanted.client, session)
+  put_session(requested.client, session)
 end
 
 local function refuse(status, rank, position)
@@ -125,34 +130,34 @@ local function refuse(status, rank, position)
   return finish(status, rank, next_change(), position, lock.holders > 0 and first_holder().owner)
 end
 
-lock.newcomer, lock.flags = true, standalone and '-s' or '-'
-if has_twin() then
-  return reply('twin')
+lock.is_new_request, lock.flags = true, standalone and '-s' or '-'
+if has_duplicate_server() then
+  return reply('duplicate')
 end
-settle()
+advance()
 local entry = live_entry(token)
 
 if once == '1' and lock.header then
   local live = lock.exclusive and is_record(first_holder())
   local result = (live or since ~= '0') and range(live and '[x0' or format('[x%016d', tonumber(since)), '(x:', '1')[1]
   if result then
-    if entry and entry.state ~= 'r' then
+    if entry and entry.state ~= RELEASED then
       remove(entry)
-      settle()
+      advance()
     end
-    return finish('record', 0, 0, 0, sub(result, TIME_ENDS + 1))
+    return finish('record', 0, 0, 0, sub(result, TIME_END + 1))
   end
 end
 
 if not entry then
-  if is_late(token, void) then
+  if is_late(token, not_after) then
     return finish('late')
   end
-  entry = wanted
+  entry = requested
   if ticket > 0 or head_start > 0 then
     ticket = max(min(ticket > 0 and ticket or now - head_start, max(lock.last, now)), 1)
   end
-  if fits(entry) and is_first_in_line() then
+  if fits(entry) and goes_first() then
     grant(entry)
   elseif limit == 0 then
     return refuse('locked')
@@ -162,7 +167,7 @@ if not entry then
     enqueue()
   end
 end
-if entry.state == 'r' then
+if entry.state == RELEASED then
   return finish('gone')
 elseif entry.state ~= WAITING then
   lock.flags = lock.flags .. (lock.thin and not lock.changed and 't' or '')
@@ -170,7 +175,7 @@ elseif entry.state ~= WAITING then
 end
 
 local position = lock.waiters
-if entry ~= wanted or ticket > 0 then
+if entry ~= requested or ticket > 0 then
   flush()
   position = call('ZLEXCOUNT', key, '[q', '[' .. entry.member)
 end

@@ -1,4 +1,4 @@
--- Tells the observers of an election to look again. It reads and writes nothing.
+-- Tells the observers of an election to read it again. It reads and writes nothing.
 --
 --   channel
 --

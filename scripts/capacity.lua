@@ -1,9 +1,9 @@
--- Sets the capacity that replaces every request's own, and serves the queue.
+-- Sets a capacity that replaces that of every request, and serves the queue.
 --
---   token      of this call, for a mark
---   void       the time from which this copy changes nothing
+--   token       of this call, so that a tombstone can stop its late attempts
+--   not_after   the time from which this attempt does nothing
 --   capacity
---   length     for how many microseconds; 0 removes the setting
+--   length      for how many microseconds; 0 removes the setting
 --
 -- Replies done, late, foreign or wrong. A repeat sets it again from its own time. Cost: O(log n).
 
@@ -11,15 +11,15 @@
 --include admission
 --include late
 
-local token, void, capacity, length = ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
+local token, not_after, capacity, length = ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
 
-if is_late(token, void) then
+if is_late(token, not_after) then
   return reply('late')
 end
 local trailer = get_trailer()
 if length > 0 or trailer.capacity_ends > 0 then
   trailer.capacity, trailer.capacity_ends, trailer.changed = capacity, now + length, true
-  lock.brief = length > 0 and length < HEARTBEAT
+  lock.changes_soon = length > 0 and length < HEARTBEAT_INTERVAL
 end
-settle()
+advance()
 return finish('done')

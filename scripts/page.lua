@@ -15,17 +15,17 @@
 local cursor, size = ARGV[2], tonumber(ARGV[3])
 
 if lock.holders > 0 then
-  first_holder() -- A stray member may stand before the entries.
+  first_holder() -- This raises an error if a stray member sorts before the entries.
 end
-local members = lock.thin and { lock.soonest } or range('(' .. cursor, '(r', ARGV[3])
-local lines = { lock.header and members[size] and sub(members[size], 1, PLACE_ENDS) .. '!' or '' }
+local members = lock.thin and { lock.first_holder_member } or range('(' .. cursor, '(r', ARGV[3])
+local lines = { lock.header and members[size] and sub(members[size], 1, TOKEN_END) .. '!' or '' }
 for _, member in ipairs(members) do
   local entry = entry_at(member)
   local session = entry.state == WAITING and session_of(entry)
   local deadline = session and session.deadline or entry.deadline
   if deadline > now then
     lines[#lines + 1] = format('%s %s %d %d %d %s %s', entry.token, entry.token == lock.upgrader and 'u' or entry.state,
-      entry.stamp, entry.fence, deadline, entry.mode, entry.request)
+      entry.stamp, entry.fence, deadline, entry.mode, entry.params)
   end
 end
 local trailer = get_trailer()

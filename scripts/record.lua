@@ -1,39 +1,40 @@
--- Turns the hold of a Once into its record: a released hold that stays, with a result.
+-- Turns the hold of a Once into its record, which is a released hold that stays and has a result.
 --
 --   token
---   stamp    of the grant
---   keep     for how many microseconds
---   mark     1 to shut the token out
+--   stamp       of the grant
+--   ttl         of the record, in microseconds
+--   tombstone   1 to refuse the token's late acquires
 --   result
 --
--- Replies done, gone, foreign or wrong. A repeat replies done, and writes again for the
--- sake of WAIT. Cost: O(log n), and a message for each of the first waiters.
+-- Replies done, gone, foreign or wrong. A repeat replies done, and writes again so that WAIT
+-- has something to wait for. Cost: O(log n), and a message for each of the first waiters.
 
 --include clock
 --include admission
---include marks
+--include tombstones
 --include record
 
--- A client has one waiter for all its callers. Those further back learn by their heartbeats.
-local TOLD = '512'
+-- A client has one waiter for all of its callers. Waiters further back learn of the record by their heartbeats.
+local MAX_NOTIFIED = '512'
 
-local token, stamp, keep, marked, result = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5], ARGV[6]
+local token, stamp, ttl = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+local wants_tombstone, result = ARGV[5], ARGV[6]
 
 local entry = live_entry(token)
 local found = entry and entry.stamp == stamp and (entry.state == HOLDING or is_record(entry))
 if found then
   take_entry(entry)
   if entry.state == HOLDING then
-    entry.state, entry.deadline, entry.request = 'r', now + keep, entry.request .. '&!done='
+    entry.state, entry.deadline, entry.params = RELEASED, now + ttl, entry.params .. '&!done='
     replace(lock.header and call('ZRANGEBYLEX', key, '[x0', '(x:')[1], format('x%016d', now) .. result)
   end
   put_holder(entry, entry.deadline)
-  for _, member in ipairs(lock.waiters > 0 and range('[q', '(r', TOLD) or {}) do
+  for _, member in ipairs(lock.waiters > 0 and range('[q', '(r', MAX_NOTIFIED) or {}) do
     notify(entry_at(member), 'record')
   end
 end
-if marked == '1' then
-  mark(token)
+if wants_tombstone == '1' then
+  add_tombstone(token)
 end
-settle()
+advance()
 return finish(found and 'done' or 'gone')

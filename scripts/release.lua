@@ -1,16 +1,17 @@
 -- Gives up a hold or a place in the queue, and serves the queue.
 --
 --   token
---   thin    how the key begins if the hold is thin and is simply to go, or empty
---   fence   the last that the holder used, which in a turn is above the grant's
---   terms   <not before> <mark>
+--   thin      how the key's value begins, if the hold is thin and can simply be deleted; or empty
+--   fence     the last one that the holder used. In a turn it is above the grant's
+--   options   <not before> <tombstone>
 --
--- A hold stays, beyond renewal, until the time <not before>. With <mark>, the token is shut out.
+-- A hold keeps others out until the time <not before>, but can no longer be renewed.
+-- With <tombstone>, late acquires of the token are refused.
 --
 -- Replies done, gone, foreign or wrong. A repeat changes nothing, and may reply gone. Cost: O(log n).
 
 --include clock
-local token, thin, fence = ARGV[2], ARGV[3], tonumber(ARGV[4])
+local token, thin, fence, options = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5]
 
 local value = thin ~= '' and fence < now and redis.pcall('GET', key)
 if type(value) == 'string' and sub(value, 1, #thin) == thin then
@@ -18,8 +19,8 @@ if type(value) == 'string' and sub(value, 1, #thin) == thin then
   return 'done'
 end
 
-if ARGV[5] == '0 0' and fence < now then
-  --include hot
+if options == '0 0' and fence < now then
+  --include fast_path
   --include hand_over
   local done = hand_over()
   if done then
@@ -28,24 +29,24 @@ if ARGV[5] == '0 0' and fence < now then
 end
 
 --include admission
---include marks
+--include tombstones
 --include turn
 
-local not_before, marked = match(ARGV[5], '^(%d+) (.)')
+local not_before, wants_tombstone = match(options, '^(%d+) (.)')
 not_before = tonumber(not_before)
 
 local entry = live_entry(token)
 -- A turn that was broken is kept only until its holder has said which fences it used.
-if entry and (entry.state ~= 'r' or turn_of(entry) > 0) then
+if entry and (entry.state ~= RELEASED or turn_length(entry) > 0) then
   remove(entry)
   lock.last = max(lock.last, fence)
   if entry.state == HOLDING and not_before > now then
-    entry.state = 'r'
+    entry.state = RELEASED
     put_holder(entry, not_before)
   end
 end
-if marked == '1' then
-  mark(token)
+if wants_tombstone == '1' then
+  add_tombstone(token)
 end
-settle()
+advance()
 return finish(entry and 'done' or 'gone')

@@ -5,7 +5,7 @@
 // first key's server alone. Every script may run twice, or late. ARGV[1] is always
 // the script's name, for those who read MONITOR or SLOWLOG.
 //
-// It is public only so that the Lua can stand at the top of the repository. It is no
+// It is public only so that the Lua is easy to find in the repository. It is not
 // part of the API.
 package scripts
 
@@ -26,19 +26,19 @@ type Script struct {
 
 // The operations. Each file's header gives its arguments and replies.
 var (
-	Acquire  = load("acquire")
-	Keep     = load("keep")
-	Release  = load("release")
-	Beat     = load("beat")
-	Settle   = load("settle")
-	Transfer = load("transfer")
-	Evict    = load("evict")
-	Page     = load("page")
-	Record   = load("record")
-	Capacity = load("capacity")
-	Announce = load("announce")
+	Acquire   = load("acquire")
+	Renew     = load("renew")
+	Release   = load("release")
+	Heartbeat = load("heartbeat")
+	Advance   = load("advance")
+	Transfer  = load("transfer")
+	Break     = load("break")
+	Page      = load("page")
+	Record    = load("record")
+	Capacity  = load("capacity")
+	Announce  = load("announce")
 
-	All = []*Script{Acquire, Keep, Release, Beat, Settle, Transfer, Evict, Page, Record, Capacity, Announce}
+	All = []*Script{Acquire, Renew, Release, Heartbeat, Advance, Transfer, Break, Page, Record, Capacity, Announce}
 )
 
 func load(name string) *Script {

@@ -319,7 +319,7 @@ func TestFaultReplicationStalls(t *testing.T) {
 		w.Unlock(w.Lock(kind(n, "direct")))
 		// The repeat comes on a fresh connection, where WAIT succeeds unless the script writes.
 		other := w.Ready(never)
-		other.Proxy.Trap(locktest.Keep, redistest.LoseReply)
+		other.Proxy.Trap(locktest.Renew, redistest.LoseReply)
 		w.Is(failure(kind(other, "repeated", impatient).Lock(background)), interlock.ErrNotReplicated)
 
 		w.Unlock(blocker)

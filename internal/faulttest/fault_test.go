@@ -22,16 +22,16 @@ func TestFaultCutOffHolderStopsFirst(t *testing.T) {
 			func(*locktest.Node) {},
 			func(n *locktest.Node) { n.Await(interlock.EventExtended, 1) },
 			func(n *locktest.Node) {
-				w.Wait(n.Proxy.Trap(locktest.Keep, redistest.SwallowRequest).Caught, "a renewal")
+				w.Wait(n.Proxy.Trap(locktest.Renew, redistest.SwallowRequest).Caught, "a renewal")
 			},
 			func(n *locktest.Node) {
-				w.Wait(n.Proxy.Trap(locktest.Keep, redistest.SwallowReply).Answered, "a renewal")
+				w.Wait(n.Proxy.Trap(locktest.Renew, redistest.SwallowReply).Answered, "a renewal")
 			},
 			func(n *locktest.Node) {
 				// A renewal that is answered late counts from when it was sent.
-				reply := n.Proxy.Trap(locktest.Keep, redistest.StallReply)
+				reply := n.Proxy.Trap(locktest.Renew, redistest.StallReply)
 				w.Wait(reply.Answered, "a renewal")
-				n.Proxy.Trap(locktest.Keep, redistest.SwallowRequest)
+				n.Proxy.Trap(locktest.Renew, redistest.SwallowRequest)
 				time.Sleep(150 * ms)
 				reply.Release()
 				time.Sleep(10 * ms)
@@ -238,7 +238,7 @@ func TestFaultExpiredGrantIsNotBelieved(t *testing.T) {
 		lease := w.Lock(kind(a, "job"))
 		b.Proxy.DelayMessages(1200 * ms)
 		for range 10 {
-			b.Proxy.Trap(locktest.Beat, redistest.SwallowRequest)
+			b.Proxy.Trap(locktest.Heartbeat, redistest.SwallowRequest)
 		}
 		waiter, rival := b.Enqueue(kind(b, "job")), a.Enqueue(kind(a, "job"))
 		w.Unlock(lease)
@@ -277,7 +277,7 @@ func TestFaultLeaseSurvivesBrokenConnections(t *testing.T) {
 		lease := w.Lock(kind(n, "job"))
 		waiter := n.Enqueue(kind(n, "job", never))
 		for _, fault := range []redistest.Fault{redistest.LoseRequest, redistest.SwallowRequest, redistest.SwallowReply} {
-			w.Wait(n.Proxy.Trap(locktest.Keep, fault).Caught, "a renewal")
+			w.Wait(n.Proxy.Trap(locktest.Renew, fault).Caught, "a renewal")
 			renewals, _ := n.Seen(interlock.EventExtended)
 			n.Await(interlock.EventExtended, len(renewals)+1)
 			n.Proxy.Cut()

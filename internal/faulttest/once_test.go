@@ -61,7 +61,7 @@ func TestFaultForgetDropsOneRecordThroughAnyFault(t *testing.T) {
 		n := w.Ready(never)
 		once := n.Once("job", time.Hour)
 		w.Once(once, returning("old")).Made("old")
-		look, drop := n.Proxy.Trap(locktest.Page, fault), n.Proxy.Trap(locktest.Evict, fault)
+		look, drop := n.Proxy.Trap(locktest.Page, fault), n.Proxy.Trap(locktest.Break, fault)
 		w.OK(once.Forget(background))
 		w.Once(once, returning("new")).Made("new")
 		w.Land(look, fault)

@@ -31,24 +31,24 @@ type wait struct {
 }
 
 // patience lets a call that has been told to wait ride out outages.
-func (h *hold) patience() wire.Patience {
+func (h *hold) patience() wire.RetryPolicy {
 	if h.refusal != nil {
-		return wire.Lasting
+		return wire.RetryTransient
 	}
-	return wire.Brief
+	return wire.RetryBriefly
 }
 
 // join sends an acquire. It changes nothing if the token has an entry, so it also serves to ask.
 func (t *Table) join(h *hold) {
 	req, op := withOp(wire.Acquire{
-		Token: h.token, Request: h.Request + h.note, TTL: h.FirstTTL(),
+		Token: h.token, Params: h.Request + h.note, TTL: h.FirstTTL(),
 		Ticket: h.ticket, HeadStart: h.HeadStart, Once: h.Keep > 0, Since: h.first,
 		AsSet: t.lines.items[h.Key] != nil || t.busy.has(h.Key, t.now),
 	})
-	call := wire.Call{Key: h.Key, Op: op, Priority: wire.Taking, Patience: h.patience()}
+	call := wire.Call{Key: h.Key, Op: op, Priority: wire.PriorityAcquire, Retry: h.patience()}
 	switch {
 	case h.first > 0:
-		op.Limit, call.Priority = math.MaxInt32, wire.Freeing // It has had a place, and the lock may be waiting for it.
+		op.Limit, call.Priority = math.MaxInt32, wire.PriorityRelease // It has had a place, and the lock may be waiting for it.
 	case h.waits:
 		op.Limit, op.Echo = h.MaxWaiters, t.wantsEcho()
 	}
@@ -74,7 +74,7 @@ func (t *Table) rejoin(h *hold, pause time.Duration) {
 // left in Redis. It reports whether the hold is still wanted and has its answer.
 func (t *Table) noteEntry(h *hold, r *wire.Result) (answered bool) {
 	if r.Final {
-		h.entering, h.doubt = nil, h.doubt || r.Doubt
+		h.entering, h.doubt = nil, h.doubt || r.MayHaveRun
 		h.entered = r.Status != wire.Recorded && (h.entered || r.Holds() || r.Status == wire.Queued)
 	}
 	if h.state == releasing {
@@ -126,14 +126,14 @@ func (t *Table) enqueued(h *hold, r *wire.Result, echo bool) {
 	}
 	t.joinLine(h, r, echo)
 	if moved {
-		t.makeWait(h, refusal{r.Status, r.Text, r.Record})
+		t.makeWait(h, refusal{r.Status, r.Text, r.HasRecord})
 	}
 }
 
 // refused handles a reply that gave the token neither the lock nor a place.
 func (t *Table) refused(h *hold, r *wire.Result) {
 	switch {
-	case r.Status == wire.Twin:
+	case r.Status == wire.DuplicateServer:
 		t.fail(h, ErrTwin)
 	case r.Status == wire.Wrong:
 		t.fail(h, WrongKey(h.Key, r.Text))
@@ -141,13 +141,13 @@ func (t *Table) refused(h *hold, r *wire.Result) {
 		// Calls that do wait may have joined this one. They go on with a hold of their own.
 		for _, l := range slices.Clone(h.callers) {
 			if !l.Waits {
-				t.refuse(l, refusal{r.Status, r.Text, r.Record})
+				t.refuse(l, refusal{r.Status, r.Text, r.HasRecord})
 			}
 		}
 		t.release(h, nil)
 	case r.Status == wire.Foreign:
 		// Its holder will publish nothing, and there is no queue to join.
-		t.rejoin(h, min(pollInterval, max(r.Until(r.Look), 0)+time.Millisecond))
+		t.rejoin(h, min(pollInterval, max(r.Until(r.NextChange), 0)+time.Millisecond))
 		t.makeWait(h, refusal{status: wire.Foreign})
 	default:
 		t.fail(h, fmt.Errorf("%w: the limit is %d waiters", ErrQueueFull, h.MaxWaiters))
@@ -200,13 +200,13 @@ func (t *Table) ask(h *hold) {
 // covers its own connection's writes, and a hand-over was written by the releaser's.
 func (t *Table) confirm(h *hold) {
 	t.become(h, confirming)
-	t.askByKeep(h, h.Replicas, wire.Brief)
+	t.askByKeep(h, h.Replicas, wire.RetryBriefly)
 }
 
-func (t *Table) askByKeep(h *hold, replicas wire.Replicas, patience wire.Patience) {
+func (t *Table) askByKeep(h *hold, replicas wire.Replicas, patience wire.RetryPolicy) {
 	t.stopAsking(h)
-	op := &wire.Keep{Token: h.token, Terms: h.terms, Extension: h.TTL, MaxHold: h.MaxHold}
-	call := wire.Call{Key: h.Key, Op: op, Replicas: replicas, Priority: wire.Keeping, Patience: patience}
+	op := &wire.Renew{Token: h.token, Grant: h.terms, Extension: h.TTL, MaxHold: h.MaxHold}
+	call := wire.Call{Key: h.Key, Op: op, Replicas: replicas, Priority: wire.PriorityRenew, Retry: patience}
 	h.asking = t.send(&Request{Call: call, then: (*Table).asked, hold: h})
 }
 

@@ -55,7 +55,7 @@ func (c *client) run(e event) {
 	case "unsent":
 		c.findRequest(e).unsent = true
 	case "message":
-		c.table.Message(c.now, e.words[1], c.readReply(e, e.words[2], wire.Terms{}, 3*time.Second))
+		c.table.Message(c.now, e.words[1], c.readReply(e, e.words[2], wire.Grant{}, 3*time.Second))
 	case "echo":
 		c.table.Message(c.now, "", wire.Reply{})
 	case "subscribed":
@@ -67,7 +67,7 @@ func (c *client) run(e event) {
 	case "forgotten":
 		c.table.Forgotten("job")
 	case "query":
-		c.caller(e.words[1]).await("Query", c.table.Query(c.now, wire.Call{Key: "job", Op: &wire.Settle{}}))
+		c.caller(e.words[1]).await("Query", c.table.Query(c.now, wire.Call{Key: "job", Op: &wire.Advance{}}))
 	case "shutdown":
 		c.caller("client").await("Drain", c.table.Drain(c.now))
 	case "close":
@@ -171,7 +171,7 @@ func (c *caller) run(e event) {
 	case "resume":
 		c.configure(e)
 		stamp := e.serverTime("stamp", start.UnixMicro())
-		table.Resume(c.now, l, wire.Handle{Token: "handle", Terms: wire.Terms{Stamp: stamp, Fence: stamp, Mode: l.Mode}})
+		table.Resume(c.now, l, wire.Handle{Token: "handle", Grant: wire.Grant{Stamp: stamp, Fence: stamp, Mode: l.Mode}})
 		c.take()
 	case "nest":
 		c.configure(e)
@@ -273,7 +273,7 @@ func (c *caller) await(method string, task *hold.Task) {
 		f.flag("with "+task.Left.String()+" left", method == "Extend" && task.Err == nil)
 		if task.Result != nil {
 			f.flag("with the reply "+string(task.Result.Status), task.Result.Status != "")
-			f.flag("and may have run", task.Result.Doubt)
+			f.flag("and may have run", task.Result.MayHaveRun)
 		}
 		c.print("%v", f)
 	})

@@ -28,7 +28,7 @@ func (t *Table) Detach(now time.Time, l *Lease) *Task {
 		return failed(err)
 	}
 	h.detachment, h.detaching = h.detachment+1, &Task{}
-	return t.keep(h, h.TTL, wire.Brief, h.detaching).task
+	return t.keep(h, h.TTL, wire.RetryBriefly, h.detaching).task
 }
 
 func (h *hold) detachable() error {
@@ -65,7 +65,7 @@ func (t *Table) detached(h *hold, err error) error {
 // Handle returns what the table knows of the handle of a detached lease.
 func (l *Lease) Handle() wire.Handle {
 	h := l.hold
-	return wire.Handle{Token: h.token, Terms: h.terms, MinHold: h.MinHold, MaxHold: h.MaxHold}
+	return wire.Handle{Token: h.token, Grant: h.terms, MinHold: h.MinHold, MaxHold: h.MaxHold}
 }
 
 // Resume starts a call that adopts a detached hold. It goes on as after [Table.Acquire].
@@ -83,8 +83,8 @@ func (t *Table) Resume(now time.Time, l *Lease, handle wire.Handle) {
 		t.refuse(l, ErrNoAnswer)
 	default:
 		h := t.newHold(l)
-		h.origin, h.terms, h.longest = handle.Token, handle.Terms, MaxExtension
-		call := wire.Call{Key: h.Key, Op: &wire.Transfer{From: from, To: h.token, Request: h.Request}, Priority: wire.Taking}
+		h.origin, h.terms, h.longest = handle.Token, handle.Grant, MaxExtension
+		call := wire.Call{Key: h.Key, Op: &wire.Transfer{From: from, To: h.token, Params: h.Request}, Priority: wire.PriorityAcquire}
 		h.entering = t.send(&Request{Call: call, then: (*Table).transferred, hold: h})
 	}
 }

@@ -53,7 +53,7 @@ type entry struct {
 
 // grant is what Redis gave.
 type grant struct {
-	terms     wire.Terms
+	terms     wire.Grant
 	confirmed int64     // the latest sequence of the terms that Redis is known to have
 	thin      bool      // as last seen
 	expires   int64     // on the server's clock

@@ -77,24 +77,24 @@ func (t *Table) schedule(h *hold) {
 
 func (t *Table) renewIfDue(h *hold) {
 	if h.renewal == nil && t.wantsRenewal(h) && !t.now.Before(h.renewAt) {
-		h.renewal = t.keep(h, 0, wire.Stubborn, nil)
+		h.renewal = t.keep(h, 0, wire.RetryAlways, nil)
 	}
 }
 
 // keep asks for the present terms and an extension. Its answer puts off
 // the next renewal, so with renewal on it is one too.
-func (t *Table) keep(h *hold, extension time.Duration, patience wire.Patience, task *Task) *Request {
+func (t *Table) keep(h *hold, extension time.Duration, patience wire.RetryPolicy, task *Task) *Request {
 	if h.Renewal {
 		extension = max(extension, h.TTL)
 	}
 	h.longest = max(h.longest, extension)
-	op := &wire.Keep{
-		Token: h.token, Terms: h.terms, Extension: extension, MaxHold: h.MaxHold, Thin: h.thin,
-		Detachment: h.detachment, Mark: h.detachment.Detached() && h.doubt,
+	op := &wire.Renew{
+		Token: h.token, Grant: h.terms, Extension: extension, MaxHold: h.MaxHold, Thin: h.thin,
+		Detachment: h.detachment, Tombstone: h.detachment.Detached() && h.doubt,
 	}
 	req := t.send(&Request{then: (*Table).kept, hold: h, task: task, Call: wire.Call{
-		Key: h.Key, Op: op, Replicas: h.Replicas, Priority: wire.Keeping, Patience: patience,
-		Resend: max(h.trusted.Sub(t.now)/4, time.Millisecond),
+		Key: h.Key, Op: op, Replicas: h.Replicas, Priority: wire.PriorityRenew, Retry: patience,
+		AttemptTimeout: max(h.trusted.Sub(t.now)/4, time.Millisecond),
 	}})
 	h.keeps = append(h.keeps, req)
 	return req
@@ -102,7 +102,7 @@ func (t *Table) keep(h *hold, extension time.Duration, patience wire.Patience, t
 
 // kept applies the result of a keep. A late one revives nothing.
 func (t *Table) kept(req *Request, r *wire.Result) {
-	h, op := req.hold, req.Op.(*wire.Keep)
+	h, op := req.hold, req.Op.(*wire.Renew)
 	if !t.live(h) {
 		t.finish(req.task, t.expiryCause(h))
 		return
@@ -146,7 +146,7 @@ func (t *Table) kept(req *Request, r *wire.Result) {
 	}
 }
 
-func (t *Table) prolong(h *hold, op *wire.Keep, r *wire.Result) {
+func (t *Table) prolong(h *hold, op *wire.Renew, r *wire.Result) {
 	expires, trusted := h.trust(r)
 	if trusted.After(h.trusted) {
 		h.trusted = trusted
@@ -189,7 +189,7 @@ func (t *Table) Extend(now time.Time, l *Lease, d time.Duration) *Task {
 	if l.hold.open {
 		t.endTurn(l.hold) // A later lease must not inherit the extension.
 	}
-	return t.keep(l.hold, d, wire.Brief, &Task{}).task
+	return t.keep(l.hold, d, wire.RetryBriefly, &Task{}).task
 }
 
 // lose ends the trust in a hold, and tells its leases. It does not release while

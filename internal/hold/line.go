@@ -68,13 +68,13 @@ func (t *Table) learn(ln *line, r *wire.Result, echo bool) {
 	if !r.Sent.Before(ln.read) {
 		ln.read, ln.clock = r.Sent, r.Now
 	}
-	if ln.unheard = r.Unheard || ln.unheard && !echo; r.Unheard {
+	if ln.unheard = r.PublishFailed || ln.unheard && !echo; r.PublishFailed {
 		t.warnOfPolling(errUnheard)
 	} else if echo {
 		t.expectEcho(r.Sent)
 	}
 	t.beatBy(ln, r.Sent.Add(t.pace(ln)))
-	if r.Look > 0 {
+	if r.NextChange > 0 {
 		t.look(ln, &r.Reply)
 	}
 }
@@ -88,7 +88,7 @@ func (t *Table) pace(ln *line) time.Duration {
 
 // look has a beat sent when the time that Redis named has passed.
 func (t *Table) look(ln *line, r *wire.Reply) {
-	t.beatBy(ln, t.now.Add(max(r.Until(r.Look), 0)+minBeatGap))
+	t.beatBy(ln, t.now.Add(max(r.Until(r.NextChange), 0)+minBeatGap))
 }
 
 func (t *Table) beatBy(ln *line, at time.Time) {
@@ -101,8 +101,8 @@ func (ln *line) ring(t *Table) {
 	if ln.overdue = ln.beat != nil; ln.overdue {
 		return
 	}
-	op := &wire.Beat{Client: t.Client, Prefix: t.Prefix, Echo: t.wantsEcho()}
-	call := wire.Call{Key: ln.key, Op: op, Priority: wire.Freeing, Patience: wire.Lasting, Resend: beatInterval}
+	op := &wire.Heartbeat{Client: t.Client, Prefix: t.Prefix, Echo: t.wantsEcho()}
+	call := wire.Call{Key: ln.key, Op: op, Priority: wire.PriorityRelease, Retry: wire.RetryTransient, AttemptTimeout: beatInterval}
 	ln.beat = t.send(&Request{Call: call, then: (*Table).beaten, line: ln})
 }
 
@@ -115,8 +115,8 @@ func (t *Table) beaten(req *Request, r *wire.Result) {
 	for _, h := range ln.holds {
 		ln.interval = min(ln.interval, h.FirstTTL()/3)
 	}
-	if r.Status == wire.Beaten {
-		t.learn(ln, r, req.Op.(*wire.Beat).Echo)
+	if r.Status == wire.Alive {
+		t.learn(ln, r, req.Op.(*wire.Heartbeat).Echo)
 	} else {
 		t.beatBy(ln, t.now.Add(t.pace(ln)))
 	}
@@ -129,9 +129,9 @@ func (t *Table) beaten(req *Request, r *wire.Result) {
 		case h.entering != nil || h.asking != nil:
 		case h.state == upgrading:
 			t.askToUpgrade(h)
-		case r.Lapsed:
+		case r.SessionExpired:
 			t.join(h)
-		case r.Status != wire.Beaten || r.Record && h.Keep > 0 || r.MayHaveLeft(h.token, h.ticket, h.seen):
+		case r.Status != wire.Alive || r.HasRecord && h.Keep > 0 || r.MayHaveLeft(h.token, h.ticket, h.seen):
 			t.ask(h)
 		}
 	}

@@ -93,7 +93,7 @@ func (t *Table) horizon(h *hold) time.Time {
 	if t.phase == closed {
 		return t.now.Add(CloseTimeout)
 	}
-	return t.now.Add(h.longest + wire.SessionTTL + wire.MarkTTL)
+	return t.now.Add(h.longest + wire.SessionTTL + wire.TombstoneTTL)
 }
 
 // cleanUp sends the release, or drops it once it is known that there is nothing to release.
@@ -111,13 +111,13 @@ func (t *Table) cleanUp(h *hold) {
 		t.setAlarm(&h.alarm, h, t.horizon(h))
 	}
 	h.parting.marks = mark
-	req, op := withOp(wire.Release{Token: h.token, Stamp: h.terms.Stamp, Fence: h.lastFence(), Thin: h.thin, Mark: mark})
+	req, op := withOp(wire.Release{Token: h.token, Stamp: h.terms.Stamp, Fence: h.lastFence(), Thin: h.thin, Tombstone: mark})
 	if h.MinHold > 0 && h.received {
 		op.NotBefore = h.terms.Stamp + h.MinHold.Microseconds()
 	}
-	call := wire.Call{Key: h.Key, Op: op, Priority: wire.Freeing, Patience: wire.Stubborn}
+	call := wire.Call{Key: h.Key, Op: op, Priority: wire.PriorityRelease, Retry: wire.RetryAlways}
 	if h.origin != "" {
-		call.Op = &wire.Transfer{From: []string{h.token}, To: h.origin, Request: h.Request, Back: true, Mark: mark}
+		call.Op = &wire.Transfer{From: []string{h.token}, To: h.origin, Params: h.Request, Back: true, Tombstone: mark}
 	}
 	*req = Request{Call: call, then: (*Table).releaseAnswered, hold: h, task: h.parting.task}
 	h.parting.request = t.send(req)
@@ -128,12 +128,12 @@ func (t *Table) releaseAnswered(req *Request, r *wire.Result) {
 	switch {
 	case !r.Final:
 		h.failure = r.Err
-	case r.Err == nil && r.Status != wire.Done && h.parting.checked && !r.Doubt && t.now.Before(h.trusted):
+	case r.Err == nil && r.Status != wire.Done && h.parting.checked && !r.MayHaveRun && t.now.Before(h.trusted):
 		// No other copy can have released it, and it cannot have expired since.
 		t.reportRelease(h, EventLost, errVanished)
 		t.finish(h.parting.task, errVanished)
 		t.released(h, nil)
-	case r.Status == wire.Foreign && h.parting.marks && r.Sent.Sub(h.parting.began) < wire.MarkTTL:
+	case r.Status == wire.Foreign && h.parting.marks && r.Sent.Sub(h.parting.began) < wire.TombstoneTTL:
 		// Another library's lock has no room for the mark, so it is tried again while a copy could still count.
 		t.reportRelease(h, EventReleased, nil)
 		t.finish(h.parting.task, nil)
@@ -183,10 +183,10 @@ func (t *Table) Record(now time.Time, l *Lease, result string) *Task {
 	t.stopKeeping(h, ErrNotHeld)
 	t.become(h, recording)
 	t.setAlarm(&h.alarm, h, h.trusted)
-	op := &wire.Record{Token: h.token, Stamp: h.terms.Stamp, Keep: h.Keep, Mark: h.doubt, Result: result}
+	op := &wire.Record{Token: h.token, Stamp: h.terms.Stamp, TTL: h.Keep, Tombstone: h.doubt, Result: result}
 	h.parting.request = t.send(&Request{then: (*Table).recordAnswered, hold: h, Call: wire.Call{
-		Key: h.Key, Op: op, Replicas: h.Replicas, Priority: wire.Keeping, Patience: wire.Stubborn,
-		Resend: max(h.trusted.Sub(now)/4, time.Millisecond),
+		Key: h.Key, Op: op, Replicas: h.Replicas, Priority: wire.PriorityRenew, Retry: wire.RetryAlways,
+		AttemptTimeout: max(h.trusted.Sub(now)/4, time.Millisecond),
 	}})
 	return &l.Task
 }
@@ -198,7 +198,7 @@ func (t *Table) recordAnswered(req *Request, r *wire.Result) {
 		h.failure = r.Err
 	case r.Err != nil:
 		t.recordFailed(h, r.Err)
-	case r.Status == wire.Gone && r.Doubt && t.now.Sub(h.parting.began) >= h.Keep && t.now.Before(h.trusted):
+	case r.Status == wire.Gone && r.MayHaveRun && t.now.Sub(h.parting.began) >= h.Keep && t.now.Before(h.trusted):
 		// Unless the hold was broken, another copy made a short record, which has come and gone.
 		// That is good enough for the runner, but not for those who would take its result.
 		if t.passOn(h); h.Replicas.Count > 0 {

@@ -42,7 +42,7 @@ type Carrier interface {
 func (t *Table) Answer(now time.Time, req *Request, r *wire.Result) {
 	t.now = now
 	if r.More {
-		t.send(&Request{Call: wire.Call{Key: req.Key, Op: &wire.Settle{}, Priority: wire.Freeing}})
+		t.send(&Request{Call: wire.Call{Key: req.Key, Op: &wire.Advance{}, Priority: wire.PriorityRelease}})
 	}
 	if req.task != nil && r.Err != nil && !r.Final {
 		req.task.failure = r.Err
@@ -138,7 +138,7 @@ func (t *Table) Abandon(now time.Time, task *Task, cause error) {
 	if req := task.request; req != nil && req.then != nil {
 		then := req.then
 		t.withdraw(req)
-		then(t, req, &wire.Result{Err: cause, Final: true, Permanent: true, Doubt: true})
+		then(t, req, &wire.Result{Err: cause, Final: true, Permanent: true, MayHaveRun: true})
 	}
 	t.finish(task, cause)
 }

@@ -31,9 +31,9 @@ func (c *client) send(req *hold.Request) {
 	f.flag("key="+req.Key, req.Key != "job")
 	f.flag("replicas", req.Replicas.Count > 0)
 	f.flag("deadline="+req.Deadline.Sub(start).String(), !req.Deadline.IsZero())
-	f.flag("urgent", r.operation == "acquire" && req.Priority != wire.Taking)
-	f.flag("(retried through outages)", req.Patience == wire.Lasting)
-	f.flag("(retried always)", req.Patience == wire.Stubborn)
+	f.flag("urgent", r.operation == "acquire" && req.Priority != wire.PriorityAcquire)
+	f.flag("(retried through outages)", req.Retry == wire.RetryTransient)
+	f.flag("(retried always)", req.Retry == wire.RetryAlways)
 	c.print("send %s %v", r, f)
 }
 
@@ -46,14 +46,14 @@ func (r *request) describeOp() (f fields) {
 		r.operation, r.token = "acquire", op.Token
 		f.flag("try", op.Limit == 0)
 		f.flag("no-limit", op.Limit == math.MaxInt32)
-		f.flag("note="+op.Request, op.Request != "")
+		f.flag("note="+op.Params, op.Params != "")
 		f.serverTime("ticket", op.Ticket)
 		f.duration("headstart", op.HeadStart)
 		f.serverTime("since", op.Since)
 		f.flag("once", op.Once)
 		f.flag("echo", op.Echo)
 		f.flag("as-set", op.AsSet)
-	case *wire.Keep:
+	case *wire.Renew:
 		r.operation, r.token = "renew", op.Token
 		f.duration("for", op.Extension)
 		f.duration("maxhold", op.MaxHold)
@@ -61,27 +61,27 @@ func (r *request) describeOp() (f fields) {
 		f.flag(fmt.Sprintf("mode=%c sequence=%d", op.Mode, op.Sequence), op.Sequence > 0)
 		f.number("detachment", int64(op.Detachment))
 		f.flag("thin", op.Thin)
-		f.flag("tombstone", op.Mark)
+		f.flag("tombstone", op.Tombstone)
 	case *wire.Release:
 		r.operation, r.token = "release", op.Token
 		f.flag("last-fence="+sinceStart(op.Fence).String(), op.Fence > op.Stamp && op.Stamp > 0)
 		f.serverTime("not-before", op.NotBefore)
 		f.flag("thin", op.Thin)
-		f.flag("tombstone", op.Mark)
-	case *wire.Beat:
+		f.flag("tombstone", op.Tombstone)
+	case *wire.Heartbeat:
 		r.operation = "heartbeat"
 		f.flag("echo", op.Echo)
 	case *wire.Transfer:
 		r.operation, r.token = "transfer", op.To
 		f.flag("from="+strings.Join(op.From, ","), true)
 		f.flag("back", op.Back)
-		f.flag("tombstone", op.Mark)
+		f.flag("tombstone", op.Tombstone)
 	case *wire.Record:
 		r.operation, r.token = "record", op.Token
 		f.flag("result="+op.Result, true)
-		f.duration("for", op.Keep)
-		f.flag("tombstone", op.Mark)
-	case *wire.Settle:
+		f.duration("for", op.TTL)
+		f.flag("tombstone", op.Tombstone)
+	case *wire.Advance:
 		r.operation = "settle"
 	}
 	return f
@@ -120,14 +120,14 @@ func (c *client) findRequest(e event) *request {
 
 func (c *client) reply(e event) {
 	r := c.findRequest(e)
-	result := wire.Result{Sent: r.sent, Final: !e.has("retrying"), Doubt: e.has("may-have-run"), Permanent: e.has("permanent")}
-	var terms wire.Terms
+	result := wire.Result{Sent: r.sent, Final: !e.has("retrying"), MayHaveRun: e.has("may-have-run"), Permanent: e.has("permanent")}
+	var terms wire.Grant
 	ttl := 15 * time.Second
 	switch op := r.Op.(type) {
 	case *wire.Acquire:
 		ttl = op.TTL
-	case *wire.Keep:
-		terms, ttl = op.Terms, cmp.Or(op.Extension, ttl)
+	case *wire.Renew:
+		terms, ttl = op.Grant, cmp.Or(op.Extension, ttl)
 	}
 	if e.words[2] == "error" {
 		result.Err = errors.New("i/o timeout")
@@ -141,11 +141,11 @@ func (c *client) reply(e event) {
 }
 
 // readReply fills in what a script leaves out as Redis would: a grant is made now, and lasts ttl.
-func (c *client) readReply(e event, status string, terms wire.Terms, ttl time.Duration) wire.Reply {
+func (c *client) readReply(e event, status string, terms wire.Grant, ttl time.Duration) wire.Reply {
 	r := wire.Reply{
 		Status: wire.Status(status), Now: e.serverTime("now", c.now.UnixMicro()), Text: e.text("text"),
-		Look: e.serverTime("next-change", 0), More: e.has("more"), Thin: e.has("thin"),
-		Unheard: e.has("publish-failed"), Lapsed: e.has("session-expired"), Record: e.has("has-record"),
+		NextChange: e.serverTime("next-change", 0), More: e.has("more"), Thin: e.has("thin"),
+		PublishFailed: e.has("publish-failed"), SessionExpired: e.has("session-expired"), HasRecord: e.has("has-record"),
 	}
 	switch {
 	case r.Holds():
@@ -156,7 +156,7 @@ func (c *client) readReply(e event, status string, terms wire.Terms, ttl time.Du
 		r.Ticket, r.Position = e.serverTime("ticket", r.Now), e.number("position", 1)
 	case status == "ok":
 		// The reply to a heartbeat names the head of the queue. By default that is before all of this client's waiters.
-		r.Status, r.Text = wire.Beaten, fmt.Sprintf("%016d", e.serverTime("head", 1))
+		r.Status, r.Text = wire.Alive, fmt.Sprintf("%016d", e.serverTime("head", 1))
 	}
 	return r
 }

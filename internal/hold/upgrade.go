@@ -73,9 +73,9 @@ func (t *Table) askToUpgrade(h *hold) {
 	if h.upgrade.task.Done {
 		return
 	}
-	patience := wire.Brief
+	patience := wire.RetryBriefly
 	if h.upgrade.refusal != nil {
-		patience = wire.Lasting
+		patience = wire.RetryTransient
 	}
 	h.keeps = without(h.keeps, h.asking)
 	t.stopAsking(h)
@@ -92,7 +92,7 @@ func (t *Table) upgradeAnswered(h *hold, req *Request, r *wire.Result) {
 	case u.task.Done, r.Err != nil && !own:
 	case r.Err != nil:
 		t.finish(&u.task, r.Err)
-	case r.Status == wire.Refused:
+	case r.Status == wire.UpgradeRefused:
 		t.finish(&u.task, Because(ErrDeadlock, "another reader is upgrading"))
 	case r.Status == wire.Held && !r.Replicated:
 		t.finish(&u.task, h.notReplicated())
@@ -140,7 +140,7 @@ func (t *Table) EndUpgrade(now time.Time, l *Lease, cause error) *Task {
 	}
 	t.become(h, held)
 	t.changeMode(h, wire.Read)
-	task := t.keep(h, 0, wire.Brief, &Task{Err: err}).task
+	task := t.keep(h, 0, wire.RetryBriefly, &Task{Err: err}).task
 	t.limitTask(task, Grace)
 	return task
 }
@@ -159,5 +159,5 @@ func (t *Table) Downgrade(now time.Time, l *Lease) *Task {
 		return failed(Because(ErrInvalid, "only a write lease can be downgraded"))
 	}
 	// In the remaining case, an earlier Downgrade is being repeated.
-	return t.keep(h, 0, wire.Brief, &Task{}).task
+	return t.keep(h, 0, wire.RetryBriefly, &Task{}).task
 }

@@ -116,7 +116,7 @@ func (w *World) Running(l interlock.Locker) (work context.Context, finish func()
 // Upgrading returns once Redis has the upgrade, which keeps new readers out.
 func (n *Node) Upgrading(lease *interlock.Lease) *Attempt {
 	n.w.Helper()
-	reply := n.Proxy.Trap(Keep, redistest.StallRequest)
+	reply := n.Proxy.Trap(Renew, redistest.StallRequest)
 	reply.Release()
 	a := n.w.Do(func(ctx context.Context) error { return n.RWMutex(lease.Name()).Upgrade(ctx, lease) })
 	n.w.Wait(reply.Answered, "the upgrade to reach Redis")

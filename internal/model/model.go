@@ -1,5 +1,5 @@
-// Package model is what the scripts must do, written as plainly as it can be: two lists, no
-// bounds on work, and no thin form. The model check compares the scripts with it, and the
+// Package model is what the scripts must do, written as simply as possible: two lists, no
+// limits on work, and no thin form. The model check compares the scripts with it, and the
 // simulation runs clients against it. Times are in microseconds.
 package model
 
@@ -18,12 +18,12 @@ import (
 
 // A Lock is the state of one key. The zero value is a free lock.
 type Lock struct {
-	Last     int64
-	Holders  []Party // in order of their stamps
-	Waiters  []Party // in order of their tickets
-	Upgrader string
-	Sessions map[string]int64 // by client: until when its waiters live
-	Marks    map[string]int64 // by token
+	Last       int64
+	Holders    []Entry // in order of their stamps
+	Waiters    []Entry // in order of their tickets
+	Upgrader   string
+	Sessions   map[string]int64 // by client: until when its waiters live
+	Tombstones map[string]int64 // by token
 
 	Capacity, CapacityEnds int64
 	Overtaken, OvertakenAt int64
@@ -34,8 +34,8 @@ type Lock struct {
 	messages []Message
 }
 
-// A Party is a holder or a waiter, whose Stamp is its ticket.
-type Party struct {
+// An Entry is a holder or a waiter, whose Stamp is its ticket.
+type Entry struct {
 	Token, Client                    string
 	Mode                             wire.Mode
 	Permits, Capacity, TTL, Turn     int64
@@ -50,18 +50,18 @@ type Message struct {
 	wire.Reply
 }
 
-// NewParty reads a request.
-func NewParty(token, request string) Party {
-	words := strings.SplitN(request, " ", 8)
-	p := Party{Token: token, Client: words[5], Mode: wire.Mode(request[0])}
+// NewEntry returns the entry that encoded params describe.
+func NewEntry(token, params string) Entry {
+	words := strings.SplitN(params, " ", 8)
+	p := Entry{Token: token, Client: words[5], Mode: wire.Mode(params[0])}
 	p.Permits, p.Capacity, p.TTL = number(words[1]), number(words[2]), 1000*number(words[3])
-	p.Turn, p.Detachment = noted(words[7], "turn"), wire.Detachment(noted(words[7], "detachment"))
+	p.Turn, p.Detachment = noteValue(words[7], "turn"), wire.Detachment(noteValue(words[7], "detachment"))
 	p.Record, p.Detached = strings.Contains(words[7], "&!done="), strings.Contains(words[7], "&!detached="+p.Client)
 	return p
 }
 
-// noted returns the number in a note, or 0 if there is no such note.
-func noted(metadata, name string) int64 {
+// noteValue returns the number in a note, or 0 if there is no such note.
+func noteValue(metadata, name string) int64 {
 	if _, rest, found := strings.Cut(metadata, "&!"+name+"="); found {
 		return number(strings.Split(rest, "&")[0])
 	}
@@ -79,22 +79,22 @@ func number(text string) int64 {
 // Clone returns a copy that shares nothing.
 func (k *Lock) Clone() *Lock {
 	c := *k
-	c.Holders, c.Waiters, c.Sessions, c.Marks = slices.Clone(k.Holders), slices.Clone(k.Waiters), maps.Clone(k.Sessions), maps.Clone(k.Marks)
+	c.Holders, c.Waiters, c.Sessions, c.Tombstones = slices.Clone(k.Holders), slices.Clone(k.Waiters), maps.Clone(k.Sessions), maps.Clone(k.Tombstones)
 	return &c
 }
 
-// Find returns the party with a token, or nil.
-func Find(parties []Party, token string) *Party {
-	for i := range parties {
-		if parties[i].Token == token {
-			return &parties[i]
+// Find returns the entry with a token, or nil.
+func Find(entries []Entry, token string) *Entry {
+	for i := range entries {
+		if entries[i].Token == token {
+			return &entries[i]
 		}
 	}
 	return nil
 }
 
-// Expiry is until when a party lives, unless it is renewed.
-func (k *Lock) Expiry(p Party) int64 {
+// Expiry is until when a entry lives, unless it is renewed.
+func (k *Lock) Expiry(p Entry) int64 {
 	if p.Fence == 0 {
 		return k.Sessions[p.Client]
 	}
@@ -107,36 +107,37 @@ func (k *Lock) Needed() int64 {
 	for _, p := range slices.Concat(k.Holders, k.Waiters) {
 		until = max(until, k.Expiry(p))
 	}
-	for _, deadline := range k.Marks {
+	for _, deadline := range k.Tombstones {
 		until = max(until, deadline)
 	}
 	return until
 }
 
-// Apply runs a copy of an operation that is void from the time given.
-func (k *Lock) Apply(op wire.Op, void, now int64) (r wire.Reply, published []Message) {
-	if k.now, k.messages = now, nil; k.Sessions == nil {
-		k.Sessions, k.Marks = map[string]int64{}, map[string]int64{}
+// Apply runs one attempt of an operation. An attempt that can take the lock does nothing from the time notAfter.
+func (k *Lock) Apply(op wire.Op, notAfter, now int64) (r wire.Reply, published []Message) {
+	k.now, k.messages = now, nil
+	if k.Sessions == nil {
+		k.Sessions, k.Tombstones = map[string]int64{}, map[string]int64{}
 	}
 	switch op := op.(type) {
 	case *wire.Acquire:
-		r = k.acquire(op, void)
-	case *wire.Keep:
-		r = k.keep(op)
+		r = k.acquire(op, notAfter)
+	case *wire.Renew:
+		r = k.renew(op)
 	case *wire.Release:
 		r = k.release(op)
-	case *wire.Beat:
-		r = k.beat(op)
+	case *wire.Heartbeat:
+		r = k.heartbeat(op)
 	case *wire.Transfer:
-		r = k.transfer(op, void)
-	case *wire.Evict:
-		r = k.evict(op)
+		r = k.transfer(op, notAfter)
+	case *wire.Break:
+		r = k.breakHold(op)
 	case *wire.Record:
 		r = k.record(op)
 	case *wire.Capacity:
-		r = k.setCapacity(op, void)
-	case *wire.Settle:
-		r = k.settled(wire.Done)
+		r = k.setCapacity(op, notAfter)
+	case *wire.Advance:
+		r = k.advanceAndReply(wire.Done)
 	default:
 		panic(fmt.Sprintf("the model lacks %T", op))
 	}
@@ -145,9 +146,9 @@ func (k *Lock) Apply(op wire.Op, void, now int64) (r wire.Reply, published []Mes
 	return r, k.messages
 }
 
-// Tidy drops what has served its time and has no further effect.
+// Tidy removes what has expired and has no further effect.
 func (k *Lock) Tidy(now int64) {
-	maps.DeleteFunc(k.Marks, func(_ string, deadline int64) bool { return deadline <= now })
+	maps.DeleteFunc(k.Tombstones, func(_ string, deadline int64) bool { return deadline <= now })
 	if k.CapacityEnds <= now {
 		k.Capacity, k.CapacityEnds = 0, 0
 	}
@@ -157,18 +158,18 @@ func (k *Lock) Tidy(now int64) {
 }
 
 func (k *Lock) remove(token string) {
-	gone := func(p Party) bool { return p.Token == token }
+	gone := func(p Entry) bool { return p.Token == token }
 	k.Holders, k.Waiters = slices.DeleteFunc(k.Holders, gone), slices.DeleteFunc(k.Waiters, gone)
 	if k.Upgrader == token {
 		k.Upgrader = ""
 	}
 	maps.DeleteFunc(k.Sessions, func(client string, _ int64) bool {
-		return !slices.ContainsFunc(k.Waiters, func(p Party) bool { return p.Client == client })
+		return !slices.ContainsFunc(k.Waiters, func(p Entry) bool { return p.Client == client })
 	})
 }
 
-// live returns the party with a token, unless it is dead: then it is removed.
-func (k *Lock) live(token string) *Party {
+// live returns the entry with a token. If that has expired, it is removed instead.
+func (k *Lock) live(token string) *Entry {
 	p := cmp.Or(Find(k.Holders, token), Find(k.Waiters, token))
 	if p != nil && k.Expiry(*p) <= k.now {
 		k.remove(token)
@@ -185,7 +186,7 @@ func (k *Lock) stamp() int64 {
 func (k *Lock) exclusive() bool { return len(k.Holders) > 0 && k.Holders[0].Mode == wire.Exclusive }
 
 // Fits is the rule of admission.
-func (k *Lock) Fits(p Party, now int64) bool {
+func (k *Lock) Fits(p Entry, now int64) bool {
 	var used int64
 	for _, h := range k.Holders {
 		if h.Mode == wire.Exclusive || p.Mode == wire.Exclusive {
@@ -204,50 +205,51 @@ func (k *Lock) Fits(p Party, now int64) bool {
 	return used+p.Permits <= p.Capacity
 }
 
-func (k *Lock) grant(p Party, limit int64) *Party {
+func (k *Lock) grant(p Entry, limit int64) *Entry {
 	p.Stamp = k.stamp()
 	p.Fence, p.Deadline = p.Stamp, min(p.Stamp+p.TTL, limit)
 	k.Holders = append(k.Holders, p)
 	return &k.Holders[len(k.Holders)-1]
 }
 
-func (p *Party) reply(status wire.Status) wire.Reply {
+func (p *Entry) reply(status wire.Status) wire.Reply {
 	return wire.Reply{Status: status, Stamp: p.Stamp, Fence: p.Fence, Deadline: p.Deadline}
 }
 
-func (k *Lock) tell(p Party, r wire.Reply) {
+func (k *Lock) publish(p Entry, r wire.Reply) {
 	r.Now = k.now
 	k.messages = append(k.messages, Message{p.Client, p.Token, r})
 }
 
-func (k *Lock) settle() {
+func (k *Lock) advance() {
 	for _, h := range slices.Clone(k.Holders) {
 		k.live(h.Token)
 	}
 	if k.Upgrader != "" && len(k.Holders) == 1 {
 		h := &k.Holders[0]
 		h.Mode, h.Fence, k.Upgrader = wire.Exclusive, k.stamp(), ""
-		k.tell(*h, h.reply(wire.Held))
+		k.publish(*h, h.reply(wire.Held))
 	}
-	// A dead waiter stays until the lock could be its, so that it can come back to life in its place.
+	// A dead waiter stays until it could be granted the lock, so that a late heartbeat can keep its place.
 	for len(k.Waiters) > 0 && !k.exclusive() {
 		head, session := k.Waiters[0], k.Sessions[k.Waiters[0].Client]
 		if session > k.now && !k.Fits(head, k.now) {
 			return
 		}
-		if k.remove(head.Token); session > k.now {
-			k.tell(head, k.grant(head, session).reply(wire.Held))
+		k.remove(head.Token)
+		if session > k.now {
+			k.publish(head, k.grant(head, session).reply(wire.Held))
 		}
 	}
 }
 
-func (k *Lock) settled(status wire.Status) wire.Reply {
-	k.settle()
+func (k *Lock) advanceAndReply(status wire.Status) wire.Reply {
+	k.advance()
 	return wire.Reply{Status: status}
 }
 
-// look is when the passing of time could next let someone in.
-func (k *Lock) look() int64 {
+// nextChange is the next time at which an expiry could let someone in, or 0.
+func (k *Lock) nextChange() int64 {
 	at := int64(math.MaxInt64)
 	for _, h := range k.Holders {
 		at = min(at, h.Deadline)
@@ -261,15 +263,17 @@ func (k *Lock) look() int64 {
 	return at % math.MaxInt64
 }
 
-func (k *Lock) mark(token string, on bool) {
-	if on && k.Marks[token] == 0 {
-		k.Marks[token] = k.now + wire.MarkTTL.Microseconds()
+func (k *Lock) addTombstone(token string, on bool) {
+	if on && k.Tombstones[token] == 0 {
+		k.Tombstones[token] = k.now + wire.TombstoneTTL.Microseconds()
 	}
 }
 
-func (k *Lock) late(token string, void int64) bool { return k.now >= void || k.Marks[token] > 0 }
+func (k *Lock) late(token string, notAfter int64) bool {
+	return k.now >= notAfter || k.Tombstones[token] > 0
+}
 
-func inLine(a, b Party) int {
+func compareWaiters(a, b Entry) int {
 	return cmp.Or(cmp.Compare(a.Stamp, b.Stamp), cmp.Compare(a.Token, b.Token))
 }
 

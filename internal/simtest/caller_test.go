@@ -77,7 +77,7 @@ func (w *world) newSpec() hold.Spec {
 }
 
 func (p *process) newCaller(s hold.Spec) *caller {
-	request := wire.Request{Mode: s.Mode, TTL: s.FirstTTL(), Client: p.name}
+	request := wire.Params{Mode: s.Mode, TTL: s.FirstTTL(), Client: p.name}
 	if s.Mode == wire.Permits {
 		request.Permits, request.Capacity = 1+p.w.Int64N(2), 3
 	}

@@ -52,7 +52,7 @@ func (c *carrier) Withdraw() wire.Result {
 		return wire.Result{Err: errWithdrawn}
 	}
 	c.withdrawn, c.finished = true, c.inFlight == 0
-	return wire.Result{Err: errWithdrawn, Final: c.finished, Doubt: c.mayHaveRun}
+	return wire.Result{Err: errWithdrawn, Final: c.finished, MayHaveRun: c.mayHaveRun}
 }
 
 // attemptAfter sends an attempt after d, unless another has been sent by then.
@@ -70,11 +70,11 @@ func (c *carrier) attempt() {
 	c.inFlight++
 	a := &attempt{carrier: c, number: c.attempts, sent: c.link.clock()}
 	timeout := 500 * ms
-	if c.call.Resend > 0 {
-		timeout = min(timeout, max(c.call.Resend, 20*ms, 2*c.roundTrip))
+	if c.call.AttemptTimeout > 0 {
+		timeout = min(timeout, max(c.call.AttemptTimeout, 20*ms, 2*c.roundTrip))
 	}
 	c.attemptAfter(timeout << min(c.attempts-1, 3))
-	c.link.after(readTimeout, func() { a.finish(wire.Result{Err: errTimeout, Doubt: true}) })
+	c.link.after(readTimeout, func() { a.finish(wire.Result{Err: errTimeout, MayHaveRun: true}) })
 	c.link.transmit(a)
 }
 
@@ -85,7 +85,7 @@ func (a *attempt) finish(r wire.Result) {
 	}
 	c := a.carrier
 	a.ended, r.Sent = true, a.sent
-	c.mayHaveRun = c.mayHaveRun || r.Doubt
+	c.mayHaveRun = c.mayHaveRun || r.MayHaveRun
 	c.inFlight--
 	if c.finished {
 		return
@@ -93,11 +93,11 @@ func (a *attempt) finish(r wire.Result) {
 	if r.Status == wire.Late {
 		r.Err = errLate
 	}
-	retry := c.call.Patience
-	givesUp := r.Permanent && retry != wire.Stubborn || retry == wire.Brief && c.link.clock().Sub(c.started) >= time.Second
+	retry := c.call.Retry
+	givesUp := r.Permanent && retry != wire.RetryAlways || retry == wire.RetryBriefly && c.link.clock().Sub(c.started) >= time.Second
 	c.finished = r.Err == nil || c.withdrawn && c.inFlight == 0 || !c.withdrawn && givesUp
 	if c.finished {
-		r.Final, r.Doubt = true, c.mayHaveRun || c.inFlight > 0
+		r.Final, r.MayHaveRun = true, c.mayHaveRun || c.inFlight > 0
 	} else if a.number == c.attempts {
 		c.attemptAfter(min(5*ms<<min(c.attempts, 10), time.Second))
 	}

@@ -70,7 +70,7 @@ func (w *world) checkLeases() {
 // checkGhosts is clean-up: a client that thinks it has nothing in Redis has nothing there.
 func (w *world) checkGhosts() {
 	lock := &w.redis.lock
-	for _, parties := range [][]model.Party{lock.Holders, lock.Waiters} {
+	for _, parties := range [][]model.Entry{lock.Holders, lock.Waiters} {
 		for _, party := range parties {
 			if t := w.tokens[party.Token]; t.owner.table.Size() == 0 && !party.Released && !party.Detached && !t.abandoned() && lock.Expiry(party) > w.redis.clock() {
 				w.fail("%s has left %s in Redis", t.owner.name, party.Token)

@@ -68,9 +68,9 @@ func TestTransportContract(t *testing.T) {
 		"an earlier attempt can answer":   {wire.Call{}, []answer{slowDone, noAnswer}, never, "reply that may have run", 2 * time.Second, 2 * time.Second},
 
 		"a brief call gives up":              {wire.Call{}, []answer{loading}, never, "error, failure", time.Second, 2 * time.Second},
-		"a permanent error ends a call":      {wire.Call{Patience: wire.Lasting}, []answer{badPassword}, never, "permanent failure", ms, ms},
-		"unless it is always retried":        {wire.Call{Patience: wire.Stubborn}, []answer{badPassword, done}, never, "error, reply", 0, 50 * ms},
-		"an outage is retried until the end": {wire.Call{Patience: wire.Lasting}, []answer{{err: loading.err}}, time.Minute, "error, failure", time.Minute, time.Minute},
+		"a permanent error ends a call":      {wire.Call{Retry: wire.RetryTransient}, []answer{badPassword}, never, "permanent failure", ms, ms},
+		"unless it is always retried":        {wire.Call{Retry: wire.RetryAlways}, []answer{badPassword, done}, never, "error, reply", 0, 50 * ms},
+		"an outage is retried until the end": {wire.Call{Retry: wire.RetryTransient}, []answer{{err: loading.err}}, time.Minute, "error, failure", time.Minute, time.Minute},
 
 		"withdrawn in flight, it gets its reply": {wire.Call{}, []answer{slowDone}, 100 * ms, "withdrawn, reply", 2 * time.Second, 2 * time.Second},
 		"or its error, without a retry":          {wire.Call{}, []answer{slowLoading}, 50 * ms, "withdrawn, failure", 100 * ms, 100 * ms},
@@ -82,7 +82,7 @@ func TestTransportContract(t *testing.T) {
 				synctest.Test(t, func(t *testing.T) {
 					tr := &trial{T: t, answers: c.answers, start: time.Now()}
 					call := c.call
-					call.Key, call.Op = "job", &wire.Settle{}
+					call.Key, call.Op = "job", &wire.Advance{}
 					carrier := send(tr, &call)
 					if c.withdraw != never {
 						time.Sleep(c.withdraw)
@@ -137,7 +137,7 @@ func (tr *trial) Report(r *wire.Result) {
 	case r.Final:
 		text = "failure"
 	}
-	if r.Final && r.Doubt {
+	if r.Final && r.MayHaveRun {
 		text += " that may have run"
 	}
 	tr.add(text, r)
@@ -238,6 +238,6 @@ func (tr *trial) after(d time.Duration, do func()) {
 func (tr *trial) transmit(at *attempt) {
 	a, number := tr.receive()
 	tr.after(a.after, func() {
-		at.finish(wire.Result{Reply: wire.Reply{Status: a.reply, Now: number}, Err: a.err, Doubt: a.mayHaveRun, Permanent: a.permanent})
+		at.finish(wire.Result{Reply: wire.Reply{Status: a.reply, Now: number}, Err: a.err, MayHaveRun: a.mayHaveRun, Permanent: a.permanent})
 	})
 }

@@ -32,7 +32,7 @@ func (p *process) send(req *hold.Request) {
 			w.tokens[op.Token].ticket, w.tokens[op.Token].queued = r.Ticket, r.Now
 		}
 		w.log(p.name, func() string {
-			return fmt.Sprintf("gets for %s: %s, error %v, final %t, may have run %t", a, r.Status, r.Err, r.Final, r.Doubt)
+			return fmt.Sprintf("gets for %s: %s, error %v, final %t, may have run %t", a, r.Status, r.Err, r.Final, r.MayHaveRun)
 		})
 		p.table.Answer(p.clock(), req, r)
 	}
@@ -43,7 +43,7 @@ func (p *process) send(req *hold.Request) {
 
 func (p *process) transmit(a *attempt) {
 	w := p.w
-	k := &packet{attempt: a, p: p, left: w.now, void: p.server.Void(p.clock())}
+	k := &packet{attempt: a, p: p, left: w.now, void: p.server.NotAfter(p.clock())}
 	w.log(p.name, func() string { return "sends " + a.String() })
 	if d, arrives := w.travel(); arrives && w.now >= p.cutOff {
 		w.after(d, k.arrive)
@@ -77,7 +77,7 @@ func (k *packet) arrive() {
 			w.note("redis", "refuses a late attempt")
 		}
 		if w.befalls(w.faults.refuse / 2) {
-			r = wire.Result{Err: errTimeout, Doubt: true} // from a proxy
+			r = wire.Result{Err: errTimeout, MayHaveRun: true} // from a proxy
 		}
 	}
 	if d, arrives := w.travel(); arrives && w.now >= p.cutOff && !k.repeated {

@@ -19,7 +19,7 @@ type process struct {
 	w      *world
 	name   string
 	table  hold.Table
-	server wire.Server
+	server wire.ServerInfo
 	// Its clock shows epoch + offset + rate × the true time.
 	offset time.Duration
 	rate   float64

@@ -40,7 +40,7 @@ func newServer(w *world) *server {
 func (s *server) clock() int64 { return epoch.Add(s.w.now.Truncate(s.tick)).UnixMicro() }
 
 // holder returns the live grant with a stamp, or nil.
-func (s *server) holder(stamp int64) *model.Party {
+func (s *server) holder(stamp int64) *model.Entry {
 	for i := range s.lock.Holders {
 		if h := &s.lock.Holders[i]; h.Stamp == stamp && h.Deadline > s.clock() {
 			return h
@@ -50,7 +50,7 @@ func (s *server) holder(stamp int64) *model.Party {
 }
 
 // entry returns the holder or waiter with a token, or nil.
-func (s *server) entry(token string) *model.Party {
+func (s *server) entry(token string) *model.Entry {
 	if h := model.Find(s.lock.Holders, token); h != nil {
 		return h
 	}
@@ -63,7 +63,7 @@ func (s *server) absent() bool { return s.clock() >= s.lock.Needed() }
 func (s *server) apply(op wire.Op, void int64) wire.Reply {
 	now, absent := s.clock(), s.absent()
 	if s.w.now < s.foreign {
-		return wire.Reply{Status: wire.Foreign, Now: now, Look: now + (s.foreign - s.w.now).Microseconds()}
+		return wire.Reply{Status: wire.Foreign, Now: now, NextChange: now + (s.foreign - s.w.now).Microseconds()}
 	}
 	if absent {
 		s.lock, s.thin = model.Lock{}, false
@@ -71,12 +71,12 @@ func (s *server) apply(op wire.Op, void int64) wire.Reply {
 	if r, ok := s.applyThin(op, now); ok {
 		return r
 	}
-	var before model.Party
+	var before model.Entry
 	if s.thin {
 		before = s.lock.Holders[0]
 	}
 	r, messages := s.lock.Apply(op, void, now)
-	lone := len(s.lock.Holders) == 1 && len(s.lock.Waiters)+len(s.lock.Marks) == 0 && s.lock.CapacityEnds == 0
+	lone := len(s.lock.Holders) == 1 && len(s.lock.Waiters)+len(s.lock.Tombstones) == 0 && s.lock.CapacityEnds == 0
 	switch op := op.(type) {
 	case *wire.Acquire:
 		lone = lone && (absent && !op.AsSet && s.lock.Holders[0].Mode == wire.Exclusive || s.lock.Holders[0] == before)
@@ -104,13 +104,13 @@ func (s *server) applyThin(op wire.Op, now int64) (r wire.Reply, ok bool) {
 	h := &s.lock.Holders[0]
 	switch op := op.(type) {
 	case *wire.Release:
-		if op.Plain() && op.Token == h.Token && op.Stamp == h.Stamp && op.Fence < now {
+		if op.StaysThin() && op.Token == h.Token && op.Stamp == h.Stamp && op.Fence < now {
 			s.lock, s.thin = model.Lock{}, false
 			s.w.note("redis", "a thin lock is released")
 			return wire.Reply{Status: wire.Done}, true
 		}
-	case *wire.Keep:
-		if op.Plain() && op.Token == h.Token && op.Stamp == h.Stamp && h.Deadline > now {
+	case *wire.Renew:
+		if op.StaysThin() && op.Token == h.Token && op.Stamp == h.Stamp && h.Deadline > now {
 			limit := int64(math.MaxInt64)
 			if op.MaxHold > 0 {
 				limit = op.Stamp + op.MaxHold.Microseconds()
@@ -181,10 +181,10 @@ func (s *server) breakHold() {
 	}
 }
 
-func (s *server) evict(h model.Party) {
+func (s *server) evict(h model.Entry) {
 	s.w.log("redis", func() string { return "evicts " + h.Token })
 	s.voided[h.Stamp] = broken
-	s.apply(&wire.Evict{Token: h.Token}, 0)
+	s.apply(&wire.Break{Token: h.Token}, 0)
 }
 
 // clearAbandoned saves waiting for an hour's hold that nobody is obliged to release.

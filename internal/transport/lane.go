@@ -18,7 +18,7 @@ const (
 
 	// stale is the queue of acquires that have used up half their time in a backlog. Serving
 	// those first would have every call expire in flight, and an overloaded client finish none.
-	stale = wire.Taking + 1
+	stale = wire.PriorityAcquire + 1
 )
 
 // A lane has the calls for one destination. All of it is under transport.mu.
@@ -38,7 +38,7 @@ type lane struct {
 	trip        roundTrip
 	sizer       sizer
 	budget      budget
-	server      wire.Server
+	server      wire.ServerInfo
 	loaded      []*scripts.Script
 	launched    time.Time // the latest batch
 	swept       time.Time
@@ -125,7 +125,7 @@ func (ln *lane) take(b *batch, now time.Time) bool {
 		for q := &ln.queues[i]; q.length > 0 && len(b.commands) < size; {
 			c := q.first
 			q.remove(c)
-			if backlog && i == int(wire.Taking) && !c.Deadline.IsZero() && now.Sub(c.started) > c.Deadline.Sub(now) {
+			if backlog && i == int(wire.PriorityAcquire) && !c.Deadline.IsZero() && now.Sub(c.started) > c.Deadline.Sub(now) {
 				ln.queues[stale].push(c)
 				continue
 			}

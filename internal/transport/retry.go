@@ -34,7 +34,7 @@ func (ln *lane) read(cmd *command, now time.Time) wire.Result {
 		r.Reply, err = reply, nil
 	}
 	if r.Err = err; err != nil {
-		r.Doubt, r.Permanent = cmd.name.written.Load() && !refusedUnrun(err), Permanent(err)
+		r.MayHaveRun, r.Permanent = cmd.name.written.Load() && !refusedUnrun(err), Permanent(err)
 		if isReadOnly(err) {
 			ln.sweep(cmd.key, now)
 		}
@@ -54,7 +54,7 @@ func (ln *lane) read(cmd *command, now time.Time) wire.Result {
 func (ln *lane) conclude(b *batch, cmd *command, r wire.Result, now time.Time) {
 	c := cmd.call
 	c.flying--
-	c.doubt = c.doubt || r.Doubt
+	c.doubt = c.doubt || r.MayHaveRun
 	// Only the latest copy decides on another, or one error would start a second chain of them.
 	latest := c.state == sent && c.latest == b
 	switch {
@@ -68,7 +68,7 @@ func (ln *lane) conclude(b *batch, cmd *command, r wire.Result, now time.Time) {
 		return
 	case r.Err == nil, c.state == withdrawn && c.flying == 0, c.state != withdrawn && c.givesUp(&r, now):
 		c.stop()
-		r.Final, r.Doubt = true, c.doubt || c.flying > 0
+		r.Final, r.MayHaveRun = true, c.doubt || c.flying > 0
 	case latest:
 		c.backOff(now)
 	}
@@ -97,14 +97,14 @@ func (c *Call) needsOnlyResending(cmd *command, err error) bool {
 }
 
 func (c *Call) givesUp(r *wire.Result, now time.Time) bool {
-	return errors.Is(r.Err, redis.ErrClosed) || r.Permanent && c.Patience != wire.Stubborn ||
-		c.Patience == wire.Brief && now.Sub(c.started) >= briefly
+	return errors.Is(r.Err, redis.ErrClosed) || r.Permanent && c.Retry != wire.RetryAlways ||
+		c.Retry == wire.RetryBriefly && now.Sub(c.started) >= briefly
 }
 
 func (c *Call) backOff(now time.Time) {
 	limit := min(max(maxBackoff, now.Sub(c.started)/8), outageBackoff)
-	if c.Resend > 0 {
-		limit = min(limit, max(c.Resend, firstBackoff))
+	if c.AttemptTimeout > 0 {
+		limit = min(limit, max(c.AttemptTimeout, firstBackoff))
 	}
 	d := min(firstBackoff<<min(c.failures, 10), limit)
 	c.state, c.failures = pausing, c.failures+1
@@ -126,7 +126,7 @@ func (ln *lane) failWaiting(b *batch, err error, now time.Time) {
 			next := c.next
 			if r := (wire.Result{Err: err, Final: true, Permanent: Permanent(err)}); c.givesUp(&r, now) {
 				c.stop()
-				r.Doubt = c.doubt || c.flying > 0
+				r.MayHaveRun = c.doubt || c.flying > 0
 				b.reports = append(b.reports, report{c.Caller, r})
 			}
 			c = next

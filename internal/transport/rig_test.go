@@ -120,7 +120,7 @@ func (p *pending) Report(r *wire.Result) {
 }
 
 func (r *rig) send(call wire.Call) *pending {
-	call.Op = &wire.Settle{}
+	call.Op = &wire.Advance{}
 	p := &pending{final: make(chan wire.Result, 1)}
 	p.Call.Call, p.Caller = &call, p
 	r.transport.Send(&p.Call, time.Now())
@@ -155,7 +155,7 @@ func (r *rig) fillWindow() {
 	}
 }
 
-var take = wire.Call{Key: "take", Priority: wire.Taking, Patience: wire.Lasting}
+var take = wire.Call{Key: "take", Priority: wire.PriorityAcquire, Retry: wire.RetryTransient}
 
 // A refusal is an error reply.
 type refusal string

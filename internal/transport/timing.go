@@ -49,8 +49,8 @@ func (r *roundTrip) timeout() time.Duration {
 // timeoutFor is shorter for a call that cannot afford to wait, and doubles with each silence.
 func (r *roundTrip) timeoutFor(c *Call) time.Duration {
 	d := r.timeout()
-	if c.Resend > 0 && r.measured {
-		d = min(d, max(c.Resend, 2*min(r.latest, r.mean), 4*minSlow))
+	if c.AttemptTimeout > 0 && r.measured {
+		d = min(d, max(c.AttemptTimeout, 2*min(r.latest, r.mean), 4*minSlow))
 	}
 	return min(d<<min(max(c.silences-1, 0), 8), maxTimeout)
 }

@@ -129,7 +129,7 @@ func (c *Call) Withdraw() wire.Result {
 	if c.stop(); c.flying > 0 {
 		c.state = withdrawn
 	}
-	return wire.Result{Err: errWithdrawn, Final: c.state == over, Doubt: c.doubt}
+	return wire.Result{Err: errWithdrawn, Final: c.state == over, MayHaveRun: c.doubt}
 }
 
 // stop ends a call.

@@ -29,7 +29,7 @@ func TestRenewalsGoFirstAndThenReleases(t *testing.T) {
 	virtually(t, 20*ms, func(r *rig) {
 		r.fillWindow()
 		before := len(r.sent())
-		r.succeed(r.send(take), r.send(wire.Call{Key: "free", Priority: wire.Freeing}), r.send(wire.Call{Key: "keep", Priority: wire.Keeping}))
+		r.succeed(r.send(take), r.send(wire.Call{Key: "free", Priority: wire.PriorityRelease}), r.send(wire.Call{Key: "keep", Priority: wire.PriorityRenew}))
 		if order := r.sent()[before:]; !slices.Equal(order, []string{"keep", "free", "take"}) {
 			r.Errorf("the order was %v", order)
 		}
@@ -41,7 +41,7 @@ func TestACallThatIsWithdrawnInTheLaneIsNeverSent(t *testing.T) {
 		r.fillWindow()
 		result := r.send(wire.Call{Key: "withdrawn"}).Withdraw()
 		time.Sleep(time.Minute)
-		if !result.Final || result.Doubt || slices.Contains(r.sent(), "withdrawn") {
+		if !result.Final || result.MayHaveRun || slices.Contains(r.sent(), "withdrawn") {
 			r.Errorf("the result is %+v, and the requests were %v", result, r.sent())
 		}
 	})
@@ -81,10 +81,10 @@ func TestSilenceIsMetWithACopy(t *testing.T) {
 		r.succeed(r.send(take))
 		for resend, want := range map[time.Duration]time.Duration{0: minTimeout, 100 * ms: 100 * ms} {
 			r.set(func() { r.roundTrip = time.Minute })
-			start, p := time.Now(), r.send(wire.Call{Key: "job", Resend: resend})
+			start, p := time.Now(), r.send(wire.Call{Key: "job", AttemptTimeout: resend})
 			r.sent()
 			r.set(func() { r.roundTrip = 20 * ms })
-			if result := <-p.final; result.Err != nil || !result.Doubt || result.Sent.Sub(start) != want {
+			if result := <-p.final; result.Err != nil || !result.MayHaveRun || result.Sent.Sub(start) != want {
 				r.Errorf("the copy that went after %v, and not %v, got %+v", result.Sent.Sub(start), want, result)
 			}
 		}
@@ -102,7 +102,7 @@ func TestOnlyRedissOwnRefusalsProveThatNothingRan(t *testing.T) {
 	} {
 		virtually(t, ms, func(r *rig) {
 			r.answer = func(copies int) error { return map[bool]error{true: err}[copies == 1] }
-			if result := <-r.send(take).final; result.Err != nil || result.Doubt != doubt || len(r.sent()) != 2 {
+			if result := <-r.send(take).final; result.Err != nil || result.MayHaveRun != doubt || len(r.sent()) != 2 {
 				r.Errorf("after %q: %+v, in %d requests", err, result, len(r.sent()))
 			}
 		})
@@ -112,20 +112,20 @@ func TestOnlyRedissOwnRefusalsProveThatNothingRan(t *testing.T) {
 func TestPatienceDecidesWhichErrorsAreRiddenOut(t *testing.T) {
 	const outage, loading, password = time.Minute, refusal("LOADING"), refusal("WRONGPASS invalid username-password pair")
 	for _, c := range []struct {
-		patience     wire.Patience
+		patience     wire.RetryPolicy
 		err          error
 		least, most  time.Duration
 		mostRequests int
 	}{
-		{wire.Brief, loading, briefly, 2 * briefly, 20},
-		{wire.Lasting, loading, outage, outage + 2*outageBackoff, 100},
-		{wire.Lasting, password, 0, ms, 1},
-		{wire.Stubborn, password, outage, outage + 2*outageBackoff, 100},
+		{wire.RetryBriefly, loading, briefly, 2 * briefly, 20},
+		{wire.RetryTransient, loading, outage, outage + 2*outageBackoff, 100},
+		{wire.RetryTransient, password, 0, ms, 1},
+		{wire.RetryAlways, password, outage, outage + 2*outageBackoff, 100},
 	} {
 		virtually(t, ms, func(r *rig) {
 			start := time.Now()
 			r.answer = func(int) error { return map[bool]error{true: c.err}[time.Since(start) < outage] }
-			result := <-r.send(wire.Call{Key: "job", Patience: c.patience}).final
+			result := <-r.send(wire.Call{Key: "job", Retry: c.patience}).final
 			if took := time.Since(start); took < c.least || took > c.most || (result.Err == nil) != (c.least == outage) || len(r.sent()) > c.mostRequests {
 				r.Errorf("%+v: %v after %v and %d requests", c, result.Err, took, len(r.sent()))
 			}

@@ -11,51 +11,51 @@ type Replicas struct {
 // Priority orders the calls that wait to be sent.
 type Priority int
 
-// The priorities. What keeps a lock goes first, then what frees one, then what takes one.
+// The priorities, from the most urgent.
 const (
-	Keeping Priority = iota
-	Freeing
-	Taking
+	PriorityRenew Priority = iota
+	PriorityRelease
+	PriorityAcquire
 )
 
-// Patience says which errors a call is sent again after.
-type Patience int
+// RetryPolicy says after which errors a call is sent again.
+type RetryPolicy int
 
-// The kinds of patience.
+// The retry policies.
 const (
-	// Brief rides out errors for a second.
-	Brief Patience = iota
-	// Lasting rides out every error that may pass by itself.
-	Lasting
-	// Stubborn also rides out refusals that an operator may mend, such as a wrong password.
-	Stubborn
+	// RetryBriefly retries errors for a second.
+	RetryBriefly RetryPolicy = iota
+	// RetryTransient retries every error that may end by itself, for as long as it takes.
+	RetryTransient
+	// RetryAlways also retries errors that an operator must fix, such as a wrong password.
+	RetryAlways
 )
 
-// A Call is an operation on one key, and how hard to try it.
+// A Call is an operation on one key, and how to send it.
 type Call struct {
 	Key      string
 	Op       Op
 	Replicas Replicas
 	Priority Priority
-	Patience Patience
-	// Resend, unless 0, is the longest silence that the call can afford before another copy.
-	Resend time.Duration
-	// Deadline, unless zero, is when the caller will leave.
+	Retry    RetryPolicy
+	// AttemptTimeout, unless 0, is the longest that the call can wait for a reply before another attempt is sent.
+	AttemptTimeout time.Duration
+	// Deadline, unless zero, is when the caller will give up.
 	Deadline time.Time
 }
 
-// A Result is what became of an operation so far.
+// A Result is what has become of a call so far.
 type Result struct {
 	Reply
 	Err error
-	// Final means that nothing more will be heard of the operation. A reply always is.
+	// Final means that no further result will follow. A reply is always final.
 	Final bool
 	// Permanent means that trying again after Err is pointless.
 	Permanent bool
-	// Doubt means that a copy may have run without an answer, or may yet.
-	Doubt bool
-	// Sent is no later than the moment at which Redis ran the copy that was answered.
+	// MayHaveRun means that an attempt without a reply may have run, or may still run.
+	MayHaveRun bool
+	// Sent is no later than the moment at which Redis ran the attempt that was answered.
 	Sent time.Time
-	// Replicated means that the replicas asked for, if any, have that copy's writes.
+	// Replicated means that the replicas asked for, if any, have that attempt's writes.
 	Replicated bool
 }

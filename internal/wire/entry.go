@@ -23,8 +23,8 @@ const (
 
 const (
 	tokenLength = 22
-	// FamilyLength is how much of their tokens the parts of one Majority share.
-	FamilyLength = 16
+	// TokenPrefixLength is how many characters the tokens of one call to a Majority have in common.
+	TokenPrefixLength = 16
 )
 
 // NewToken returns a random UUID in 22 characters.
@@ -35,8 +35,8 @@ func NewToken() string {
 	return string(text[:])
 }
 
-// A Request is what is asked for and by whom, which Redis stores with the entry.
-type Request struct {
+// Params say what is asked for and by whom. Redis stores them with the entry.
+type Params struct {
 	Mode              Mode
 	Permits, Capacity int64
 	TTL               time.Duration
@@ -45,8 +45,8 @@ type Request struct {
 	Owner, Metadata   string // in URL query encoding
 }
 
-// Encode spells the request. Notes may be added to the end of the result.
-func (r Request) Encode() string {
+// Encode returns the params as they are stored. Notes may be added to the end of the result.
+func (r Params) Encode() string {
 	text := append(make([]byte, 0, 128), byte(r.Mode))
 	for _, n := range []int64{r.Permits, r.Capacity, r.TTL.Milliseconds(), int64(r.Prefix)} {
 		text = strconv.AppendInt(append(text, ' '), n, 10)
@@ -70,7 +70,7 @@ const (
 	NoteDetached NoteName = "detached" // the client that detached the hold
 )
 
-// Note spells a note, for the end of a request.
+// Note encodes a note, to be added to the end of the params.
 func Note(name NoteName, value string) string {
 	return "&!" + string(name) + "=" + url.QueryEscape(value)
 }

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	handleMark    = "interlock"
+	handlePrefix  = "interlock"
 	handleVersion = "1"
 )
 
@@ -21,15 +21,15 @@ var ErrDamagedHandle = errors.New("the handle is damaged or cut short")
 // A Handle is a detached hold. docs/format.md gives the encoding.
 type Handle struct {
 	Prefix, Name, Token string
-	Terms
+	Grant
 	MinHold, MaxHold time.Duration
 }
 
-// Encode spells the handle in printable characters.
+// Encode returns the handle in printable characters.
 func (h Handle) Encode() string {
 	body := fmt.Appendf(nil, "%s %c %s %s %d %d %d %d %d", h.Token, h.Mode, url.QueryEscape(h.Prefix), url.QueryEscape(h.Name),
 		h.Stamp, h.Fence, h.Sequence, h.MinHold, h.MaxHold)
-	return fmt.Sprintf("%s.%s.%s.%08x", handleMark, handleVersion, base64.RawURLEncoding.EncodeToString(body), crc32.ChecksumIEEE(body))
+	return fmt.Sprintf("%s.%s.%s.%08x", handlePrefix, handleVersion, base64.RawURLEncoding.EncodeToString(body), crc32.ChecksumIEEE(body))
 }
 
 // ParseHandle does not quote the handle in its errors, which end up in logs.
@@ -37,7 +37,7 @@ func (h Handle) Encode() string {
 func ParseHandle(text string) (Handle, error) {
 	text = strings.TrimSpace(text)
 	pieces := strings.Split(text, ".")
-	if len(pieces) < 3 || pieces[0] != handleMark {
+	if len(pieces) < 3 || pieces[0] != handlePrefix {
 		return Handle{}, errors.New("that is not a handle from Detach")
 	}
 	if pieces[1] != handleVersion {
@@ -45,7 +45,7 @@ func ParseHandle(text string) (Handle, error) {
 	}
 	body, _ := base64.RawURLEncoding.DecodeString(pieces[2])
 	words := append(strings.SplitN(string(body), " ", 5), make([]string, 4)...)
-	h := Handle{Token: words[0], Terms: Terms{Mode: Mode((words[1] + " ")[0])}}
+	h := Handle{Token: words[0], Grant: Grant{Mode: Mode((words[1] + " ")[0])}}
 	h.Prefix, _ = url.QueryUnescape(words[2])
 	h.Name, _ = url.QueryUnescape(words[3])
 	cutNumbers(words[4], &h.Stamp, &h.Fence, &h.Sequence, (*int64)(&h.MinHold), (*int64)(&h.MaxHold))

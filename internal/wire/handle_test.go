@@ -8,7 +8,7 @@ import (
 )
 
 func FuzzParseHandle(f *testing.F) {
-	valid := Handle{"interlock:", "job", NewToken(), Terms{5, 6, 1, Read}, time.Second, math.MaxInt64}.Encode()
+	valid := Handle{"interlock:", "job", NewToken(), Grant{5, 6, 1, Read}, time.Second, math.MaxInt64}.Encode()
 	for _, seed := range []string{valid, valid[:40], valid + "x", "", "interlock.1..", "interlock.2.AA.00", strings.ToUpper(valid)} {
 		f.Add(seed)
 	}
@@ -24,7 +24,7 @@ func FuzzHandleFields(f *testing.F) {
 	f.Add("interlock:", "a b\xff", NewToken(), int64(5), int64(6), int64(1), int64(0), int64(math.MaxInt64))
 	f.Add("", "job", "two words and then som", int64(5), int64(5), int64(0), int64(0), int64(time.Second))
 	f.Fuzz(func(t *testing.T, prefix, name, token string, stamp, fence, sequence, minHold, maxHold int64) {
-		h := Handle{prefix, name, token, Terms{stamp, fence, sequence, Exclusive}, time.Duration(minHold), time.Duration(maxHold)}
+		h := Handle{prefix, name, token, Grant{stamp, fence, sequence, Exclusive}, time.Duration(minHold), time.Duration(maxHold)}
 		text := h.Encode()
 		if strings.ContainsFunc(text, func(r rune) bool { return r <= ' ' || r > '~' }) {
 			t.Fatalf("%q is not printable", text)

@@ -10,8 +10,8 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-func (l *lab) alive(k *model.Lock, parties []model.Party) []model.Party {
-	return slices.DeleteFunc(slices.Clone(parties), func(p model.Party) bool { return k.Expiry(p) <= l.now })
+func (l *lab) alive(k *model.Lock, parties []model.Entry) []model.Entry {
+	return slices.DeleteFunc(slices.Clone(parties), func(p model.Entry) bool { return k.Expiry(p) <= l.now })
 }
 
 // checkInvariants looks at Redis alone, in case the model shares a mistake with the scripts.
@@ -23,7 +23,7 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 		if permits += h.Permits; h.Mode == wire.Exclusive && len(holders) > 1 {
 			t.Fatalf("conflicting holders: %+v", holders)
 		}
-		if slices.ContainsFunc(before.Holders, func(old model.Party) bool { return old.Stamp == h.Stamp }) {
+		if slices.ContainsFunc(before.Holders, func(old model.Entry) bool { return old.Stamp == h.Stamp }) {
 			continue
 		}
 		if h.Stamp <= l.fence {
@@ -37,7 +37,7 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 	for _, h := range holders {
 		l.fence = max(l.fence, h.Fence)
 	}
-	if release, ok := op.(*wire.Release); ok && r.Status == wire.Done && !slices.ContainsFunc(before.Holders, func(h model.Party) bool { return h.Token == release.Token && h.Released }) {
+	if release, ok := op.(*wire.Release); ok && r.Status == wire.Done && !slices.ContainsFunc(before.Holders, func(h model.Entry) bool { return h.Token == release.Token && h.Released }) {
 		l.fence = max(l.fence, release.Fence)
 	}
 
@@ -45,7 +45,7 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 		t.Fatalf("the key expires at %d, and is needed until %d", l.expires, k.Needed())
 	}
 	_, moved := op.(*wire.Transfer)
-	if moved || r.Status == wire.Twin || r.Status == wire.Late {
+	if moved || r.Status == wire.DuplicateServer || r.Status == wire.Late {
 		return // These need not settle.
 	}
 	if len(k.Holders)+len(k.Waiters) == 0 && k.Last > 0 && k.Needed() <= l.now {
@@ -62,7 +62,7 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 // checkAdvice checks what a waiter acts on.
 func (l *lab) checkAdvice(t *rapid.T, op wire.Op, r wire.Reply) {
 	k := l.lock
-	if r.Status != wire.Queued && r.Status != wire.Beaten {
+	if r.Status != wire.Queued && r.Status != wire.Alive {
 		return
 	}
 	changes := []int64{k.CapacityEnds}
@@ -70,11 +70,11 @@ func (l *lab) checkAdvice(t *rapid.T, op wire.Op, r wire.Reply) {
 		changes = append(changes, h.Deadline)
 	}
 	for _, change := range changes {
-		if change > l.now && (r.Look <= l.now || r.Look > change) {
-			t.Fatalf("told to look again at %d, though the lock changes at %d", r.Look, change)
+		if change > l.now && (r.NextChange <= l.now || r.NextChange > change) {
+			t.Fatalf("told to look again at %d, though the lock changes at %d", r.NextChange, change)
 		}
 	}
-	beat, ok := op.(*wire.Beat)
+	beat, ok := op.(*wire.Heartbeat)
 	for _, w := range k.Waiters {
 		if ok && w.Client == beat.Client && r.MayHaveLeft(w.Token, w.Stamp, l.now) && r.OvertakenAt < l.now {
 			t.Fatalf("the heartbeat says that %+v has left the queue", w)
@@ -114,7 +114,7 @@ func (l *lab) checkBystanders(t *rapid.T, before *model.Lock, op wire.Op) {
 	switch op := op.(type) {
 	case *wire.Acquire:
 		named = op.Token
-	case *wire.Keep:
+	case *wire.Renew:
 		named = op.Token
 	}
 	after := l.lock

@@ -49,7 +49,7 @@ end }, { __index = lenient })
 var instrumented = func() map[*scripts.Script]*redis.Script {
 	all := map[*scripts.Script]*redis.Script{}
 	for _, script := range scripts.All {
-		all[script] = redis.NewScript(laboratory + strings.Replace(script.Source, "STEPS = 32", "STEPS = steps", 1))
+		all[script] = redis.NewScript(laboratory + strings.Replace(script.Source, "MAX_STEPS = 32", "MAX_STEPS = steps", 1))
 	}
 	return all
 }()
@@ -61,7 +61,7 @@ var background = context.Background()
 // A lab runs the scripts under a clock of its own.
 type lab struct {
 	rdb     *redis.Client
-	server  wire.Server
+	server  wire.ServerInfo
 	now     int64
 	expires int64 // of the key
 	fence   int64 // the highest seen
@@ -96,7 +96,7 @@ func (l *lab) encode(op wire.Op) request {
 	var args wire.Args
 	now := time.UnixMicro(l.now)
 	op.Encode(&args, labKey, &l.server, now)
-	r := request{op: op, args: []any{op.Script().Name}, void: l.server.Void(now)}
+	r := request{op: op, args: []any{op.Script().Name}, void: l.server.NotAfter(now)}
 	for _, arg := range args.List() {
 		r.args = append(r.args, strings.Replace(string(arg), "probe", "set", 1))
 	}
@@ -140,14 +140,14 @@ func (l *lab) messages() (messages []model.Message) {
 
 // load reads the key as docs/format.md describes it, and checks that its members add up.
 func (l *lab) load(t *rapid.T) {
-	k := &model.Lock{Sessions: map[string]int64{}, Marks: map[string]int64{}}
+	k := &model.Lock{Sessions: map[string]int64{}, Tombstones: map[string]int64{}}
 	l.lock, l.lingering = k, map[string]bool{}
 	value, err := l.rdb.Get(background, labKey).Result()
 	if l.thin = err == nil; l.thin {
 		words := strings.SplitN(value, " ", 6)
-		p := model.NewParty(words[2], words[5])
+		p := model.NewEntry(words[2], words[5])
 		p.Stamp, p.Fence, p.Deadline = integer(words[3]), integer(words[3]), integer(words[4])
-		k.Holders, k.Last = []model.Party{p}, p.Stamp
+		k.Holders, k.Last = []model.Entry{p}, p.Stamp
 		return
 	}
 	members := l.rdb.ZRange(background, labKey, 0, -1).Val()
@@ -159,7 +159,7 @@ func (l *lab) load(t *rapid.T) {
 		counts[member[0]]++
 		l.loadMember(t, member, members)
 	}
-	slices.SortFunc(k.Holders, func(a, b model.Party) int { return cmp.Compare(a.Stamp, b.Stamp) })
+	slices.SortFunc(k.Holders, func(a, b model.Entry) int { return cmp.Compare(a.Stamp, b.Stamp) })
 	var permits int64
 	for _, h := range k.Holders {
 		permits += h.Permits
@@ -169,7 +169,7 @@ func (l *lab) load(t *rapid.T) {
 	if header[3] == "1" != (counts['d'] > 0 && k.Holders[0].Mode == wire.Exclusive) || integer(header[4]) != int64(counts['d']) ||
 		integer(header[5]) != permits || integer(header[6]) != int64(counts['q']) || counts['t'] != counts['d']+counts['q'] ||
 		counts['#'] > 0 || counts['u'] > 1 || counts['x'] > 1 || counts['v'] != counts['w'] ||
-		slices.ContainsFunc(k.Waiters, func(w model.Party) bool { return k.Sessions[w.Client] == 0 }) {
+		slices.ContainsFunc(k.Waiters, func(w model.Entry) bool { return k.Sessions[w.Client] == 0 }) {
 		t.Fatalf("the members do not add up: %q", members)
 	}
 }
@@ -178,7 +178,7 @@ func (l *lab) loadMember(t *rapid.T, member string, members []string) {
 	k, words := l.lock, strings.SplitN(member, " ", 6)
 	switch member[0] {
 	case 'd', 'q':
-		p := model.NewParty(member[17:39], words[5])
+		p := model.NewEntry(member[17:39], words[5])
 		if !slices.Contains(members, "t"+p.Token+" "+member[:17]) {
 			t.Fatalf("no pointer to %q", member)
 		}
@@ -193,7 +193,7 @@ func (l *lab) loadMember(t *rapid.T, member string, members []string) {
 	case 's':
 		// The first release takes a waiter for dead if its ticket is below its session's first.
 		client := words[0][1:]
-		own := slices.DeleteFunc(slices.Clone(k.Waiters), func(w model.Party) bool { return w.Client != client })
+		own := slices.DeleteFunc(slices.Clone(k.Waiters), func(w model.Entry) bool { return w.Client != client })
 		if k.Sessions[client] = integer(words[1]); len(own) == 0 || integer(words[3]) != int64(len(own)) || own[0].Stamp < integer(words[2]) {
 			t.Fatalf("the session %q does not cover its waiters: %q", member, members)
 		}
@@ -206,7 +206,7 @@ func (l *lab) loadMember(t *rapid.T, member string, members []string) {
 			t.Fatalf("the trailer does not cover %q", member)
 		}
 		if marked > l.now {
-			k.Marks[member[17:]] = deadline
+			k.Tombstones[member[17:]] = deadline
 		}
 	case 'x':
 		k.RecordedAt, k.Result = integer(member[1:17]), member[17:]

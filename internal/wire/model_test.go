@@ -52,7 +52,7 @@ func TestKeyOutlivesAHandOverAfterTheClockGoesBack(t *testing.T) {
 			op.Limit = 100
 			after(time.Millisecond, op)
 		}
-		after(2*time.Second, &wire.Beat{Client: l.lock.Waiters[0].Client, Prefix: len("p:")})
+		after(2*time.Second, &wire.Heartbeat{Client: l.lock.Waiters[0].Client, Prefix: len("p:")})
 		after(-time.Second, &wire.Release{Token: l.asked[0].Token})
 	})
 }
@@ -63,11 +63,11 @@ func TestHandOverSkipsAWaiterFromAnEarlierSession(t *testing.T) {
 	rdb := redistest.Start(t).Admin
 	rapid.Check(t, func(t *rapid.T) {
 		l := newLab(t, rdb, false)
-		request := wire.Request{Mode: wire.Exclusive, Prefix: len("p:"), Client: "a", TTL: time.Minute}
+		request := wire.Params{Mode: wire.Exclusive, Prefix: len("p:"), Client: "a", TTL: time.Minute}
 		for i := range 3 {
 			l.pass(t, time.Millisecond)
 			token := fmt.Sprintf("%016d%06d", i, i)
-			l.run(t, l.encode(&wire.Acquire{Token: token, Request: request.Encode(), TTL: request.TTL, Limit: 100}), allSteps)
+			l.run(t, l.encode(&wire.Acquire{Token: token, Params: request.Encode(), TTL: request.TTL, Limit: 100}), allSteps)
 		}
 		l.pass(t, time.Millisecond)
 		holder, alive := l.lock.Holders[0], l.lock.Waiters[1]
@@ -119,7 +119,7 @@ func rarely(t *rapid.T, label string) bool { return pick(t, label, false, false,
 
 // newRequest returns a request under a fresh token, which is rarely of the last one's family.
 func (l *lab) newRequest(t *rapid.T, mode wire.Mode) *wire.Acquire {
-	r := wire.Request{Mode: mode, Prefix: len("p:"), Client: pick(t, "client", "a", "b", "c"), TTL: pick(t, "ttl", 15*time.Second, 2*time.Second, 500*time.Millisecond)}
+	r := wire.Params{Mode: mode, Prefix: len("p:"), Client: pick(t, "client", "a", "b", "c"), TTL: pick(t, "ttl", 15*time.Second, 2*time.Second, 500*time.Millisecond)}
 	if mode == wire.Permits {
 		r.Permits, r.Capacity = pick[int64](t, "permits", 1, 2, 3), pick[int64](t, "capacity", 3, 5)
 	}
@@ -127,7 +127,7 @@ func (l *lab) newRequest(t *rapid.T, mode wire.Mode) *wire.Acquire {
 	if family > 0 && rarely(t, "family") && rarely(t, "family indeed") {
 		family--
 	}
-	op := &wire.Acquire{Token: fmt.Sprintf("%016d%06d", family, len(l.asked)), Request: r.Encode(), TTL: r.TTL}
+	op := &wire.Acquire{Token: fmt.Sprintf("%016d%06d", family, len(l.asked)), Params: r.Encode(), TTL: r.TTL}
 	l.asked = append(l.asked, op)
 	return op
 }
@@ -138,7 +138,7 @@ func (l *lab) drawAcquire(t *rapid.T, mode wire.Mode) wire.Op {
 	op.HeadStart = pick(t, "head start", 0, 0, 0, time.Millisecond, time.Minute)
 	op.Ticket = pick(t, "ticket", 0, 0, 0, 0, l.now-1000, l.now+1000)
 	if op.Once = mode == wire.Exclusive && rarely(t, "once"); !op.Once && rarely(t, "turn") {
-		op.Request += wire.Note(wire.NoteTurn, "2000")
+		op.Params += wire.Note(wire.NoteTurn, "2000")
 	}
 	return op
 }
@@ -164,10 +164,10 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 		return l.drawAcquire(t, pick(t, "mode", modes...))
 	}
 	earlier := pick(t, "earlier", l.asked...)
-	p := pick(t, "party", slices.Concat(l.lock.Holders, l.lock.Holders, l.lock.Waiters, []model.Party{model.NewParty(earlier.Token, earlier.Request)})...)
-	terms := wire.Terms{Mode: p.Mode}
+	p := pick(t, "party", slices.Concat(l.lock.Holders, l.lock.Holders, l.lock.Waiters, []model.Entry{model.NewEntry(earlier.Token, earlier.Params)})...)
+	terms := wire.Grant{Mode: p.Mode}
 	if p.Fence != 0 {
-		terms = wire.Terms{Stamp: p.Stamp, Fence: p.Fence, Sequence: p.Sequence, Mode: p.Mode}
+		terms = wire.Grant{Stamp: p.Stamp, Fence: p.Fence, Sequence: p.Sequence, Mode: p.Mode}
 	}
 	thin := terms.Stamp > 0 && (l.thin || rarely(t, "thought thin"))
 	switch name {
@@ -178,30 +178,30 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 	case "release":
 		return &wire.Release{
 			Token: p.Token, Stamp: terms.Stamp, Fence: terms.Fence + min(p.Turn, pick[int64](t, "fences used", 0, 1500)),
-			NotBefore: pick(t, "not before", 0, 0, 0, p.Stamp+700_000), Thin: thin, Mark: rarely(t, "mark"),
+			NotBefore: pick(t, "not before", 0, 0, 0, p.Stamp+700_000), Thin: thin, Tombstone: rarely(t, "mark"),
 		}
 	case "beat":
-		return &wire.Beat{Client: p.Client, Prefix: len("p:"), Echo: rarely(t, "echo")}
+		return &wire.Heartbeat{Client: p.Client, Prefix: len("p:"), Echo: rarely(t, "echo")}
 	case "transfer":
 		to := l.newRequest(t, p.Mode)
-		return &wire.Transfer{From: []string{earlier.Token, p.Token}[pick(t, "sources", 1, 0):], To: to.Token, Request: to.Request, Back: rarely(t, "back"), Mark: rarely(t, "mark")}
+		return &wire.Transfer{From: []string{earlier.Token, p.Token}[pick(t, "sources", 1, 0):], To: to.Token, Params: to.Params, Back: rarely(t, "back"), Tombstone: rarely(t, "mark")}
 	case "evict":
-		return &wire.Evict{Token: p.Token, Fence: pick(t, "fence", 0, p.Fence, 1)}
+		return &wire.Break{Token: p.Token, Fence: pick(t, "fence", 0, p.Fence, 1)}
 	case "record":
 		if p.Mode == wire.Exclusive {
-			return &wire.Record{Token: p.Token, Stamp: terms.Stamp, Keep: pick(t, "keep", 10*time.Millisecond, 5*time.Second), Mark: rarely(t, "mark"), Result: pick(t, "result", "", "a b\n\xff", p.Token)}
+			return &wire.Record{Token: p.Token, Stamp: terms.Stamp, TTL: pick(t, "keep", 10*time.Millisecond, 5*time.Second), Tombstone: rarely(t, "mark"), Result: pick(t, "result", "", "a b\n\xff", p.Token)}
 		}
 	case "capacity":
 		return &wire.Capacity{Token: l.newRequest(t, p.Mode).Token, Capacity: pick[int64](t, "set", 0, 1, 2, 9), Length: pick(t, "length", 0, 300*time.Millisecond, 10*time.Second)}
 	case "settle":
-		return &wire.Settle{}
+		return &wire.Advance{}
 	case "change":
 		if p.Fence != 0 && p.Mode != wire.Permits {
 			terms.Sequence, terms.Mode = p.Sequence+1, pick(t, "new mode", wire.Exclusive, wire.Read)
 		}
 	}
-	return &wire.Keep{
-		Token: p.Token, Terms: terms, Thin: thin, Mark: rarely(t, "mark"),
+	return &wire.Renew{
+		Token: p.Token, Grant: terms, Thin: thin, Tombstone: rarely(t, "mark"),
 		Extension: pick(t, "extension", 0, time.Second, 15*time.Second, time.Minute), MaxHold: pick(t, "maximum hold", 0, 20*time.Second),
 		Detachment: pick[wire.Detachment](t, "detachment", 0, 0, 0, 0, 1, 2, 3),
 	}
@@ -215,7 +215,7 @@ func (l *lab) step(t *rapid.T, req request, steps int) {
 	wanted, published := after.Apply(req.op, req.void, l.now)
 	reply := l.run(t, req, steps)
 	for more := reply.More; more; {
-		more = l.run(t, l.encode(&wire.Settle{}), steps).More
+		more = l.run(t, l.encode(&wire.Advance{}), steps).More
 	}
 	l.load(t)
 	l.checkInvariants(t, before, req.op, reply)
@@ -223,7 +223,7 @@ func (l *lab) step(t *rapid.T, req request, steps int) {
 
 	got, want := l.outcome(reply, l.lock.Clone(), l.messages(), lingering), l.outcome(wanted, after, published, lingering)
 	switch req.op.(type) {
-	case *wire.Acquire, *wire.Keep, *wire.Beat: // The others settle last, so a later call completes them.
+	case *wire.Acquire, *wire.Renew, *wire.Heartbeat: // The others settle last, so a later call completes them.
 		if reply.More {
 			l.checkBystanders(t, before, req.op)
 			return
@@ -236,8 +236,8 @@ func (l *lab) step(t *rapid.T, req request, steps int) {
 
 // outcome spells what must agree. When to look is checked by itself.
 func (l *lab) outcome(r wire.Reply, k *model.Lock, messages []model.Message, lingering map[string]bool) string {
-	r.Now, r.Look, r.More, r.Thin, r.Standalone = 0, 0, false, false, false
-	if r.Status == wire.Beaten && r.Text == "" {
+	r.Now, r.NextChange, r.More, r.Thin, r.Standalone = 0, 0, false, false, false
+	if r.Status == wire.Alive && r.Text == "" {
 		r.Overtaken, r.OvertakenAt = 0, 0
 	}
 	var told []string
@@ -249,8 +249,8 @@ func (l *lab) outcome(r wire.Reply, k *model.Lock, messages []model.Message, lin
 	if k.Needed() <= l.now {
 		k = &model.Lock{} // Whether the key is still there makes no difference.
 	}
-	maps.DeleteFunc(k.Marks, func(token string, _ int64) bool { return lingering[token] })
+	maps.DeleteFunc(k.Tombstones, func(token string, _ int64) bool { return lingering[token] })
 	return fmt.Sprintf("%+v\n%q\n%+v", r, told, []any{
-		max(k.Last+1, l.now), k.Holders, k.Waiters, k.Upgrader, k.Sessions, k.Marks, k.Capacity, k.CapacityEnds, k.Overtaken, k.OvertakenAt, k.RecordedAt, k.Result,
+		max(k.Last+1, l.now), k.Holders, k.Waiters, k.Upgrader, k.Sessions, k.Tombstones, k.Capacity, k.CapacityEnds, k.Overtaken, k.OvertakenAt, k.RecordedAt, k.Result,
 	})
 }

@@ -1,5 +1,5 @@
-// Package wire spells what passes between a client and Redis, and what a handle
-// says. It does no I/O. The header of each script gives its side of an operation.
+// Package wire encodes and decodes requests, replies, messages and
+// handles. It does no I/O. The header of each script gives its side of an operation.
 //
 // A time of type int64 is in microseconds of the server's clock.
 package wire
@@ -11,25 +11,25 @@ import (
 )
 
 // SessionTTL is how long Redis keeps a client's waiters after a heartbeat.
-// MarkTTL is how long it shuts a token out. The scripts have the same figures.
+// TombstoneTTL is how long it refuses a token after a tombstone. The scripts have the same figures.
 const (
-	SessionTTL = 3 * time.Second
-	MarkTTL    = 10 * time.Second
+	SessionTTL   = 3 * time.Second
+	TombstoneTTL = 10 * time.Second
 )
 
 // An Op is an operation on one lock.
 type Op interface {
 	Script() *scripts.Script
-	// Encode adds the arguments that follow the script's name, for a copy that is sent now.
-	Encode(args *Args, key string, server *Server, now time.Time)
+	// Encode adds the arguments that follow the script's name, for an attempt that is sent now.
+	Encode(args *Args, key string, server *ServerInfo, now time.Time)
 }
 
 // Acquire takes the lock or a place in its queue.
 type Acquire struct {
-	Token   string
-	Request string // from [Request.Encode]
-	TTL     time.Duration
-	// Limit is the length of a queue that is too long to join. With 0 it joins none.
+	Token  string
+	Params string // from [Request.Encode]
+	TTL    time.Duration
+	// Limit is the number of waiters at which the queue is full. With 0 the request does not wait.
 	Limit int
 	// Ticket, unless 0, is the rank to take in the queue.
 	Ticket    int64
@@ -47,22 +47,22 @@ type Acquire struct {
 func (*Acquire) Script() *scripts.Script { return scripts.Acquire }
 
 // Encode implements [Op].
-func (op *Acquire) Encode(a *Args, key string, server *Server, now time.Time) {
+func (op *Acquire) Encode(a *Args, key string, server *ServerInfo, now time.Time) {
 	form := "set"
-	if Mode(op.Request[0]) == Exclusive && !op.AsSet {
+	if Mode(op.Params[0]) == Exclusive && !op.AsSet {
 		if form = "probe"; server.standalone {
 			form = "thin"
 		}
 	}
-	a.text(op.Token).end().text(op.Request).end().number(op.TTL.Milliseconds()).end()
-	a.number(server.Void(now)).end().text(form).end()
+	a.text(op.Token).end().text(op.Params).end().number(op.TTL.Milliseconds()).end()
+	a.number(server.NotAfter(now)).end().text(form).end()
 	a.number(int64(op.Limit)).number(op.Ticket).span(op.HeadStart).number(int64(len(key)))
 	a.flag(op.Echo).flag(op.Once).number(op.Since).end()
 }
 
-// Terms are what a holder believes of its hold, and wants of it. Every [Keep]
-// carries them, so any renewal repeats a change of mode that did not arrive.
-type Terms struct {
+// A Grant is what a holder knows about its hold, and the mode that it wants. Every
+// [Renew] carries it, so any renewal repeats a change of mode that did not arrive.
+type Grant struct {
 	Stamp    int64 // of the grant; 0 before it is known
 	Fence    int64
 	Sequence int64 // counts the changes of mode
@@ -70,42 +70,42 @@ type Terms struct {
 }
 
 // Detachment counts a hold's changes between being held and waiting for a Resume.
-// Redis keeps the highest that it has seen, so a late copy undoes nothing.
+// Redis keeps the highest that it has seen, so a late attempt undoes nothing.
 type Detachment int64
 
 // Detached reports whether the hold waits for a Resume.
 func (d Detachment) Detached() bool { return d%2 == 1 }
 
-// Keep prolongs a hold, changes its mode, or finds out what became of a waiter.
-type Keep struct {
+// Renew extends a hold, changes its mode, or finds out what became of a waiter.
+type Renew struct {
 	Token string
-	Terms
+	Grant
 	Extension  time.Duration
 	MaxHold    time.Duration // from the grant; 0 for none
 	Thin       bool          // the hold was thin when last seen
 	Detachment Detachment
-	Mark       bool // shut the token's acquires out
+	Tombstone  bool // refuse the token's late acquires
 }
 
-// Plain reports whether a thin lock can stay thin.
-func (op *Keep) Plain() bool {
-	return op.Thin && op.Sequence == 0 && op.Detachment == 0 && !op.Mark
+// StaysThin reports whether a thin lock can stay thin.
+func (op *Renew) StaysThin() bool {
+	return op.Thin && op.Sequence == 0 && op.Detachment == 0 && !op.Tombstone
 }
 
 // Script implements [Op].
-func (*Keep) Script() *scripts.Script { return scripts.Keep }
+func (*Renew) Script() *scripts.Script { return scripts.Renew }
 
 // Encode implements [Op].
-func (op *Keep) Encode(a *Args, _ string, _ *Server, _ time.Time) {
+func (op *Renew) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
 	var limit int64
 	if op.MaxHold > 0 {
 		limit = op.Stamp + op.MaxHold.Microseconds()
 	}
 	a.text(op.Token).end()
-	a.thin(op.Plain(), op.Token, op.Stamp).end()
+	a.thin(op.StaysThin(), op.Token, op.Stamp).end()
 	a.span(op.Extension).end().number(limit).end()
 	a.number(op.Stamp).span(op.MaxHold).number(op.Sequence).text(string(op.Mode)).number(op.Fence)
-	a.number(int64(op.Detachment)).flag(op.Mark).end()
+	a.number(int64(op.Detachment)).flag(op.Tombstone).end()
 }
 
 // Release gives up a hold or a place in the queue.
@@ -116,80 +116,80 @@ type Release struct {
 	// NotBefore leaves a hold in place until that time.
 	NotBefore int64
 	Thin      bool // the hold was thin when last seen
-	Mark      bool // shut the token's acquires out
+	Tombstone bool // refuse the token's late acquires
 }
 
-// Plain reports whether a thin lock can simply be deleted.
-func (op *Release) Plain() bool { return op.Thin && op.NotBefore == 0 && !op.Mark }
+// StaysThin reports whether a thin lock can simply be deleted.
+func (op *Release) StaysThin() bool { return op.Thin && op.NotBefore == 0 && !op.Tombstone }
 
 // Script implements [Op].
 func (*Release) Script() *scripts.Script { return scripts.Release }
 
 // Encode implements [Op].
-func (op *Release) Encode(a *Args, _ string, _ *Server, _ time.Time) {
-	a.text(op.Token).end().thin(op.Plain(), op.Token, op.Stamp).end()
-	a.number(op.Fence).end().number(op.NotBefore).flag(op.Mark).end()
+func (op *Release) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
+	a.text(op.Token).end().thin(op.StaysThin(), op.Token, op.Stamp).end()
+	a.number(op.Fence).end().number(op.NotBefore).flag(op.Tombstone).end()
 }
 
-// Beat keeps a client's waiters alive.
-type Beat struct {
+// Heartbeat keeps a client's waiters alive.
+type Heartbeat struct {
 	Client string
 	Prefix int  // its length
 	Echo   bool // ask for an empty message
 }
 
 // Script implements [Op].
-func (*Beat) Script() *scripts.Script { return scripts.Beat }
+func (*Heartbeat) Script() *scripts.Script { return scripts.Heartbeat }
 
 // Encode implements [Op].
-func (op *Beat) Encode(a *Args, key string, _ *Server, _ time.Time) {
+func (op *Heartbeat) Encode(a *Args, key string, _ *ServerInfo, _ time.Time) {
 	a.text(op.Client).end().number(int64(op.Prefix)).number(int64(len(key))).flag(op.Echo).end()
 }
 
-// Settle continues the work of a call whose reply had [Reply.More].
-type Settle struct{}
+// Advance continues the work of a call whose reply had [Reply.More].
+type Advance struct{}
 
 // Script implements [Op].
-func (*Settle) Script() *scripts.Script { return scripts.Settle }
+func (*Advance) Script() *scripts.Script { return scripts.Advance }
 
 // Encode implements [Op].
-func (*Settle) Encode(*Args, string, *Server, time.Time) {}
+func (*Advance) Encode(*Args, string, *ServerInfo, time.Time) {}
 
 // Transfer moves a hold from whichever of the tokens From has it.
 type Transfer struct {
-	From    []string
-	To      string
-	Request string
-	Back    bool // To is a handle's token
-	Mark    bool // shut From[0] out
+	From      []string
+	To        string
+	Params    string
+	Back      bool // To is a handle's token
+	Tombstone bool // refuse late transfers to From[0]
 }
 
 // Script implements [Op].
 func (*Transfer) Script() *scripts.Script { return scripts.Transfer }
 
 // Encode implements [Op].
-func (op *Transfer) Encode(a *Args, _ string, server *Server, now time.Time) {
+func (op *Transfer) Encode(a *Args, _ string, server *ServerInfo, now time.Time) {
 	for _, token := range op.From {
 		a.text(token)
 	}
 	var void int64
 	if !op.Back {
-		void = server.Void(now)
+		void = server.NotAfter(now)
 	}
-	a.end().text(op.To).end().text(op.Request).end().number(void).end().flag(op.Mark).end()
+	a.end().text(op.To).end().text(op.Params).end().number(void).end().flag(op.Tombstone).end()
 }
 
-// Evict ends a hold if it has the fence, or with 0 any.
-type Evict struct {
+// Break ends a hold if it has the fence, or with 0 any.
+type Break struct {
 	Token string
 	Fence int64
 }
 
 // Script implements [Op].
-func (*Evict) Script() *scripts.Script { return scripts.Evict }
+func (*Break) Script() *scripts.Script { return scripts.Break }
 
 // Encode implements [Op].
-func (op *Evict) Encode(a *Args, _ string, _ *Server, _ time.Time) {
+func (op *Break) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
 	a.text(op.Token).end().number(op.Fence).end()
 }
 
@@ -206,30 +206,30 @@ type Page struct {
 func (*Page) Script() *scripts.Script { return scripts.Page }
 
 // Encode implements [Op].
-func (op *Page) Encode(a *Args, _ string, _ *Server, _ time.Time) {
+func (op *Page) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
 	a.text(op.Cursor).end().number(int64(op.Size)).end()
 }
 
 // Record turns the hold of a Once into its record.
 type Record struct {
-	Token  string
-	Stamp  int64
-	Keep   time.Duration
-	Mark   bool // shut the token's acquires out
-	Result string
+	Token     string
+	Stamp     int64
+	TTL       time.Duration
+	Tombstone bool // refuse the token's late acquires
+	Result    string
 }
 
 // Script implements [Op].
 func (*Record) Script() *scripts.Script { return scripts.Record }
 
 // Encode implements [Op].
-func (op *Record) Encode(a *Args, _ string, _ *Server, _ time.Time) {
-	a.text(op.Token).end().number(op.Stamp).end().span(op.Keep).end().flag(op.Mark).end().text(op.Result).end()
+func (op *Record) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
+	a.text(op.Token).end().number(op.Stamp).end().span(op.TTL).end().flag(op.Tombstone).end().text(op.Result).end()
 }
 
 // Capacity sets a capacity for Length, or with 0 removes the setting.
 type Capacity struct {
-	Token    string // a Release can shut this out
+	Token    string // a Release can leave a tombstone for this
 	Capacity int64
 	Length   time.Duration
 }
@@ -238,15 +238,15 @@ type Capacity struct {
 func (*Capacity) Script() *scripts.Script { return scripts.Capacity }
 
 // Encode implements [Op].
-func (op *Capacity) Encode(a *Args, _ string, server *Server, now time.Time) {
-	a.text(op.Token).end().number(server.Void(now)).end().number(op.Capacity).end().span(op.Length).end()
+func (op *Capacity) Encode(a *Args, _ string, server *ServerInfo, now time.Time) {
+	a.text(op.Token).end().number(server.NotAfter(now)).end().number(op.Capacity).end().span(op.Length).end()
 }
 
-// Announce tells the observers of an election to look again.
+// Announce tells the observers of an election to read it again.
 type Announce struct{}
 
 // Script implements [Op].
 func (*Announce) Script() *scripts.Script { return scripts.Announce }
 
 // Encode implements [Op]. The channel is the key as the client knows it, before any hook.
-func (*Announce) Encode(a *Args, key string, _ *Server, _ time.Time) { a.text(key).end() }
+func (*Announce) Encode(a *Args, key string, _ *ServerInfo, _ time.Time) { a.text(key).end() }

@@ -13,21 +13,21 @@ type Status string
 
 // The statuses.
 const (
-	Held      Status = "held"
-	Upgrading Status = "upgrading" // held, and waiting for the other readers
-	Refused   Status = "refused"   // held, but another reader is upgrading
-	Queued    Status = "queued"
-	Locked    Status = "locked"
-	Full      Status = "full"
-	Recorded  Status = "record" // a Once has completed
-	Twin      Status = "twin"   // another client of the same Majority is at this lock
-	Late      Status = "late"   // the copy did nothing, because it came too late
-	Done      Status = "done"
-	Gone      Status = "gone"
-	Beaten    Status = "beat"
-	Paged     Status = "page"
-	Foreign   Status = "foreign" // another library's lock is at the key
-	Wrong     Status = "wrong"   // something else is
+	Held            Status = "held"
+	Upgrading       Status = "upgrading" // held, and waiting for the other readers
+	UpgradeRefused  Status = "refused"   // held, but another reader is upgrading
+	Queued          Status = "queued"
+	Locked          Status = "locked"
+	Full            Status = "full"
+	Recorded        Status = "record"    // a Once has completed
+	DuplicateServer Status = "duplicate" // two clients of one Majority have reached this lock
+	Late            Status = "late"      // the attempt did nothing, because it came too late
+	Done            Status = "done"
+	Gone            Status = "gone"
+	Alive           Status = "alive" // a heartbeat has renewed the session
+	Paged           Status = "page"
+	Foreign         Status = "foreign" // another library's lock is at the key
+	Wrong           Status = "wrong"   // something else is
 )
 
 // A Reply is what a script answered or published. Fields that its status does not have are zero.
@@ -39,21 +39,21 @@ type Reply struct {
 	Stamp, Fence, Deadline int64
 	// Of a waiter. Position 1 is next.
 	Ticket, Position int64
-	// Look is when the passing of time could next let someone in, or 0.
-	Look int64
+	// NextChange is the next time at which an expiry could let someone in, or 0.
+	NextChange int64
 	// Of a heartbeat: see [Reply.MayHaveLeft].
 	Overtaken, OvertakenAt int64
 	// Of a page: the capacity that is set, unless CapacityEnds is 0.
 	Capacity, CapacityEnds int64
-	// Text is a holder's owner, a result, a heartbeat's front, a page, or what is wrong.
+	// Text is a holder's owner, a result, the head of the queue after a heartbeat, a page, or what is wrong.
 	Text string
 
-	More       bool // the script stopped at its bound on work, and a Settle must follow
-	Thin       bool // the hold is a string
-	Standalone bool // the server is no cluster node
-	Unheard    bool // messages about this lock do not reach the client
-	Lapsed     bool // the session had lapsed before this heartbeat
-	Record     bool // the holder is the record of a Once
+	More           bool // the script stopped at its limit on work, and an Advance must follow
+	Thin           bool // the hold is a string
+	Standalone     bool // the server is no cluster node
+	PublishFailed  bool // messages about this lock do not reach the client
+	SessionExpired bool // the session had expired before this heartbeat
+	HasRecord      bool // the holder is the record of a Once
 }
 
 // ParseReply reads what a script returned.
@@ -65,15 +65,15 @@ func ParseReply(text string) (Reply, error) {
 	var ok bool
 	r.Text, ok = cutNumbers(rest, &r.Now, &a, &b, &c)
 	switch r.Status {
-	case Held, Upgrading, Refused:
+	case Held, Upgrading, UpgradeRefused:
 		r.Stamp, r.Fence, r.Deadline = a, b, c
 	case Queued, Locked, Full, Foreign:
-		r.Ticket, r.Look, r.Position = a, b, c
-	case Beaten:
-		r.Overtaken, r.Look, r.OvertakenAt = a, b, c
+		r.Ticket, r.NextChange, r.Position = a, b, c
+	case Alive:
+		r.Overtaken, r.NextChange, r.OvertakenAt = a, b, c
 	case Paged:
 		r.Capacity, r.CapacityEnds = a, b
-	case Recorded, Twin, Late, Done, Gone, Wrong:
+	case Recorded, DuplicateServer, Late, Done, Gone, Wrong:
 	default:
 		ok = false
 	}
@@ -81,7 +81,7 @@ func ParseReply(text string) (Reply, error) {
 		return Reply{}, fmt.Errorf("unreadable reply %.100q", text)
 	}
 	has := func(flag byte) bool { return strings.IndexByte(flags, flag) >= 0 }
-	r.More, r.Thin, r.Standalone, r.Unheard, r.Lapsed, r.Record = has('m'), has('t'), has('s'), has('u'), has('l'), has('r')
+	r.More, r.Thin, r.Standalone, r.PublishFailed, r.SessionExpired, r.HasRecord = has('m'), has('t'), has('s'), has('u'), has('l'), has('r')
 	return r, nil
 }
 
@@ -93,8 +93,8 @@ func ParseError(err error) (r Reply, ok bool) {
 	return Reply{Status: Wrong, Text: "a lock with a stray or missing member"}, true
 }
 
-// ParseMessage reads a published message. An echo has no token. One that is
-// unreadable or unknown is Queued with no time to look at: look now.
+// ParseMessage reads a published message. An echo has no token. A message that is unreadable
+// or unknown becomes Queued without a NextChange, which causes a heartbeat at once.
 func ParseMessage(text string) (token string, r Reply) {
 	token, text, _ = strings.Cut(text, " ")
 	status, text, _ := strings.Cut(text, " ")
@@ -104,7 +104,7 @@ func ParseMessage(text string) (token string, r Reply) {
 	case ok && (r.Status == Held || r.Status == Gone || r.Status == Recorded):
 		return token, r
 	case ok && r.Status == Queued:
-		return token, Reply{Status: Queued, Now: r.Now, Look: r.Deadline}
+		return token, Reply{Status: Queued, Now: r.Now, NextChange: r.Deadline}
 	}
 	return token, Reply{Status: Queued}
 }
@@ -126,7 +126,9 @@ func cutNumbers(text string, numbers ...*int64) (rest string, ok bool) {
 }
 
 // Holds reports whether the reply is about a live hold.
-func (r *Reply) Holds() bool { return r.Status == Held || r.Status == Upgrading || r.Status == Refused }
+func (r *Reply) Holds() bool {
+	return r.Status == Held || r.Status == Upgrading || r.Status == UpgradeRefused
+}
 
 // Until is the time from the reply to a time of the server's clock.
 func (r *Reply) Until(t int64) time.Duration { return time.Duration(t-r.Now) * time.Microsecond }
@@ -137,8 +139,8 @@ func (r *Reply) Owner() string {
 	return owner
 }
 
-// MayHaveLeft reports whether a heartbeat's reply puts in doubt that a waiter is
-// still in the queue, where it was last seen at the time given.
+// MayHaveLeft reports, from the reply to a heartbeat, whether a waiter may no longer be in the
+// queue. seen is the server's time when it was last known to be there. scripts/heartbeat.lua has the rule.
 func (r *Reply) MayHaveLeft(token string, ticket, seen int64) bool {
 	if seen > r.Now {
 		return false

@@ -1,10 +1,10 @@
--- Who is alive, who may enter, the hand-over, and the end of a call that writes.
+-- The rules of a lock: who is alive, who may enter, and how the lock is handed over.
 --include store
 
-local PERMITS = 'p'
-local HEARTBEAT = 1000000
+local READ, PERMITS = 'r', 'p'
+local HEARTBEAT_INTERVAL = 1000000
 -- How many entries one call may expire, drop or admit, since it blocks the whole server.
-local STEPS = 32
+local MAX_STEPS = 32
 
 local min = math.min
 
@@ -14,7 +14,7 @@ local function next_stamp()
   return lock.last
 end
 
--- Messages wait until the lock is written, because a refused write takes nothing back.
+-- Messages are published only after the lock has been written. A write can fail, and a message cannot be taken back.
 local function notify(entry, text)
   local messages = lock.messages or {}
   lock.messages = messages
@@ -48,7 +48,7 @@ local function remove(entry)
   end
 end
 
--- Returns the entry of a token, unless it is dead: then it is removed.
+-- Returns the entry of a token. If that has expired, it is removed instead.
 local function live_entry(token)
   local entry = get_entry(token)
   if entry and not (entry.deadline > now or entry.state == WAITING and session_of(entry)) then
@@ -78,7 +78,7 @@ end
 local function put_holder(entry, deadline)
   entry.deadline = deadline
   put_entry(entry)
-  lock.brief = lock.brief or deadline < now + HEARTBEAT
+  lock.changes_soon = lock.changes_soon or deadline < now + HEARTBEAT_INTERVAL
 end
 
 local function grant(entry, limit)
@@ -87,10 +87,10 @@ local function grant(entry, limit)
   put_holder(entry, min(entry.stamp + entry.ttl, limit or entry.stamp + entry.ttl))
 end
 
--- Spends one step. When none is left, the reply asks the client to call settle.
-local function step()
+-- Reports whether the call may do one more step. If not, the reply asks the client to run the script advance.
+local function take_step()
   lock.steps = (lock.steps or 0) + 1
-  lock.more = lock.steps > STEPS
+  lock.more = lock.steps > MAX_STEPS
   return not lock.more
 end
 
@@ -98,18 +98,18 @@ local function announce_grant(entry)
   notify(entry, format('held %d %d %d %d', now, entry.stamp, entry.fence, entry.deadline))
 end
 
--- Brings the lock up to date: the dead leave, and whoever fits enters, in order.
-local function settle()
+-- Brings the lock up to date. Expired entries are removed, and waiters are admitted in order for as long as they fit.
+local function advance()
   while lock.holders > 0 do
     local holder = first_holder()
-    if holder.deadline > now or not step() then
+    if holder.deadline > now or not take_step() then
       break
     end
     remove(holder)
   end
 
   if lock.upgrader and lock.holders == 1 and not lock.more then
-    local entry = intact(get_entry(lock.upgrader))
+    local entry = must(get_entry(lock.upgrader))
     take_entry(entry)
     entry.mode, entry.fence, lock.upgrader = EXCLUSIVE, next_stamp(), false
     put_entry(entry)
@@ -122,19 +122,19 @@ local function settle()
     if session and not fits(head) then
       lock.blocked_until = session.deadline
       return
-    elseif not step() then
+    elseif not take_step() then
       return
     end
     remove(head)
     if session then
-      -- The waiter may have died, so until it renews it has only what its session had.
+      -- The waiter may have died, so until it renews, its hold lasts only as long as its session would have.
       grant(head, session.deadline)
       announce_grant(head)
     end
   end
 end
 
--- When the mere passing of time could next let someone in, or 0.
+-- Returns the next time at which an expiry could let someone in, or 0.
 local function next_change()
   local never, capacity_ends = math.huge, get_trailer().capacity_ends
   local time = min(lock.holders > 0 and first_holder().deadline or never, lock.blocked_until or never,
@@ -142,16 +142,16 @@ local function next_change()
   return time < never and time or 0
 end
 
--- Drops from the trailer what has served its time, and writes it.
-local function close_trailer(trailer)
-  if trailer.marked > 0 then
-    local marks = range('[w0', format('(w%016d', now), '8')
-    for _, mark in ipairs(marks) do
-      replace(mark)
-      replace('v' .. sub(mark, TOKEN_STARTS))
+-- Removes expired tombstones and settings, and writes the trailer.
+local function write_trailer(trailer)
+  if trailer.tombstones_end > 0 then
+    local tombstones = range('[w0', format('(w%016d', now), '8')
+    for _, tombstone in ipairs(tombstones) do
+      replace(tombstone)
+      replace('v' .. sub(tombstone, TOKEN_START))
     end
-    if #marks == 0 and trailer.marked < now then
-      trailer.marked, trailer.changed = 0, true
+    if #tombstones == 0 and trailer.tombstones_end < now then
+      trailer.tombstones_end, trailer.changed = 0, true
     end
   end
   if trailer.capacity_ends > 0 and trailer.capacity_ends <= now then
@@ -161,23 +161,23 @@ local function close_trailer(trailer)
     trailer.overtaken, trailer.overtaken_at, trailer.changed = 0, 0, true
   end
   if trailer.changed then
-    replace(trailer.member, trailer.marked + trailer.capacity_ends + trailer.overtaken > 0
-      and format('u %d %d %d %d %d', trailer.marked, trailer.capacity, trailer.capacity_ends,
+    replace(trailer.member, trailer.tombstones_end + trailer.capacity_ends + trailer.overtaken > 0
+      and format('u %d %d %d %d %d', trailer.tombstones_end, trailer.capacity, trailer.capacity_ends,
         trailer.overtaken, trailer.overtaken_at))
   end
 end
 
-local function close()
+local function write_lock()
   local trailer = get_trailer()
-  -- The key outlives its last fence, or a coarse clock could give that fence again.
-  local deadline = max(lock.last + 1, trailer.marked, trailer.capacity_ends)
+  -- The key stays until the clock has passed its last fence. Otherwise a coarse clock could give that fence again.
+  local deadline = max(lock.last + 1, trailer.tombstones_end, trailer.capacity_ends)
   if lock.holders == 0 and lock.waiters == 0 and deadline <= now then
-    -- Last of all: while its slot migrates, a deleted key cannot be touched again.
+    -- This must be the last command: while its slot migrates, a deleted key cannot be used again.
     if lock.header or lock.changed then
       call('DEL', key)
     end
   elseif lock.changed or trailer.changed then
-    close_trailer(trailer)
+    write_trailer(trailer)
     replace(lock.header, format('#interlock 1 %016d %s %d %d %d %s', lock.last, lock.exclusive and '1' or '0',
       lock.holders, lock.permits, lock.waiters, lock.upgrader or ''))
     flush()
@@ -185,34 +185,34 @@ local function close()
       deadline = max(deadline, now + SESSION_TTL)
     end
     if lock.holders > 0 then
-      local latest = lock.holders == 1 and lock.soonest
+      local latest = lock.holders == 1 and lock.first_holder_member
         or call('ZREVRANGEBYLEX', key, '(d:', '[d', 'LIMIT', '0', '1')[1]
-      deadline = max(deadline, intact(tonumber(sub(intact(latest), 2, TIME_ENDS))))
+      deadline = max(deadline, must(tonumber(sub(must(latest), 2, TIME_END))))
     end
     call('PEXPIRE', key, format('%d', math.ceil((deadline - now) / 1000)))
   end
 end
 
--- Writes the lock, publishes, and returns the reply.
--- Its flags: m, the call ran out of steps; u, a message cannot have been heard.
+-- Writes the lock, publishes the messages, and returns the reply.
+-- The flag m says that the call ran out of steps, and u that messages cannot reach the client.
 local function finish(status, a, b, c, text)
-  -- A hold that ends before the next heartbeat would keep the next in line
-  -- waiting for nothing, so that one is told when to look.
-  local next_in_line = lock.brief
+  -- If a hold ends before the next heartbeat, the lock would stay unused until
+  -- then. So the next waiter is told when it ends.
+  local next_waiter = lock.changes_soon
     and (lock.upgrader and get_entry(lock.upgrader) or lock.waiters > 0 and first_waiter())
-  if next_in_line then
-    notify(next_in_line, format('queued %d 0 0 %d', now, next_change()))
+  if next_waiter then
+    notify(next_waiter, format('queued %d 0 0 %d', now, next_change()))
   end
-  close()
+  write_lock()
   local messages = lock.messages
   for i = 1, messages and #messages or 0, 2 do
     -- A user without channels must still be able to lock: its waiters poll.
     if type(redis.pcall('PUBLISH', messages[i], messages[i + 1])) == 'table' and messages[i + 1] == ' ' then
-      lock.unheard = true
+      lock.publish_failed = true
     end
   end
-  if lock.more or lock.unheard then
-    lock.flags = lock.flags .. (lock.more and 'm' or '') .. (lock.unheard and 'u' or '')
+  if lock.more or lock.publish_failed then
+    lock.flags = lock.flags .. (lock.more and 'm' or '') .. (lock.publish_failed and 'u' or '')
   end
   return reply(status, a, b, c, text)
 end

@@ -1,7 +1,7 @@
--- The key, and the server's time in microseconds, read once a call.
+-- The key, and the server's time in microseconds. The time is read once in each call.
 --
--- Numbers become text through '%d' alone, since tostring and .. round them.
--- Only whole numbers may reach it, since Lua 5.4 raises on a fraction.
+-- Always use '%d' to turn a number into text: tostring and .. round it to 14 digits.
+-- Give it only whole numbers, because Lua 5.4 raises an error on a fraction.
 
 local key, call, format, sub, tonumber = KEYS[1], redis.call, string.format, string.sub, tonumber
 local clock = redis.pcall('TIME')

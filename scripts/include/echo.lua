@@ -1,8 +1,8 @@
--- Tests whether a client would hear of a grant. The channel is cut from the key, so
--- a key that is not as long as the client sent it was rewritten, and leads elsewhere.
+-- Tests whether a grant message would reach a client. The name of its channel begins with the key's prefix.
+-- If the key has another length than the client says, a hook has rewritten it, and that name would be wrong.
 local function test_channel(prefix, client, key_length, echo)
   if #key ~= tonumber(key_length) then
-    lock.unheard = true
+    lock.publish_failed = true
   elseif echo == '1' then
     notify({ token = '', prefix = prefix, client = client }, '')
   end

@@ -4,38 +4,39 @@
 -- Times have 16 digits, so they compare as text. The members, in their order:
 --
 --   #interlock 1 <last> <exclusive> <holders> <permits> <waiters> <upgrader>   the header
---   d<deadline><token> <state> <stamp> <fence> <sequence> <mode> <request>     a holder
---   q<ticket><token> w 0 0 0 <mode> <request>                                  a waiter
+--   d<deadline><token> <state> <stamp> <fence> <sequence> <mode> <params>      a holder
+--   q<ticket><token> w 0 0 0 <mode> <params>                                   a waiter
 --   s<client> <deadline> <first> <waiters>                                     a session
 --   t<token> d<deadline>, or t<token> q<ticket>                                a pointer to an entry
---   u <marked> <capacity> <capacity ends> <overtaken> <overtaken at>           the trailer, if needed
---   v<token> and w<deadline><token>                                            a mark
+--   u <tombstones end> <capacity> <capacity ends> <overtaken> <overtaken at>   the trailer, if needed
+--   v<token> and w<deadline><token>                                            a tombstone
 --   x<time><result>                                                            the result of a Once
 --
 -- A thin lock, with one exclusive holder and nothing else, is a string instead:
 --
---   #interlock 2 <token> <stamp> <deadline> x <request>
+--   #interlock 2 <token> <stamp> <deadline> x <params>
 --
 -- It is read as the set that it stands for, and becomes that set at the first change.
 --
--- Changes gather in lock.pending and go out together. Entries and sessions are read
--- once. Their order is read from Redis, after a flush.
+-- Changes are collected in lock.pending, and flush writes them together. Entries and sessions are
+-- read once and cached. Their order is always read from Redis, after a flush.
 
-local EXCLUSIVE, WAITING, HOLDING = 'x', 'w', 'h'
+local EXCLUSIVE = 'x'
+local WAITING, HOLDING, RELEASED = 'w', 'h', 'r'
 local SESSION_TTL = 3000000
--- A place is a letter, a time and a token: the start of an entry's member.
-local TIME_ENDS, TOKEN_STARTS, PLACE_ENDS = 17, 18, 39
+-- An entry's member begins with a letter, a time and a token. These are their positions.
+local TIME_END, TOKEN_START, TOKEN_END = 17, 18, 39
 
 local match, max = string.match, math.max
 
 local lock = {
   header = false, thin = false, changed = false, pending = false, entries = {}, sessions = {},
   last = 0, exclusive = false, holders = 0, permits = 0, waiters = 0, upgrader = false,
-  soonest = false, trailer = false, flags = '-',
+  first_holder_member = false, trailer = false, flags = '-',
 }
 
--- The client knows this text, and reports it as a key that is no lock.
-local function intact(value)
+-- Raises an error if something is missing from the lock. The client knows this text, and returns ErrWrongKey.
+local function must(value)
   return value or error('interlock: damaged lock')
 end
 
@@ -61,9 +62,9 @@ local function flush()
     if thin then
       -- The user may not write sets. The holder gets its lock back before the error is raised.
       call('SET', key, thin.value, 'PX', format('%d', thin.left + 1))
-    elseif not lock.newcomer then
-      -- Out of memory, Redis refuses only a script's first write. Those who have a
-      -- place get past that by removing nothing; a newcomer gets the error.
+    elseif not lock.is_new_request then
+      -- When memory is full, Redis refuses only the first write of a script, and only if that can use memory.
+      -- Holders and waiters must go on, so they begin with a write that removes nothing. A new request gets the error.
       call('ZREM', key, '')
     end
     call('ZADD', key, unpack(added))
@@ -91,28 +92,28 @@ local function range(from, to, limit)
 end
 
 -- Returns the members that were in the set at the start of the call and begin with prefix.
-local function stored(prefix)
+local function stored_members(prefix)
   return lock.header and call('ZRANGEBYLEX', key, '[' .. prefix, '(' .. prefix .. '~') or {}
 end
 
 -- Entries: one for each holder and each waiter. A waiter's stamp is its ticket.
 
-local function new_entry(token, mode_and_request)
-  local mode, request, permits, capacity, ttl, prefix, client, owner =
-    match(mode_and_request, '^(.) ((%d+) (%d+) (%d+) (%d+) (%S+) (%S*) .*)')
+local function new_entry(token, mode_and_params)
+  local mode, params, permits, capacity, ttl, prefix, client, owner =
+    match(mode_and_params, '^(.) ((%d+) (%d+) (%d+) (%d+) (%S+) (%S*) .*)')
   return {
     token = token, member = false, state = WAITING, stamp = 0, fence = 0, deadline = 0, sequence = 0,
-    mode = intact(mode), request = request, permits = tonumber(permits), capacity = tonumber(capacity),
+    mode = must(mode), params = params, permits = tonumber(permits), capacity = tonumber(capacity),
     ttl = tonumber(ttl) * 1000, prefix = prefix, client = client, owner = owner,
   }
 end
 
 local function entry_at(member)
-  local token = sub(intact(member), TOKEN_STARTS, PLACE_ENDS)
+  local token = sub(must(member), TOKEN_START, TOKEN_END)
   local entry = lock.entries[token]
   if not entry then
-    local state, stamp, fence, sequence, rest = match(member, '^ (.) (%d+) (%d+) (%d+) ()', PLACE_ENDS + 1)
-    local time = intact(state and tonumber(sub(member, 2, TIME_ENDS)))
+    local state, stamp, fence, sequence, rest = match(member, '^ (.) (%d+) (%d+) (%d+) ()', TOKEN_END + 1)
+    local time = must(state and tonumber(sub(member, 2, TIME_END)))
     entry = new_entry(token, sub(member, rest))
     entry.member, entry.state, entry.stamp = member, state, time
     if state ~= WAITING then
@@ -129,23 +130,23 @@ local function get_entry(token)
   if entry ~= nil then
     return entry
   end
-  local pointer = stored('t' .. token)[1]
-  return pointer and entry_at(stored(sub(pointer, -TIME_ENDS) .. token)[1])
+  local pointer = stored_members('t' .. token)[1]
+  return pointer and entry_at(stored_members(sub(pointer, -TIME_END) .. token)[1])
 end
 
--- Adds an entry to the lock (step 1) or takes it out (step -1).
-local function count(entry, step)
-  local present, member = step > 0, entry.member
+-- Adds an entry to the lock (delta 1) or takes it out (delta -1).
+local function count(entry, delta)
+  local present, member = delta > 0, entry.member
   local pending = lock.pending or {}
-  pending[member], pending['t' .. entry.token .. ' ' .. sub(member, 1, TIME_ENDS)] = present, present
+  pending[member], pending['t' .. entry.token .. ' ' .. sub(member, 1, TIME_END)] = present, present
   lock.pending, lock.changed, lock.entries[entry.token] = pending, true, present and entry
   if entry.state == WAITING then
-    lock.waiters = lock.waiters + step
+    lock.waiters = lock.waiters + delta
   else
-    lock.holders = lock.holders + step
-    lock.permits = lock.permits + step * entry.permits
+    lock.holders = lock.holders + delta
+    lock.permits = lock.permits + delta * entry.permits
     lock.exclusive = present and entry.mode == EXCLUSIVE
-    lock.soonest = present and lock.holders == 1 and member
+    lock.first_holder_member = present and lock.holders == 1 and member
   end
 end
 
@@ -156,33 +157,33 @@ end
 
 local function put_entry(entry)
   if entry.state == WAITING then
-    entry.member = format('q%016d%s w 0 0 0 %s %s', entry.stamp, entry.token, entry.mode, entry.request)
+    entry.member = format('q%016d%s w 0 0 0 %s %s', entry.stamp, entry.token, entry.mode, entry.params)
   else
     entry.member = format('d%016d%s %s %016d %016d %d %s %s', entry.deadline, entry.token, entry.state,
-      entry.stamp, entry.fence, entry.sequence, entry.mode, entry.request)
+      entry.stamp, entry.fence, entry.sequence, entry.mode, entry.params)
   end
   count(entry, 1)
 end
 
 -- Returns the holder that expires first. There must be one.
 local function first_holder()
-  lock.soonest = lock.soonest or range('[d', '(e', '1')[1]
-  return entry_at(lock.soonest)
+  lock.first_holder_member = lock.first_holder_member or range('[d', '(e', '1')[1]
+  return entry_at(lock.first_holder_member)
 end
 
--- Sessions: one for each client with waiters, which all live by its deadline.
+-- Sessions: one for each client with waiters. Its deadline is that of all of them.
 
 local function parse_session(member)
   local deadline, first, waiters = match(member, '^%S+ (%d+) (%d+) (%d+)')
   return {
-    member = member, deadline = tonumber(intact(deadline)), first = tonumber(first), waiters = tonumber(waiters),
+    member = member, deadline = tonumber(must(deadline)), first = tonumber(first), waiters = tonumber(waiters),
   }
 end
 
 local function get_session(client)
   local session = lock.sessions[client]
   if session == nil then
-    local member = stored('s' .. client .. ' ')[1]
+    local member = stored_members('s' .. client .. ' ')[1]
     session = member and parse_session(member) or false
     lock.sessions[client] = session
   end
@@ -195,16 +196,17 @@ local function session_of(waiter)
   return session and session.deadline > now and waiter.stamp >= session.first and session
 end
 
--- The trailer has what the header has no room for. Set its field changed after a change.
+-- The trailer has the fields that format 2 added. After a change, set its field changed.
 local function get_trailer()
   if not lock.trailer then
-    local member = stored('u ')[1]
-    local marked, capacity, capacity_ends, overtaken, overtaken_at = 0, 0, 0, 0, 0
+    local member = stored_members('u ')[1]
+    local tombstones_end, capacity, capacity_ends, overtaken, overtaken_at = 0, 0, 0, 0, 0
     if member then
-      marked, capacity, capacity_ends, overtaken, overtaken_at = match(member, '^u (%d+) (%d+) (%d+) (%d+) (%d+)')
+      tombstones_end, capacity, capacity_ends, overtaken, overtaken_at =
+        match(member, '^u (%d+) (%d+) (%d+) (%d+) (%d+)')
     end
     lock.trailer = {
-      member = member, changed = false, marked = tonumber(intact(marked)),
+      member = member, changed = false, tombstones_end = tonumber(must(tombstones_end)),
       capacity = tonumber(capacity), capacity_ends = tonumber(capacity_ends),
       overtaken = tonumber(overtaken), overtaken_at = tonumber(overtaken_at),
     }
@@ -217,7 +219,7 @@ local function reply(status, a, b, c, text)
   return format('%s %s %d %d %d %d ', status, lock.flags, now, a or 0, b or 0, c or 0) .. (text or '')
 end
 
--- Opening the lock ends the script if the key is not ours.
+-- Read the lock. The script ends here if the key holds something else.
 do
   local kind = call('TYPE', key).ok
   if kind == 'zset' then
@@ -230,20 +232,20 @@ do
     end
     lock.header, lock.last, lock.exclusive = members[1], tonumber(last), exclusive == '1'
     lock.holders, lock.permits, lock.waiters = tonumber(holders), tonumber(permits), tonumber(waiters)
-    lock.upgrader, lock.soonest = upgrader ~= '' and upgrader, holders ~= '0' and members[2]
+    lock.upgrader, lock.first_holder_member = upgrader ~= '' and upgrader, holders ~= '0' and members[2]
   elseif kind ~= 'none' then
     local left = kind == 'string' and call('PTTL', key) or -1
     if left < 0 then
       return reply('wrong', 0, 0, 0, 'a ' .. kind .. ' that is no lock')
     end
-    -- A user who may not GET sees a thin lock as the first release does.
+    -- A user who may not GET sees a thin lock as the format 1 release does.
     local value = redis.pcall('GET', key)
-    local token, stamp, deadline, request =
+    local token, stamp, deadline, params =
       match(type(value) == 'string' and value or '', '^#interlock 2 (%S+) (%d+) (%d+) (x .*)')
     if not token then
       return reply('foreign', 0, now + left * 1000)
     end
-    local entry = new_entry(token, request)
+    local entry = new_entry(token, params)
     entry.state, entry.deadline = HOLDING, tonumber(deadline)
     entry.stamp, entry.fence = tonumber(stamp), tonumber(stamp)
     put_entry(entry)

@@ -1,4 +1,4 @@
 -- Returns the length of an exclusive entry's turn, or 0. Readers share a fence, so theirs does not matter.
-local function turn_of(entry)
-  return entry.mode == EXCLUSIVE and tonumber(match(entry.request, '&!turn=(%d+)') or '0') or 0
+local function turn_length(entry)
+  return entry.mode == EXCLUSIVE and tonumber(match(entry.params, '&!turn=(%d+)') or '0') or 0
 end

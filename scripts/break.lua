@@ -1,4 +1,4 @@
--- Ends a hold against its holder's will, tells the holder, and serves the queue.
+-- Ends someone else's hold, tells its holder, and serves the queue.
 --
 --   token
 --   fence   that the hold must have, or 0 for any
@@ -19,14 +19,14 @@ if found then
     replace(range('[x0', '(x:', '1')[1])
   end
   remove(entry)
-  -- The holder of a turn counts fences up from its own, one a microsecond at most, until it hears.
-  -- So the lock stays taken until it releases, or the clock has passed the last that it could use.
-  local ends = min(entry.fence + turn_of(entry), entry.deadline)
-  if turn_of(entry) > 0 and ends > now then
-    entry.state = 'r'
+  -- The holder of a turn goes on counting fences up, by at most one a microsecond, until it gets the message.
+  -- So the lock stays taken until it releases, or until the clock has passed the last fence that it could use.
+  local ends = min(entry.fence + turn_length(entry), entry.deadline)
+  if turn_length(entry) > 0 and ends > now then
+    entry.state = RELEASED
     put_holder(entry, ends)
   end
   notify(entry, 'gone')
 end
-settle()
+advance()
 return finish(found and 'done' or 'gone')

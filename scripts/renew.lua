@@ -1,21 +1,23 @@
 -- Renews or extends a hold, claims one that was handed over, or changes its mode.
 --
 --   token
---   thin        how the key begins if the hold is thin and only to be prolonged, or empty
---   extension   microseconds from now. A hold gets its first full TTL too, and is never shortened
---   limit       the time that it may not be prolonged past, or 0
---   terms       <stamp> <max hold> <sequence> <mode> <fence> <detachment> <mark>
+--   thin        how the key's value begins, if the hold is thin and only its deadline changes; or empty
+--   extension   in microseconds from now. A hold also gets its first full TTL, and is never shortened
+--   limit       the latest deadline that it may get, or 0
+--   options     <stamp> <max hold> <sequence> <mode> <fence> <detachment> <tombstone>
 --
--- It acts on the grant with <stamp>, or with 0 on any. A <sequence> above the last one seen
--- moves the hold to <mode>, and a <detachment> above the last says whether it waits for a
--- Resume (include/detached). It always writes, because WAIT covers only its own connection's writes.
+-- It acts on the grant with <stamp>, or with 0 on any grant of the token. A <sequence> above the stored
+-- one moves the hold to <mode>. A <detachment> above the stored one says whether the hold waits for a
+-- Resume (see include/detached). It always writes, because WAIT covers only its own connection's writes.
 --
--- Replies   held, upgrading or refused (another is upgrading) <stamp> <fence> <deadline>
---           queued <ticket> <when to look>, gone, foreign or wrong
--- A repeat prolongs the hold from its own time. Cost: O(log n).
+-- Replies   held, upgrading or refused (another reader is upgrading) <stamp> <fence> <deadline>
+--           queued <ticket> <next change>
+--           gone, foreign or wrong
+-- A repeat extends the hold from its own time. Cost: O(log n).
 
 --include clock
-local token, thin, extension, limit = ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
+local token, thin, extension, limit, options =
+  ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6]
 
 local value = thin ~= '' and redis.pcall('GET', key)
 if type(value) == 'string' and sub(value, 1, #thin) == thin then
@@ -30,16 +32,16 @@ if type(value) == 'string' and sub(value, 1, #thin) == thin then
 end
 
 --include admission
---include marks
+--include tombstones
 --include detached
 
-local stamp, max_hold, sequence, mode, fence, detachment, marked =
-  match(ARGV[6], '^(%d+) (%d+) (%d+) (.) (%d+) (%d+) (.)')
+local stamp, max_hold, sequence, mode, fence, detachment, wants_tombstone =
+  match(options, '^(%d+) (%d+) (%d+) (.) (%d+) (%d+) (.)')
 stamp, max_hold, sequence, detachment = tonumber(stamp), tonumber(max_hold), tonumber(sequence), tonumber(detachment)
 
-settle()
+advance()
 local entry = live_entry(token)
-if not entry or entry.state == 'r' or stamp > 0 and stamp ~= entry.stamp then
+if not entry or entry.state == RELEASED or stamp > 0 and stamp ~= entry.stamp then
   return finish('gone')
 elseif entry.state == WAITING then
   return finish('queued', entry.stamp, next_change())
@@ -51,16 +53,16 @@ if max_hold > 0 then
 end
 local changing = sequence > entry.sequence
 if changing and lock.upgrader then
-  live_entry(lock.upgrader) -- If it is dead, settle may have stopped short of it.
+  live_entry(lock.upgrader) -- This removes it if it has expired. advance may have stopped before it.
 end
 take_entry(entry)
 entry.deadline = max(entry.deadline, deadline)
-if detachment > tonumber(match(entry.request, '&!detachment=(%d+)') or '0') then
+if detachment > tonumber(match(entry.params, '&!detachment=(%d+)') or '0') then
   set_detachment(entry, detachment, entry.client)
 end
 if changing then
   -- Every change of mode passes through reading, so each upgrade gets a new fence.
-  entry.sequence, entry.mode, entry.fence = sequence, 'r', tonumber(fence)
+  entry.sequence, entry.mode, entry.fence = sequence, READ, tonumber(fence)
   if mode == EXCLUSIVE then
     lock.upgrader = lock.upgrader or token
   elseif lock.upgrader == token then
@@ -68,11 +70,11 @@ if changing then
   end
 end
 put_entry(entry)
-if marked == '1' then
-  mark(token)
+if wants_tombstone == '1' then
+  add_tombstone(token)
 end
 if changing then
-  settle()
+  advance()
 end
 
 local status = lock.upgrader == token and 'upgrading' or entry.mode == mode and 'held' or 'refused'

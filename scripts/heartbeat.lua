@@ -1,0 +1,34 @@
+-- Renews a client's session, which keeps all of its waiters alive. If the session
+-- had expired, those of its waiters that are still in the queue keep their places.
+--
+--   client
+--   options   <prefix> <key length> <echo>
+--
+-- Replies   alive <overtaken> <next change> <overtaken at> <head>, foreign or wrong
+--           The flag l says that the session had expired, and r that the holder is the record of a Once.
+--
+-- <head> is the ticket and token of the first waiter, or empty if the client has no waiter. Redis
+-- removes waiters only at the head, so a waiter that sorts before <head> has left the queue. It may also
+-- have left if its ticket is at most <overtaken>, and it was last seen waiting no later than <overtaken at>.
+-- A repeat renews the session from its own time. Cost: O(log n), whatever the number of waiters.
+
+--include clock
+--include admission
+--include echo
+--include record
+
+local client, options = ARGV[2], ARGV[3]
+local session = get_session(client)
+if session then
+  lock.flags = session.deadline > now and '-' or '-l'
+  session.deadline = now + SESSION_TTL
+  put_session(client, session)
+end
+local prefix, key_length, echo = match(options, '^(%d+) (%d+) (.)')
+test_channel(prefix, client, key_length, echo)
+advance()
+if lock.exclusive and is_record(first_holder()) then
+  lock.flags = lock.flags .. 'r'
+end
+local head = session and session.waiters > 0 and sub(first_waiter().member, 2, TOKEN_END)
+return finish('alive', get_trailer().overtaken, next_change(), get_trailer().overtaken_at, head)
