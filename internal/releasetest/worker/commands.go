@@ -3,7 +3,11 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"path/filepath"
+	"reflect"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -12,16 +16,22 @@ import (
 	"github.com/interlock/interlock"
 )
 
-// Each test has a server to itself, so one name is enough.
-const (
-	name     = "job"
-	capacity = 3
-)
+// capacity is the capacity that the worker's semaphore is built with.
+const capacity = 3
+
+// errJobFailed is the outcome that the command fail passes to the background job.
+var errJobFailed = errors.New("the test made the job fail")
 
 type command func(ctx context.Context, w *worker, args []string) (answer string, err error)
 
-// commands are those of every release. One that gets a lease answers with its fence.
+// commands work in every build. A command that gets a lease answers with its fence.
 var commands = map[string]command{
+	// library-dir answers with the directory that the library was compiled from.
+	"library-dir": func(context.Context, *worker, []string) (string, error) {
+		function := runtime.FuncForPC(reflect.ValueOf(interlock.New).Pointer())
+		file, _ := function.FileLine(function.Entry())
+		return filepath.Dir(file), nil
+	},
 	// lock KIND [MINIMUM-HOLD]
 	"lock": func(ctx context.Context, w *worker, args []string) (string, error) {
 		var minHold time.Duration
@@ -31,11 +41,11 @@ var commands = map[string]command{
 				return "", err
 			}
 		}
-		return w.keep(w.acquire(ctx, args[0], interlock.WithMinHold(minHold)))
+		return w.setLease(w.acquire(ctx, args[0], interlock.WithMinHold(minHold)))
 	},
 	// try KIND
 	"try": func(ctx context.Context, w *worker, args []string) (string, error) {
-		return w.keep(w.acquire(ctx, args[0], interlock.WithMaxWait(0)))
+		return w.setLease(w.acquire(ctx, args[0], interlock.WithMaxWait(0)))
 	},
 	"unlock": func(ctx context.Context, w *worker, _ []string) (string, error) {
 		return "ok", w.lease.Unlock(ctx)
@@ -48,34 +58,34 @@ var commands = map[string]command{
 		return "ok", w.lease.Err()
 	},
 	"upgrade": func(ctx context.Context, w *worker, _ []string) (string, error) {
-		return w.keep(w.lease, w.locks.RWMutex(name).Upgrade(ctx, w.lease))
+		return w.setLease(w.lease, w.locks.RWMutex(w.lockName).Upgrade(ctx, w.lease))
 	},
 	"downgrade": func(ctx context.Context, w *worker, _ []string) (string, error) {
-		return "ok", w.locks.RWMutex(name).Downgrade(ctx, w.lease)
+		return "ok", w.locks.RWMutex(w.lockName).Downgrade(ctx, w.lease)
 	},
 	"detach": func(ctx context.Context, w *worker, _ []string) (string, error) {
 		return w.lease.Detach(ctx)
 	},
 	// resume HANDLE
 	"resume": func(ctx context.Context, w *worker, args []string) (string, error) {
-		return w.keep(w.locks.Resume(ctx, args[0]))
+		return w.setLease(w.locks.Resume(ctx, args[0]))
 	},
-	// retake KIND HOLD-TIME takes the lock again and again, until finish.
+	// retake KIND HOLD-TIME takes and releases the lock in a loop, until finish. It answers after the first grant.
 	"retake": func(ctx context.Context, w *worker, args []string) (string, error) {
 		holdTime, err := time.ParseDuration(args[1])
 		if err != nil {
 			return "", err
 		}
-		return w.inBackground(func(began func(string), finishing <-chan struct{}) (string, error) {
+		return w.inBackground(func(started func(string), stop <-chan error) (string, error) {
 			for {
 				lease, err := w.acquire(ctx, args[0], interlock.WithMinHold(0))
 				if err != nil {
 					return "", err
 				}
-				began("ok")
+				started("ok")
 				select {
-				case <-finishing:
-					return "ok", lease.Unlock(ctx)
+				case outcome := <-stop:
+					return "ok", errors.Join(outcome, lease.Unlock(ctx))
 				case <-time.After(holdTime):
 				}
 				if err := lease.Unlock(ctx); err != nil {
@@ -84,12 +94,15 @@ var commands = map[string]command{
 			}
 		})
 	},
-	"finish": func(_ context.Context, w *worker, _ []string) (string, error) { return w.finish() },
+	// finish lets the background job succeed.
+	"finish": func(_ context.Context, w *worker, _ []string) (string, error) { return w.stopJob(nil) },
+	// fail makes the background job return an error.
+	"fail": func(_ context.Context, w *worker, _ []string) (string, error) { return w.stopJob(errJobFailed) },
 	"inspect": func(ctx context.Context, w *worker, _ []string) (string, error) {
-		return encode(w.locks.Inspect(ctx, name))
+		return encode(w.locks.Inspect(ctx, w.lockName))
 	},
 	"list": func(ctx context.Context, w *worker, _ []string) (string, error) {
-		for state, err := range w.locks.List(ctx, "") {
+		for state, err := range w.locks.List(ctx, w.lockName) {
 			return encode(state, err)
 		}
 		return "none", nil
@@ -100,58 +113,62 @@ var commands = map[string]command{
 		if err != nil {
 			return "", err
 		}
-		found, err := w.locks.Break(ctx, name, fence)
+		found, err := w.locks.Break(ctx, w.lockName, fence)
 		return strconv.FormatBool(found), err
 	},
 }
 
-// acquire takes mutex, queue, write, read or permits:N. Only some have metadata, which may change how a lock is stored.
+// acquire takes a lock of one kind: mutex, queue, write, read or permits:N.
+// Only some kinds get metadata, because metadata may change how a lock is stored.
 func (w *worker) acquire(ctx context.Context, kind string, option interlock.Option) (*interlock.Lease, error) {
 	plain := append([]interlock.Option{option}, w.options...)
 	withMetadata := append([]interlock.Option{interlock.WithMetadata(map[string]string{"job": "a b&c=d"})}, plain...)
 	switch kind {
 	case "mutex":
-		return w.locks.Mutex(name, plain...).Lock(ctx)
+		return w.locks.Mutex(w.lockName, plain...).Lock(ctx)
 	case "queue":
-		return w.locks.Queue(name, withMetadata...).Lock(ctx)
+		return w.locks.Queue(w.lockName, withMetadata...).Lock(ctx)
 	case "write":
-		return w.locks.RWMutex(name, plain...).Lock(ctx)
+		return w.locks.RWMutex(w.lockName, plain...).Lock(ctx)
 	case "read":
-		return w.locks.RWMutex(name, plain...).RLock(ctx)
+		return w.locks.RWMutex(w.lockName, plain...).RLock(ctx)
 	}
 	permits, err := strconv.ParseInt(strings.TrimPrefix(kind, "permits:"), 10, 64)
 	if err != nil {
 		return nil, fmt.Errorf("unknown kind %q", kind)
 	}
-	return w.locks.Semaphore(name, capacity, withMetadata...).Acquire(ctx, permits)
+	return w.locks.Semaphore(w.lockName, capacity, withMetadata...).Acquire(ctx, permits)
 }
 
-// inBackground starts a job. It answers with the job's first call of began, or else with its outcome.
-func (w *worker) inBackground(job func(began func(answer string), finishing <-chan struct{}) (string, error)) (string, error) {
+// inBackground runs a job on its own goroutine. It returns when the job first calls started, with
+// that call's answer. If the job ends before that, it returns the job's own answer.
+// The commands finish and fail send their outcome on stop.
+func (w *worker) inBackground(job func(started func(answer string), stop <-chan error) (string, error)) (string, error) {
 	var (
 		answer string
 		err    error
 		once   sync.Once
 	)
-	first, finishing, ended := make(chan string), make(chan struct{}), make(chan struct{})
+	firstAnswer, stop, ended := make(chan string), make(chan error, 1), make(chan struct{})
 	go func() {
 		defer close(ended)
-		answer, err = job(func(answer string) { once.Do(func() { first <- answer }) }, finishing)
+		answer, err = job(func(answer string) { once.Do(func() { firstAnswer <- answer }) }, stop)
 	}()
-	w.finish = func() (string, error) {
-		close(finishing)
+	w.stopJob = func(outcome error) (string, error) {
+		stop <- outcome
 		<-ended
 		return answer, err
 	}
 	select {
-	case answer := <-first:
+	case answer := <-firstAnswer:
 		return answer, nil
 	case <-ended:
 		return answer, err
 	}
 }
 
-func (w *worker) keep(lease *interlock.Lease, err error) (fence string, _ error) {
+// setLease makes a new lease the one that later commands act on, and returns its fence.
+func (w *worker) setLease(lease *interlock.Lease, err error) (fence string, _ error) {
 	if err != nil {
 		return "", err
 	}
