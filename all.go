@@ -92,7 +92,7 @@ func (a *all) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error
 	if err := cmp.Or(a.invalid, contextError(ctx)); err != nil {
 		return nil, &AcquireError{a.name, err}
 	}
-	ctx, cancel := limitWait(ctx, maxWait)
+	ctx, cancel := withMaxWait(ctx, maxWait)
 	defer cancel()
 	var restarts restarts
 	for {
@@ -102,7 +102,7 @@ func (a *all) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error
 			return g.deliver(ctx, a.locks[0]), nil
 		}
 		g.lease.discard()
-		if errors.Is(err, errAgain) {
+		if errors.Is(err, errRestart) {
 			err = restarts.check(ctx, maxWait > 0, err)
 		}
 		if err != nil {
@@ -114,11 +114,11 @@ func (a *all) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error
 func (a *all) takeInOrder(ctx context.Context, g *group, waits bool, r *restarts) error {
 	wait, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	g.lease.onCancel(cancel)
+	g.lease.onStop(cancel)
 	var err error
 	for i, member := range a.members {
 		var lease *Lease
-		if lease, err = (&part{lock: a.firsts[i], whole: &g.lease}).take(wait, member, waits); err != nil {
+		if lease, err = (&part{lock: a.firsts[i], parent: &g.lease}).take(wait, member, waits); err != nil {
 			break
 		}
 		if !g.add(lease) {

@@ -27,35 +27,33 @@ type Client struct {
 	prefix   string
 	id       string // names the client's session in each lock
 	channel  string
-	owner    string // as it travels
+	owner    string // in URL query encoding
 	invalid  error
 
 	transport *transport.Transport
 	inbox     *inbox.Inbox
 	reporter  reporter
 
-	open          context.Context // ends when closing begins
+	running       context.Context // ends when closing begins
 	beginClosing  context.CancelFunc
 	closeCalled   atomic.Bool
 	closeReturned chan struct{}
 
-	// mu guards the rest. Take it with enter, and give it up with leave.
-	mu      sync.Mutex
-	table   hold.Table
-	now     time.Time   // when mu was taken
-	timer   *time.Timer // for all of the table's alarms
-	due     time.Time   // of the timer; zero while it is not set
-	signals []signal    // spare ones
-	watches map[string]*watch
+	// mu guards the rest. Only update takes it.
+	mu       sync.Mutex
+	table    *hold.Table
+	timer    *time.Timer // for all of the table's timers
+	timerDue time.Time   // zero while the timer is not set
+	watches  map[string]*watch
 }
 
 // New returns a Client that uses rdb: a single server, Sentinel or Cluster, bare or
-// embedded in a wrapper. It does no I/O, and a bad argument surfaces as [ErrInvalid] on first use.
+// embedded in a wrapper. It does no I/O, and a bad argument causes [ErrInvalid] on first use.
 func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	s := clientSettings{defaults: defaultSettings(), prefix: "interlock:", owner: defaultOwner()}
 	target, invalid := transport.Open(rdb)
 	if invalid != nil {
-		invalid = because(ErrInvalid, invalid.Error())
+		invalid = withReason(ErrInvalid, invalid.Error())
 	}
 	for _, opt := range opts {
 		if opt == nil {
@@ -65,7 +63,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		opt.applyToClient(&s)
 	}
 	if slices.ContainsFunc(s.observers, func(observe func(context.Context, Event)) bool { return observe == nil }) {
-		invalid, s.observers = because(ErrInvalid, "an observer is nil"), nil
+		invalid, s.observers = withReason(ErrInvalid, "an observer is nil"), nil
 	}
 	c := &Client{
 		defaults: s.defaults, prefix: s.prefix, id: wire.NewToken(), owner: url.QueryEscape(s.owner),
@@ -75,16 +73,16 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		watches:       map[string]*watch{},
 	}
 	c.channel = c.prefix + c.id
-	c.open, c.beginClosing = context.WithCancel(context.Background())
+	c.running, c.beginClosing = context.WithCancel(context.Background())
 	c.reporter.init(s.logger, s.observers)
-	c.table.Config = hold.Config{Client: c.id, Prefix: len(c.prefix), NewToken: wire.NewToken, Observed: c.reporter.active()}
-	c.inbox = inbox.New(rdb, inbox.Owner{Message: c.message, Subscribed: c.subscribed, Failed: c.unsubscribed, Needed: c.needsMessages})
+	c.table = hold.NewTable(hold.Config{ClientID: c.id, PrefixLength: len(c.prefix), NewToken: wire.NewToken, Observed: c.reporter.active()})
+	c.inbox = inbox.New(rdb, inbox.Owner{Message: c.onMessage, Subscribed: c.onSubscribed, Failed: c.onUnsubscribed, Needed: c.needsMessages})
 	return c
 }
 
 var (
-	errNilOption = because(ErrInvalid, "an option is nil")
-	errNoClient  = because(ErrInvalid, "the Client was not made by New")
+	errNilOption = withReason(ErrInvalid, "an option is nil")
+	errNoClient  = withReason(ErrInvalid, "the Client was not made by New")
 )
 
 var defaultOwner = sync.OnceValue(func() string {
@@ -92,17 +90,17 @@ var defaultOwner = sync.OnceValue(func() string {
 	return fmt.Sprintf("%.200s:%d", host, os.Getpid())
 })
 
-func (c *Client) made() bool { return c != nil && c.transport != nil }
+func (c *Client) isValid() bool { return c != nil && c.transport != nil }
 
-// check returns why the client cannot be used with ctx, or nil. invalid is why the call's arguments cannot.
+// check returns why the client cannot be used with ctx, or nil. invalid is the error in the call's arguments, if any.
 func (c *Client) check(ctx context.Context, invalid error) error {
-	if !c.made() {
+	if !c.isValid() {
 		return errNoClient
 	}
 	if err := cmp.Or(c.invalid, invalid); err != nil {
 		return err
 	}
-	if c.open.Err() != nil {
+	if c.running.Err() != nil {
 		return ErrClosed
 	}
 	return contextError(ctx)
@@ -113,41 +111,39 @@ func (c *Client) check(ctx context.Context, invalid error) error {
 // stay held and renewed until their holders unlock them or ctx ends. Then it calls
 // [Client.Close]. If ctx ended first, the error matches ctx's.
 func (c *Client) Shutdown(ctx context.Context) error {
-	if ctx == nil || !c.made() {
+	if ctx == nil || !c.isValid() {
 		return fmt.Errorf("interlock: shut down: %w", c.check(ctx, contextError(ctx)))
 	}
-	unlocked := c.drain()
-	c.await(ctx.Done(), unlocked)
-	done := unlocked.Done
-	c.leave()
-	if !done {
-		return both(fmt.Errorf("interlock: shut down with leases still held: %w", ctx.Err()), c.Close())
+	c.beginClosing()
+	if _, done := c.await(ctx, (*hold.Table).Drain); !done {
+		return joinErrors(fmt.Errorf("interlock: shut down with leases still held: %w", ctx.Err()), c.Close())
 	}
 	return c.Close()
 }
 
 // Close fails waiters and new calls with [ErrClosed], cancels every lease and
 // releases it, within 2 s. It never releases under a WithLock whose fn is still
-// running: that hold is no longer renewed, and goes when fn returns or it expires.
+// running: that hold is no longer renewed, and ends when fn returns or it expires.
 //
 // An error means that some hold or place was left to expire. Later calls wait for
 // the first, and return nil. The Redis client stays open; close it afterwards.
 func (c *Client) Close() error {
-	if !c.made() {
+	if !c.isValid() {
 		return fmt.Errorf("interlock: close: %w", errNoClient)
 	}
-	// Not a sync.Once: waiting on a mutex would stop the clock of testing/synctest.
+	// This is not a sync.Once, because waiting on a mutex would stop the clock of testing/synctest.
 	if c.closeCalled.Swap(true) {
 		<-c.closeReturned
 		return nil
 	}
 	defer close(c.closeReturned)
-	ctx, cancel := context.WithTimeout(context.Background(), hold.CloseTimeout+2*hold.Grace) // The rest is for the last events.
+	ctx, cancel := context.WithTimeout(context.Background(), hold.CloseTimeout+2*hold.CleanupWait) // The extra time is for delivering the last events.
 	defer cancel()
 
-	c.drain()
-	c.leave() // This ends the leases' contexts, which must come before their release.
-	err := c.finish(context.Background(), c.table.Close(c.enter()))
+	// These are two updates, because the leases' contexts must have ended before their locks are released.
+	c.beginClosing()
+	c.update(func(t *hold.Table) { t.Drain() })
+	err := c.complete(context.Background(), (*hold.Table).Close).Err
 	c.inbox.Close(ctx)
 	c.transport.Close()
 	c.reporter.flush(ctx)
@@ -155,10 +151,4 @@ func (c *Client) Close() error {
 		return fmt.Errorf("interlock: close: some locks are left to expire: %w", err)
 	}
 	return nil
-}
-
-// drain enters the client, and stops new calls, waiters and the work under every lease.
-func (c *Client) drain() *hold.Task {
-	c.beginClosing()
-	return c.table.Drain(c.enter())
 }

@@ -13,14 +13,14 @@ import (
 
 // Break ends the hold with the given fence, and reports whether there was one. The
 // holder is told at once and the queue is served, without waiting for the holder to
-// stop: for a moment two may be at work, and only their fences tell them apart.
+// stop: for a moment two holders may be working, and only their fences tell them apart.
 // A Mutex's turn is the exception: the queue is served when its holder has stopped or its
 // time is up. Another library's lock is never broken.
 func (c *Client) Break(ctx context.Context, name string, fence int64) (bool, error) {
 	if err := checkCount("fence", fence, 1, math.MaxInt64); err != nil {
 		return false, named(name, err)
 	}
-	n, err := c.evict(ctx, name, false, func(e wire.Entry) bool {
+	n, err := c.breakHolders(ctx, name, false, func(e wire.Entry) bool {
 		// The leases of a Mutex's turn count up from its fence, by less than its length.
 		turn, _ := strconv.ParseInt(e.Notes[wire.NoteTurn], 10, 64)
 		return fence == e.Fence || e.Mode == wire.Exclusive && fence > e.Fence && fence < e.Fence+turn
@@ -32,13 +32,13 @@ func (c *Client) Break(ctx context.Context, name string, fence int64) (bool, err
 // The waiters that this lets in are left alone.
 func (c *Client) BreakAll(ctx context.Context, name string) (int, error) {
 	// Any fence will do, since breaking the other readers gives an upgrader a new one.
-	n, err := c.evict(ctx, name, true, func(wire.Entry) bool { return true })
+	n, err := c.breakHolders(ctx, name, true, func(wire.Entry) bool { return true })
 	return n, named(name, err)
 }
 
-// evict breaks the holders that are chosen. It first learns their tokens, so that
+// breakHolders breaks the holders that are chosen. It first learns their tokens, so that
 // a repeated request cannot hit a successor.
-func (c *Client) evict(ctx context.Context, name string, anyFence bool, chosen func(wire.Entry) bool) (broken int, err error) {
+func (c *Client) breakHolders(ctx context.Context, name string, anyFence bool, chosen func(wire.Entry) bool) (broken int, err error) {
 	lock, err := c.read(ctx, name, false)
 	if err != nil {
 		return 0, err
@@ -56,9 +56,10 @@ func (c *Client) evict(ctx context.Context, name string, anyFence bool, chosen f
 		case r.Err != nil:
 			return broken, r.Err
 		case r.Status == wire.Done || r.MayHaveRun:
-			if broken++; r.Status == wire.Done || anyFence {
-				c.table.Broken(c.enter(), holder.Token) // This client's holders know by the time that the call returns.
-				c.leave()
+			broken++
+			if r.Status == wire.Done || anyFence {
+				// If the holder is in this client, it has been told by the time that the call returns.
+				c.update(func(t *hold.Table) { t.OnBroken(holder.Token) })
 			}
 		default:
 			missed[holder.Fence] = holder.Token
@@ -68,7 +69,7 @@ func (c *Client) evict(ctx context.Context, name string, anyFence bool, chosen f
 		return broken, nil
 	}
 	// They have left, or been resumed under a new token.
-	more, err := c.evict(ctx, name, false, func(e wire.Entry) bool { return missed[e.Fence] != "" && missed[e.Fence] != e.Token })
+	more, err := c.breakHolders(ctx, name, false, func(e wire.Entry) bool { return missed[e.Fence] != "" && missed[e.Fence] != e.Token })
 	return broken + more, err
 }
 
@@ -96,7 +97,7 @@ func (c *Client) setCapacity(ctx context.Context, name string, op *wire.Capacity
 	op.Token = wire.NewToken()
 	r := c.query(ctx, wire.Call{Key: key, Op: op})[0]
 	if r.MayHaveRun {
-		r.Err = c.shutOut(ctx, key, op.Token, r.Err)
+		r.Err = c.leaveTombstone(ctx, key, op.Token, r.Err)
 	}
 	switch {
 	case r.Err != nil:
@@ -109,20 +110,18 @@ func (c *Client) setCapacity(ctx context.Context, name string, op *wire.Capacity
 	return nil
 }
 
-// shutOut keeps a copy of a setting that got no answer from landing later, and undoing the
-// next. If the call has failed with err, or fails now, that goes on in the background.
-func (c *Client) shutOut(ctx context.Context, key, token string, err error) error {
+// leaveTombstone is called when an attempt to set a capacity got no answer. That attempt could arrive later and
+// undo the next setting. If the call has failed with err, or fails now, the tombstone is retried in the background.
+func (c *Client) leaveTombstone(ctx context.Context, key, token string, err error) error {
 	call := wire.Call{Key: key, Op: &wire.Release{Token: token, Tombstone: true}, Priority: wire.PriorityRelease}
 	if err == nil {
 		err = c.query(ctx, call)[0].Err
 	}
 	if err != nil {
 		call.Retry = wire.RetryTransient
-		task := c.post(call, hold.Grace)
-		time.AfterFunc(wire.TombstoneTTL, func() { // By then every copy is void.
-			c.table.Abandon(c.enter(), task, hold.ErrNoAnswer)
-			c.leave()
-		})
+		task := c.post(call, hold.CleanupWait)
+		// By then no attempt can do anything any more.
+		time.AfterFunc(wire.TombstoneTTL, func() { c.update(func(t *hold.Table) { t.Abandon(task, hold.ErrNoAnswer) }) })
 	}
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/interlock/interlock/internal/deadlock"
+	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -88,30 +89,30 @@ func (c *Client) findCycles(ctx context.Context) ([][]deadlock.Link, error) {
 	return cycles, err
 }
 
-// maxNoted bounds the holds that a waiter notes.
-const maxNoted = 16
+// maxNotedHolds bounds the holds that a waiter notes.
+const maxNotedHolds = 16
 
-// holdsNote names the holds that the caller cannot release while it waits.
-func (s *single) holdsNote() string {
-	var held []*single
-	own := func(other *single) bool { return other.client == s.client }
-	if s.part != nil && s.part.whole != nil {
-		parts := s.part.whole.Parts()
-		for _, part := range slices.Backward(parts[max(len(parts)-maxNoted, 0):]) {
-			held = part.singles(held, own)
+// deadlockNote names the holds that the caller cannot release while it waits.
+func (s *singleLease) deadlockNote() string {
+	var held []*singleLease
+	own := func(other *singleLease) bool { return other.client == s.client }
+	if s.part != nil && s.part.parent != nil {
+		parts := s.part.parent.Parts()
+		for _, part := range slices.Backward(parts[max(len(parts)-maxNotedHolds, 0):]) {
+			held = part.appendSingles(held, own)
 		}
 	}
-	for outer := s.lease.outer; outer != nil && len(held) < maxNoted; outer = outer.outer {
-		held = outer.singles(held, own)
+	for outer := s.lease.outer; outer != nil && len(held) < maxNotedHolds; outer = outer.outer {
+		held = outer.appendSingles(held, own)
 	}
 	if len(held) == 0 {
 		return ""
 	}
 	var ids []string
-	s.client.mu.Lock()
-	defer s.client.mu.Unlock()
-	for _, outer := range held[:min(len(held), maxNoted)] {
-		ids = append(ids, deadlock.HoldID(outer.key, outer.own.Grant()))
-	}
+	s.client.update(func(*hold.Table) {
+		for _, outer := range held[:min(len(held), maxNotedHolds)] {
+			ids = append(ids, deadlock.HoldID(outer.lock.key, outer.state.Stamp()))
+		}
+	})
 	return deadlock.Note(ids)
 }

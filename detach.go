@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
 
+	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -17,27 +17,25 @@ import (
 // It is [ErrInvalid] inside WithLock, on a combined lease or its parts, in a turn, and while
 // another lease shares the hold. After any error the lease is as it was.
 func (l *Lease) Detach(ctx context.Context) (handle string, err error) {
-	if l.zero() {
-		return "", fmt.Errorf("interlock: detach: %w", both(because(ErrInvalid, "the lease is nil"), ErrNotHeld))
+	s, err := l.asSingle()
+	if l.isZero() {
+		return "", fmt.Errorf("interlock: detach: %w", err)
 	}
-	s, err := l.alone()
-	if err = cmp.Or(err, contextError(ctx)); err != nil {
+	if err = cmp.Or(err, contextError(ctx)); err == nil {
+		_, err = s.complete(ctx, func(t *hold.Table) *hold.Task { return t.Detach(&s.state) })
+	}
+	if err != nil {
 		return "", named(l.name, err)
 	}
-	c := s.client
-	if err := c.finish(ctx, c.table.Detach(c.enter(), &s.own)); err != nil {
-		return "", named(l.name, s.orLoss(err))
-	}
-	l.stopWork()
-	c.enter()
-	h := s.own.Handle()
-	c.leave()
-	h.Prefix, h.Name, h.MaxHold = c.prefix, l.name, cmp.Or(h.MaxHold, Forever)
+	l.stopBeforeUnlock()
+	var h wire.Handle
+	s.client.update(func(*hold.Table) { h = s.state.Handle() })
+	h.Prefix, h.Name, h.MaxHold = s.client.prefix, l.name, cmp.Or(h.MaxHold, Forever)
 	return h.Encode(), nil
 }
 
-// Resume adopts the hold that [Lease.Detach] left, with the same fence and a new
-// token. So a handle works once: one that is used or has lapsed is [ErrLeaseLost],
+// Resume takes over the hold that [Lease.Detach] left, with the same fence and a new
+// token. So a handle works once: one that has been used or has expired is [ErrLeaseLost],
 // and a malformed one [ErrInvalid]. After any other error the hold goes back to
 // the handle as soon as Redis can be reached, and the call may be repeated.
 //
@@ -48,24 +46,22 @@ func (l *Lease) Detach(ctx context.Context) (handle string, err error) {
 func (c *Client) Resume(ctx context.Context, handle string, opts ...Option) (*Lease, error) {
 	h, err := parseHandle(handle)
 	if err != nil {
-		return nil, &AcquireError{Err: because(ErrInvalid, err.Error())}
+		return nil, &AcquireError{Err: withReason(ErrInvalid, err.Error())}
 	}
 	k := &lock{}
 	k.init(c, h.Name, modes[h.Mode], opts)
 	k.maxHold = min(k.maxHold, h.MaxHold)
 	k.minHold = min(max(k.minHold, h.MinHold), k.maxHold)
-	if c.made() && h.Prefix != c.prefix {
+	if c.isValid() && h.Prefix != c.prefix {
 		k.invalid = fmt.Errorf("%w: the handle is for the prefix %q, and this client has %q", ErrInvalid, h.Prefix, c.prefix)
 	}
 	if err := c.check(ctx, k.invalid); err != nil {
 		return nil, k.failed(ctx, Event{}, err)
 	}
 	k.prepare(0)
-	started, s := time.Now(), k.newSingle(ctx)
-	c.inbox.Add(c.channel)
-	c.table.Resume(c.enter(), &s.own, h)
-	if err := s.take(ctx); err != nil {
-		return nil, k.failed(ctx, Event{Waited: time.Since(started)}, err)
+	s := k.newLease(ctx)
+	if err := s.take(ctx, func(t *hold.Table) { t.Resume(&s.state, h) }); err != nil {
+		return nil, k.failed(ctx, s.waitEvent(), err)
 	}
 	return &s.lease, nil
 }

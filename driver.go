@@ -8,221 +8,166 @@ import (
 
 	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/introspect"
-	"github.com/interlock/interlock/internal/transport"
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// The driver feeds events to the client's hold.Table and carries out its effects. Every
-// event goes the same way: enter, tell the table, leave. It decides nothing about locks.
+// The driver connects the client's hold.Table to the world: to callers, the transport, the
+// subscription and one timer. It decides nothing about locks.
 
-// enter takes the client's mutex, and returns the time for the table.
-func (c *Client) enter() time.Time {
+// update runs fn under the client's mutex, and then carries out the table's effects.
+// It is the only function that takes the mutex. fn must not block.
+func (c *Client) update(fn func(*hold.Table)) {
 	c.mu.Lock()
-	c.now = time.Now()
-	return c.now
-}
-
-// leave carries out the table's effects and gives up the mutex.
-func (c *Client) leave() {
-	effects := &c.table.Effects
-	c.sendLocked(effects)
+	c.table.Now = time.Now()
+	fn(c.table)
+	effects := c.table.Flush(c.sendLocked)
 	for _, e := range effects.Events {
-		e.Holder.Report(e) // Under the mutex, which keeps events in order.
+		e.Holder.Report(e) // Reporting under the mutex keeps the events in order.
 	}
-	if effects.Polling != nil {
-		c.reporter.warn("no pub/sub: waiters poll every 100 ms until it works", "", effects.Polling)
+	for _, w := range effects.Warnings {
+		c.reporter.warn(w.Message, "", w.Err)
 	}
 	if effects.Resubscribe {
 		c.inbox.Restart()
 	}
 	c.setTimerLocked()
-	var few [4]hold.Waker
-	wakers, stops := append(few[:0], effects.Wake...), effects.Stop
-	*effects = hold.Effects{Send: effects.Send, Withdraw: effects.Withdraw, Wake: emptied(effects.Wake), Events: emptied(effects.Events)}
 	c.mu.Unlock()
 
-	// A stopped lease may be part of a whole, which then enters its other parts' clients.
-	for _, stop := range stops {
+	// A lease that stops may be a part of a combined lease, which then updates the clients of its other parts.
+	for _, stop := range effects.Stop {
 		stop.Holder.Stop(stop.Cause)
 	}
-	for _, waker := range wakers {
-		waker.Wake()
+	for _, wake := range effects.Wake {
+		wake()
 	}
 }
 
-func (c *Client) sendLocked(effects *hold.Effects) {
-	// The answer to a withdrawal may cause further effects.
-	for sent, withdrawn := 0, 0; sent < len(effects.Send) || withdrawn < len(effects.Withdraw); {
-		if sent < len(effects.Send) {
-			req := effects.Send[sent]
-			e := &errand{client: c, request: req}
-			e.call.Call, e.call.Caller, req.Carrier = &req.Call, e, &e.call
-			c.transport.Send(&e.call, c.now)
-			sent++
-		} else {
-			req := effects.Withdraw[withdrawn]
-			result := req.Carrier.Withdraw()
-			c.table.Answer(c.now, req, &result)
-			withdrawn++
-		}
+// await runs start as update does, and waits until the task that it returns is done or ctx ends.
+func (c *Client) await(ctx context.Context, start func(*hold.Table) *hold.Task) (task *hold.Task, done bool) {
+	finished := make(chan struct{})
+	c.update(func(t *hold.Table) {
+		task = start(t)
+		done, task.OnDone = task.Done, func() { close(finished) }
+	})
+	if done {
+		return task, true
 	}
-	effects.Send, effects.Withdraw = emptied(effects.Send), emptied(effects.Withdraw)
-}
-
-// emptied keeps a list's memory for the next event, unless a crowd made it large.
-func emptied[T any](list []T) []T {
-	if cap(list) > 64 {
-		return nil
+	select {
+	case <-finished:
+		return task, true
+	case <-ctx.Done():
+		return task, false
 	}
-	return slices.Delete(list, 0, len(list))
 }
 
-// An errand takes a request to the transport, and its results back to the table.
-type errand struct {
-	call    transport.Call
-	client  *Client
-	request *hold.Request
+// existing is the argument of await for a task that has been started already.
+func existing(task *hold.Task) func(*hold.Table) *hold.Task {
+	return func(*hold.Table) *hold.Task { return task }
 }
 
-func (e *errand) Report(r *wire.Result) {
-	c := e.client
-	c.table.Answer(c.enter(), e.request, r)
-	c.leave()
+// complete is await, but it abandons the task if ctx ends first. So the task that it returns is done.
+func (c *Client) complete(ctx context.Context, start func(*hold.Table) *hold.Task) *hold.Task {
+	task, done := c.await(ctx, start)
+	if !done {
+		c.update(func(t *hold.Table) { t.Abandon(task, contextError(ctx)) })
+	}
+	return task
 }
 
-// setTimerLocked only ever brings the timer forward, since ringing early costs less than resetting.
+func (c *Client) sendLocked(req *hold.Request) hold.Carrier {
+	return c.transport.Send(&req.Call, func(r *wire.Result) {
+		c.update(func(t *hold.Table) { t.OnResult(req, r) })
+	})
+}
+
+// setTimerLocked only ever moves the timer to an earlier time. A tick with nothing to do costs less than a reset.
 func (c *Client) setTimerLocked() {
-	switch at, ok := c.table.Next(); {
-	case !ok && c.closeCalled.Load() && !c.due.IsZero():
-		c.timer.Stop() // It would keep a closed client from being collected.
-		c.due = time.Time{}
+	switch at, ok := c.table.NextTick(); {
+	case !ok && c.closeCalled.Load() && !c.timerDue.IsZero():
+		c.timer.Stop() // It would keep a closed client from being garbage collected.
+		c.timerDue = time.Time{}
 	case !ok:
 	case c.timer == nil:
-		c.due, c.timer = at, time.AfterFunc(time.Until(at), c.tick)
-	case c.due.IsZero() || at.Before(c.due):
-		c.due = at
+		c.timerDue, c.timer = at, time.AfterFunc(time.Until(at), c.onTimer)
+	case c.timerDue.IsZero() || at.Before(c.timerDue):
+		c.timerDue = at
 		c.timer.Reset(time.Until(at))
 	}
 }
 
-func (c *Client) tick() {
-	c.table.Tick(c.enter())
-	c.due = time.Time{}
-	c.leave()
-}
-
-// A signal wakes the one goroutine that waits for a task. It has room for that, so Wake never blocks.
-type signal chan struct{}
-
-func (s signal) Wake() { s <- struct{}{} }
-
-const maxSpareSignals = 64
-
-// await leaves the client until a task is done or stop is closed, and enters it again.
-func (c *Client) await(stop <-chan struct{}, task *hold.Task) time.Time {
-	if task.Done {
-		return c.now
-	}
-	var done signal
-	if last := len(c.signals) - 1; last >= 0 {
-		done, c.signals = c.signals[last], c.signals[:last]
-	} else {
-		done = make(signal, 1)
-	}
-	task.Waker = done
-	c.leave()
-	select {
-	case <-stop:
-		return c.enter() // The signal may yet be used.
-	case <-done:
-	}
-	if c.enter(); len(c.signals) < maxSpareSignals {
-		c.signals = append(c.signals, done)
-	}
-	return c.now
-}
-
-// finish waits for a task, or abandons it when ctx ends, and then leaves the client.
-func (c *Client) finish(ctx context.Context, task *hold.Task) error {
-	defer c.leave()
-	if now := c.await(ctx.Done(), task); !task.Done {
-		c.table.Abandon(now, task, contextError(ctx))
-	}
-	return task.Err
+func (c *Client) onTimer() {
+	c.update(func(t *hold.Table) {
+		c.timerDue = time.Time{}
+		t.Tick()
+	})
 }
 
 // query runs operations that belong to no hold, all at once, and returns a result for each.
 func (c *Client) query(ctx context.Context, calls ...wire.Call) []*wire.Result {
-	ctx, cancel := c.untilClosing(ctx)
+	ctx, cancel := c.withClosing(ctx)
 	defer cancel()
 	tasks, results := make([]*hold.Task, len(calls)), make([]*wire.Result, len(calls))
-	now := c.enter()
-	defer c.leave()
-	for i, call := range calls {
-		call.Priority = wire.PriorityAcquire
-		tasks[i] = c.table.Query(now, call)
-	}
-	// The last is the likeliest to finish last, so waiting for it first saves waking for each.
+	c.update(func(t *hold.Table) {
+		for i, call := range calls {
+			call.Priority = wire.PriorityAcquire
+			tasks[i] = t.Query(call)
+		}
+	})
+	// The last task usually finishes last. Waiting for it first saves being woken for each of the others.
 	for i, task := range slices.Backward(tasks) {
-		if now := c.await(ctx.Done(), task); !task.Done {
-			c.table.Abandon(now, task, c.check(ctx, nil))
+		if _, done := c.await(ctx, existing(task)); !done {
+			c.update(func(t *hold.Table) { t.Abandon(task, c.check(ctx, nil)) })
 		}
 		results[i] = task.Result
 	}
 	return results
 }
 
-// post sends an operation in the background, and waits a moment for it.
+// post sends an operation, and waits for at most wait. After that the operation goes on in the background.
 func (c *Client) post(call wire.Call, wait time.Duration) *hold.Task {
 	ctx, cancel := context.WithTimeout(context.Background(), wait)
 	defer cancel()
-	task := c.table.Query(c.enter(), call)
-	c.await(ctx.Done(), task)
-	c.leave()
+	task, _ := c.await(ctx, func(t *hold.Table) *hold.Task { return t.Query(call) })
 	return task
 }
 
-// untilClosing returns a context that also ends when the client begins to close.
-func (c *Client) untilClosing(ctx context.Context) (context.Context, context.CancelFunc) {
+// withClosing returns a context that also ends when the client begins to close.
+func (c *Client) withClosing(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(c.open, cancel)
+	stop := context.AfterFunc(c.running, cancel)
 	return ctx, func() {
 		stop()
 		cancel()
 	}
 }
 
-func (c *Client) message(channel, payload string) {
-	if now := c.enter(); channel == c.channel {
-		token, m := wire.ParseMessage(payload)
-		c.table.Message(now, token, m)
-	} else {
-		c.watches[channel].poke()
-	}
-	c.leave()
+// onMessage gets every message. Any channel but the client's own is that of an election, and its messages have no token.
+func (c *Client) onMessage(channel, payload string) {
+	c.update(func(t *hold.Table) {
+		t.OnMessage(wire.ParseMessage(payload))
+		c.watches[channel].readNow()
+	})
 }
 
-func (c *Client) subscribed(channel string) {
-	if now := c.enter(); channel == c.channel {
-		c.table.Subscribed(now)
-	} else {
-		c.watches[channel].poke()
-	}
-	c.leave()
+func (c *Client) onSubscribed(channel string) {
+	c.update(func(t *hold.Table) {
+		if channel == c.channel {
+			t.OnSubscribed()
+		}
+		c.watches[channel].readNow()
+	})
 }
 
-func (c *Client) unsubscribed(why error) {
+func (c *Client) onUnsubscribed(cause error) {
 	c.transport.Rediscover()
-	c.table.Unsubscribed(c.enter(), why)
-	c.leave()
+	c.update(func(t *hold.Table) { t.OnUnsubscribed(cause) })
 }
 
 func (c *Client) needsMessages() bool { return c.gauges().Footprint > 0 }
 
-func (c *Client) gauges() introspect.Gauges {
-	c.enter()
-	defer c.leave()
-	return introspect.Gauges{Listening: c.table.Listening(), Footprint: c.table.Size() + len(c.watches)}
+func (c *Client) gauges() (g introspect.Gauges) {
+	c.update(func(t *hold.Table) { g.Listening, g.Footprint = t.Listening(), t.Size()+len(c.watches) })
+	return g
 }
 
 func init() {

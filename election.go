@@ -39,7 +39,8 @@ func (c *Client) Election(name string, opts ...Option) *Election {
 	e := &Election{}
 	k := &e.lock
 	k.init(c, name, ModeExclusive, opts)
-	if k.maxWait = Forever; k.reentry != ReentryWait {
+	k.maxWait = Forever
+	if k.reentry != ReentryWait {
 		k.reentry = ReentryFail
 	}
 	k.prepare(0)
@@ -55,13 +56,13 @@ func (c *Client) Election(name string, opts ...Option) *Election {
 // ctx ends, lead's when lead returns by itself, or an error that cannot pass.
 func (e *Election) Run(ctx context.Context, value string, lead func(context.Context) error) error {
 	k := e.lock
-	k.spec.Request += wire.Note(wire.NoteLeader, value)
+	k.spec.Params += wire.Note(wire.NoteLeader, value)
 	k.invalid = cmp.Or(k.invalid, checkCount("length of the value in bytes", int64(len(value)), 0, maxValue))
 	if lead == nil {
 		k.invalid = errNilFunction
 	}
 	for {
-		lease, err := pinned(k.Lock(ctx))
+		lease, err := enterWithLock(k.Lock(ctx))
 		if err == nil {
 			var deposed bool
 			if deposed, err = e.serve(ctx, lease, lead); !deposed {
@@ -72,7 +73,7 @@ func (e *Election) Run(ctx context.Context, value string, lead func(context.Cont
 		if ctx != nil && ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if hopeless(err) {
+		if isPermanent(err) {
 			return err
 		}
 		select {
@@ -87,25 +88,25 @@ func (e *Election) serve(ctx context.Context, lease *Lease, lead func(context.Co
 	// Observers are told by the client, so that other locks pay nothing for them.
 	announcement := wire.Call{Key: e.lock.key, Op: &wire.Announce{}, Priority: wire.PriorityRelease}
 	e.lock.client.post(announcement, 0)
-	defer e.lock.client.post(announcement, hold.Grace)
+	defer e.lock.client.post(announcement, hold.CleanupWait)
 
-	var stopped error
+	var stopCause error
 	_ = lease.run(ctx, func(work context.Context) error { // What is of interest is known before the release.
 		e.setLeading(func(leading []*Lease) []*Lease { return append(leading, lease) })
 		defer e.setLeading(func(leading []*Lease) []*Lease {
 			return slices.DeleteFunc(leading, func(l *Lease) bool { return l == lease })
 		})
 		err = lead(work)
-		stopped = cmp.Or(lease.Err(), lease.stopped())
+		stopCause = cmp.Or(lease.Err(), lease.stopCause())
 		return nil
 	})
 	switch {
 	case ctx.Err() != nil:
 		return false, ctx.Err()
-	case errors.Is(stopped, ErrClosed):
-		return false, stopped
+	case errors.Is(stopCause, ErrClosed):
+		return false, stopCause
 	}
-	return errors.Is(stopped, ErrLeaseLost), err
+	return errors.Is(stopCause, ErrLeaseLost), err
 }
 
 func (e *Election) setLeading(change func([]*Lease) []*Lease) {
@@ -123,7 +124,7 @@ func (e *Election) IsLeader(ctx context.Context) error {
 	if err == nil && slices.ContainsFunc(leading, func(l *Lease) bool { return l.Err() == nil }) {
 		return nil
 	}
-	return named(e.lock.name, both(err, ErrNotHeld))
+	return named(e.lock.name, joinErrors(err, ErrNotHeld))
 }
 
 // Leader returns who leads now, according to Redis.

@@ -59,11 +59,11 @@ func NeverRan(err error) bool {
 	return errors.As(err, &outermost) && outermost.neverRan()
 }
 
-// A workError stands in front of an error of fn that could pass for the failure to call it.
-type workError struct{ error }
+// A functionError wraps an error of fn that NeverRan would otherwise mistake for a failure to call fn.
+type functionError struct{ error }
 
-func (e workError) Unwrap() error  { return e.error }
-func (e workError) neverRan() bool { return false }
+func (e functionError) Unwrap() error  { return e.error }
+func (e functionError) neverRan() bool { return false }
 
 // A lockError names the lock that a cause is about.
 type lockError struct {
@@ -91,26 +91,26 @@ func quote(name string) string {
 	return fmt.Sprintf("%q", name)
 }
 
-var because, both = hold.Because, hold.Both
+var withReason, joinErrors = hold.WithReason, hold.Join
 
 // contextError returns why ctx cannot be used, or nil.
 func contextError(ctx context.Context) error {
 	if ctx == nil {
-		return because(ErrInvalid, "the context is nil")
+		return withReason(ErrInvalid, "the context is nil")
 	}
 	err := ctx.Err()
 	if err == nil {
 		return nil
 	}
-	// A lease's cause stays out of the chain: ErrLeaseLost would seem to be about this call.
+	// The cause is not wrapped. It may be an outer lease's ErrLeaseLost, which would seem to be about this call.
 	if cause := context.Cause(ctx); !errors.Is(cause, err) {
 		return fmt.Errorf("%w (%s)", err, cause.Error())
 	}
 	return err
 }
 
-// hopeless reports whether a failed acquisition would fail again, however long one waited.
-func hopeless(err error) bool {
+// isPermanent reports whether a failed acquisition would fail again, however long one waited.
+func isPermanent(err error) bool {
 	return errors.Is(err, ErrInvalid) || errors.Is(err, ErrClosed) || errors.Is(err, ErrDeadlock) ||
 		errors.Is(err, ErrWrongKey) || transport.Permanent(err)
 }

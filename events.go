@@ -34,7 +34,7 @@ type Event struct {
 	Mode     Mode
 	Fence    int64         // once acquired
 	Position int           // EventQueued: 1 is next
-	Queued   bool          // the call has had an EventQueued before this event, which is another or the call's end
+	Queued   bool          // the call has had an earlier EventQueued; set on that kind and on the call's last event
 	Waited   time.Duration // EventQueued, EventAcquired, EventFailed, EventSkipped
 	Held     time.Duration // EventExtended, EventLost, EventReleased
 	Err      error         // EventFailed, EventLost; EventReleased if Redis could not be told
@@ -47,13 +47,13 @@ const maxBacklog = 1 << 16
 // A reporter tells the logger and the observers what happens, and never waits for them.
 type reporter struct {
 	logger    *slog.Logger
-	logs      mailbox
+	logs      jobQueue
 	observers []*observer
 }
 
 type observer struct {
 	observe func(context.Context, Event)
-	mailbox
+	jobQueue
 }
 
 func (r *reporter) init(logger *slog.Logger, observers []func(context.Context, Event)) {
@@ -144,36 +144,36 @@ func subject(name string, err error) (attrs []slog.Attr) {
 	return attrs
 }
 
-// A mailbox runs other people's code in order, on a goroutine that lives while there is some.
-type mailbox struct {
-	mu      sync.Mutex
-	backlog []func()
-	full    bool
-	emptied chan struct{} // nil while no goroutine runs
+// A jobQueue runs the user's code in order, on a goroutine that exists only while there are jobs.
+type jobQueue struct {
+	mu   sync.Mutex
+	jobs []func()
+	full bool
+	idle chan struct{} // nil while no goroutine runs
 }
 
-// post reports whether job is the first to be dropped since the mailbox was last empty.
-func (m *mailbox) post(job func()) (overflowed bool) {
+// post reports whether job is the first to be dropped since the queue was last empty.
+func (m *jobQueue) post(job func()) (overflowed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.backlog) >= maxBacklog {
+	if len(m.jobs) >= maxBacklog {
 		overflowed, m.full = !m.full, true
 		return overflowed
 	}
-	m.backlog = append(m.backlog, job)
-	if m.emptied == nil {
-		m.emptied = make(chan struct{})
+	m.jobs = append(m.jobs, job)
+	if m.idle == nil {
+		m.idle = make(chan struct{})
 		go m.run()
 	}
 	return false
 }
 
-func (m *mailbox) run() {
+func (m *jobQueue) run() {
 	finished := false
 	defer func() {
 		_ = recover() // A logger's panic has nowhere to be logged.
 		if !finished {
-			go m.run()
+			go m.run() // A job panicked or called runtime.Goexit.
 		}
 	}()
 	for job := m.next(); job != nil; job = m.next() {
@@ -182,26 +182,26 @@ func (m *mailbox) run() {
 	finished = true
 }
 
-func (m *mailbox) next() (job func()) {
+func (m *jobQueue) next() (job func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.backlog) == 0 {
-		close(m.emptied)
-		m.backlog, m.emptied, m.full = nil, nil, false
+	if len(m.jobs) == 0 {
+		close(m.idle)
+		m.jobs, m.idle, m.full = nil, nil, false
 		return nil
 	}
-	job, m.backlog[0] = m.backlog[0], nil
-	m.backlog = m.backlog[1:]
+	job, m.jobs[0] = m.jobs[0], nil
+	m.jobs = m.jobs[1:]
 	return job
 }
 
-func (m *mailbox) flush(ctx context.Context) {
+func (m *jobQueue) flush(ctx context.Context) {
 	m.mu.Lock()
-	emptied := m.emptied
+	idle := m.idle
 	m.mu.Unlock()
-	if emptied != nil {
+	if idle != nil {
 		select {
-		case <-emptied:
+		case <-idle:
 		case <-ctx.Done():
 		}
 	}

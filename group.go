@@ -34,7 +34,7 @@ func (d description) maxWait() time.Duration {
 
 func describe(l Locker) (description, error) {
 	if v := reflect.ValueOf(l); l == nil || v.Kind() == reflect.Pointer && v.IsNil() {
-		return description{}, because(ErrInvalid, "a locker is nil")
+		return description{}, withReason(ErrInvalid, "a locker is nil")
 	}
 	return l.describe()
 }
@@ -42,12 +42,12 @@ func describe(l Locker) (description, error) {
 // A part tells a lock that All or Majority is asking for it. It travels in the
 // context, because the call goes through whatever the user has wrapped the lock in.
 type part struct {
-	lock  *lock
-	whole *Lease
+	lock   *lock
+	parent *Lease
 	// For a Majority: how its tokens begin, its rank in every queue, and what to call once queued.
-	family string
-	ticket int64
-	queued func()
+	tokenPrefix string
+	ticket      int64
+	onQueued    func()
 	// over keeps later calls under the lease, which inherit the context's values, from being taken for parts.
 	over atomic.Bool
 }
@@ -70,8 +70,8 @@ func (p *part) take(ctx context.Context, l Locker, waits bool) (*Lease, error) {
 	return l.TryLock(ctx)
 }
 
-// errAgain means that a combined call should start over, because a part did not last.
-var errAgain = errors.New("a part did not last until the others were granted")
+// errRestart means that a combined call should start over, because a part did not last.
+var errRestart = errors.New("a part did not last until the others were granted")
 
 const maxRestarts = 5
 
@@ -84,7 +84,7 @@ type restarts struct {
 // check returns nil if the call may start over after cause, and otherwise its error.
 func (r *restarts) check(ctx context.Context, waits bool, cause error) error {
 	if err := contextError(ctx); err != nil {
-		return both(r.locked, err)
+		return joinErrors(r.locked, err)
 	}
 	if r.count++; r.count >= maxRestarts && (!waits || r.locked == nil) {
 		return cause
@@ -93,16 +93,16 @@ func (r *restarts) check(ctx context.Context, waits bool, cause error) error {
 }
 
 // lapsed explains a restart. The cause stays out of the chain: ErrLeaseLost would seem to be about a caller's lease.
-func lapsed(cause error) error { return fmt.Errorf("%w: %s", errAgain, cause.Error()) }
+func lapsed(cause error) error { return fmt.Errorf("%w: %s", errRestart, cause.Error()) }
 
 // Parts returns the leases behind one from [All] or [Majority], and nil for any
 // other. For All they are in the order of their keys. For Majority they are those
 // granted so far, lost ones included. Unlock the whole, not its parts.
 func (l *Lease) Parts() []*Lease {
-	if l.zero() {
+	if l.isZero() {
 		return nil
 	}
-	if g, ok := l.backing.(*group); ok {
+	if g, ok := l.impl.(*group); ok {
 		return g.snapshot()
 	}
 	return nil
@@ -117,8 +117,8 @@ type group struct {
 	parts []*Lease
 	ended map[*Lease]bool // parts whose contexts have ended
 	// over is why the whole is no longer live, after which no part may join.
-	over                       error
-	pinned, received, unlocked bool
+	over                              error
+	enterWithLock, received, unlocked bool
 }
 
 // newGroup returns a group that is to have size parts.
@@ -134,7 +134,7 @@ func (g *group) add(part *Lease) bool {
 		_ = g.err() // After a pause, a late vote must not hide that the majority had lapsed.
 	}
 	g.mu.Lock()
-	late, pinned, received := g.lease.stopped() != nil || g.over != nil, g.pinned, g.received
+	late, enterWithLock, received := g.lease.stopCause() != nil || g.over != nil, g.enterWithLock, g.received
 	if !late {
 		g.parts = append(g.parts, part)
 	}
@@ -142,31 +142,31 @@ func (g *group) add(part *Lease) bool {
 	if late {
 		return false
 	}
-	if pinned {
-		part.backing.pin()
+	if enterWithLock {
+		part.impl.setInWithLock()
 	}
 	if received {
-		part.backing.withhold(false)
+		part.impl.setUndelivered(false)
 	}
-	part.onCancel(func(cause error) { g.partEnded(part, cause) })
+	part.onStop(func(cause error) { g.partEnded(part, cause) })
 	return true
 }
 
-func (g *group) pin() {
+func (g *group) setInWithLock() {
 	g.mu.Lock()
-	g.pinned = true
+	g.enterWithLock = true
 	g.mu.Unlock()
 	for _, part := range g.snapshot() {
-		part.backing.pin()
+		part.impl.setInWithLock()
 	}
 }
 
-func (g *group) withhold(on bool) {
+func (g *group) setUndelivered(on bool) {
 	g.mu.Lock()
 	g.received = !on
 	g.mu.Unlock()
 	for _, part := range g.snapshot() {
-		part.backing.withhold(on)
+		part.impl.setUndelivered(on)
 	}
 }
 
@@ -174,14 +174,14 @@ func (g *group) partEnded(part *Lease, cause error) {
 	g.mu.Lock()
 	first := !g.ended[part]
 	g.ended[part] = true
-	short := len(g.parts)-len(g.ended) < g.need
+	needsRefresh := len(g.parts)-len(g.ended) < g.need
 	g.mu.Unlock()
 	switch closed := errors.Is(cause, ErrClosed); {
-	case g.lease.stopped() != nil:
-	case short && closed:
-		g.lease.cancel(g.lostPart(cause))
-	case short:
-		g.forfeit(g.lostPart(cause))
+	case g.lease.stopCause() != nil:
+	case needsRefresh && closed:
+		g.lease.stop(g.lostPart(cause))
+	case needsRefresh:
+		g.markLost(g.lostPart(cause))
 	case closed && first:
 		go g.spare(part)
 	}
@@ -192,25 +192,25 @@ func (g *group) spare(part *Lease) {
 	for _, other := range g.snapshot() {
 		_ = other.Err() // After a pause, this is what ends the parts whose time has run out.
 	}
-	if g.lease.stopped() == nil {
+	if g.lease.stopCause() == nil {
 		_ = part.unlock(releaseTimeout) // A failed release is retried, and nobody is there to tell.
 	}
 }
 
-func (g *group) forfeit(cause error) {
+func (g *group) markLost(cause error) {
 	g.mu.Lock()
 	g.over = cmp.Or(g.over, cause)
 	g.mu.Unlock()
-	g.lease.cancel(cause)
+	g.lease.stop(cause)
 	for _, part := range g.snapshot() {
-		part.backing.forfeit(cause)
+		part.impl.markLost(cause)
 	}
 }
 
 // lostPart returns what the end of a part means for the whole.
 func (g *group) lostPart(cause error) error {
 	if !errors.Is(cause, ErrClosed) && !errors.Is(cause, ErrLeaseLost) {
-		cause = because(ErrLeaseLost, "a part was unlocked")
+		cause = withReason(ErrLeaseLost, "a part was unlocked")
 	}
 	return named(g.lease.name, cause)
 }
@@ -218,13 +218,13 @@ func (g *group) lostPart(cause error) error {
 // deliver returns the lease of a call that has succeeded. If that is for an outer whole, it stays withheld.
 func (g *group) deliver(ctx context.Context, first *lock) *Lease {
 	if partOf(ctx, first) == nil {
-		g.withhold(false)
+		g.setUndelivered(false)
 	}
 	return &g.lease
 }
 
 // ending returns why the group is over, or is asked to stop.
-func (g *group) ending() error { return cmp.Or(g.err(), g.lease.stopped()) }
+func (g *group) ending() error { return cmp.Or(g.err(), g.lease.stopCause()) }
 
 func (g *group) snapshot() []*Lease {
 	g.mu.Lock()
@@ -274,22 +274,22 @@ func (g *group) extend(ctx context.Context, d time.Duration) error {
 	return g.enough(func(part *Lease) error { return part.Extend(ctx, d) })
 }
 
-func (g *group) short() bool {
-	return len(slices.DeleteFunc(g.snapshot(), func(part *Lease) bool { return part.backing.short() })) < g.need
+func (g *group) needsRefresh() bool {
+	return len(slices.DeleteFunc(g.snapshot(), func(part *Lease) bool { return part.impl.needsRefresh() })) < g.need
 }
 
 func (g *group) refresh(ctx context.Context) error {
-	if !g.short() {
+	if !g.needsRefresh() {
 		return nil
 	}
-	return g.enough(func(part *Lease) error { return part.backing.refresh(ctx) })
+	return g.enough(func(part *Lease) error { return part.impl.refresh(ctx) })
 }
 
 // enough runs fn on every part, and returns once need of them have succeeded or cannot.
 func (g *group) enough(fn func(*Lease) error) error {
 	parts := g.snapshot()
 	if len(parts) < g.need { // One ended as its vote was won.
-		return cmp.Or(g.err(), because(ErrLeaseLost, "a part was given up"))
+		return cmp.Or(g.err(), withReason(ErrLeaseLost, "a part was given up"))
 	}
 	results := each(parts, fn)
 	var failure error
@@ -318,7 +318,7 @@ func (g *group) unlock(timeout time.Duration) error {
 		return ErrNotHeld
 	}
 	if loss != nil {
-		timeout = min(timeout, hold.Grace) // Redis may be why it was lost.
+		timeout = min(timeout, hold.CleanupWait) // Redis may be why it was lost.
 	}
 	return cmp.Or(loss, g.release(timeout))
 }
@@ -344,7 +344,7 @@ collect:
 				failure = err
 			}
 			if moment == nil && taken <= g.size-g.need {
-				moment = time.After(hold.Grace)
+				moment = time.After(hold.CleanupWait)
 			}
 		case <-moment:
 			break collect

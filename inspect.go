@@ -207,9 +207,9 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 // readAll reads each lock in use that matches a pattern, until visit returns false.
 func (c *Client) readAll(ctx context.Context, pattern string, visit func(reading) bool) error {
 	var primaries []redis.UniversalClient
-	if err := c.detached(ctx, func(ctx context.Context) (err error) {
+	if err := c.interruptible(ctx, func(ctx context.Context) (err error) {
 		if !c.transport.Known() {
-			return unknownKind("List")
+			return errUnknownClient("List")
 		}
 		primaries, err = c.transport.Primaries(ctx)
 		return err
@@ -222,7 +222,7 @@ func (c *Client) readAll(ctx context.Context, pattern string, visit func(reading
 		for cursor, more := uint64(0), true; more; more = cursor != 0 {
 			var keys, names []string
 			var next uint64
-			if err := c.detached(ctx, func(ctx context.Context) (err error) {
+			if err := c.interruptible(ctx, func(ctx context.Context) (err error) {
 				keys, next, err = primary.Scan(ctx, cursor, match, scanCount).Result()
 				return err
 			}); err != nil {
@@ -260,9 +260,9 @@ func (c *Client) readEach(ctx context.Context, names []string, visit func(readin
 	return true, nil
 }
 
-// detached runs a go-redis call that the caller can walk away from. After an
+// interruptible runs a go-redis call that the caller can walk away from. After an
 // error, fn may still be running.
-func (c *Client) detached(ctx context.Context, fn func(context.Context) error) error {
+func (c *Client) interruptible(ctx context.Context, fn func(context.Context) error) error {
 	if err := c.check(ctx, nil); err != nil {
 		return err
 	}
@@ -273,7 +273,7 @@ func (c *Client) detached(ctx context.Context, fn func(context.Context) error) e
 		return err
 	case <-ctx.Done():
 		return contextError(ctx)
-	case <-c.open.Done():
+	case <-c.running.Done():
 		return ErrClosed
 	}
 }

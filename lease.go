@@ -9,43 +9,43 @@ import (
 	"github.com/interlock/interlock/internal/hold"
 )
 
-// A Lease is the right to a lock until a deadline that moves on as the lease is
+// A Lease is the right to a lock until a deadline that moves forward as the lease is
 // renewed. It is safe for concurrent use. One that is never unlocked is renewed
 // until its client closes or its maximum hold is reached.
 //
 // Work under a lease must stop when [Lease.Context] ends. A paused process cannot
 // notice that in time, so a store that must never see a stale write checks [Lease.Fence].
 //
-// A nil or zero Lease is one that is not held.
+// A nil or isZero Lease is one that is not held.
 type Lease struct {
-	name    string
-	backing backing
-	outer   *Lease          // the innermost lease in the acquiring context
-	values  context.Context // the acquiring one
+	name   string
+	impl   leaseImpl
+	outer  *Lease          // the innermost lease in the acquiring context
+	values context.Context // the acquiring context, for its values
 
-	mu       sync.Mutex
-	ctx      context.Context // made on demand
-	cause    error           // why work under the lease must stop
-	watchers []context.CancelCauseFunc
+	mu      sync.Mutex
+	ctx     context.Context // made on demand
+	cause   error           // why work under the lease must stop
+	onStops []context.CancelCauseFunc
 }
 
-// backing is what a Lease stands on: a *single lock's grant, or a *group of other leases.
-type backing interface {
+// leaseImpl implements a Lease. It is a *singleLease, or a *combinedLease made of other leases.
+type leaseImpl interface {
 	err() error
 	deadline() time.Time
 	fence() int64
 	extend(ctx context.Context, d time.Duration) error
 	unlock(timeout time.Duration) error
-	// pin keeps Close from releasing it, and withhold says whether it has yet to reach a caller.
-	pin()
-	withhold(on bool)
+	// These set the fields of hold.Lease with the same names.
+	setInWithLock()
+	setUndelivered(on bool)
 
-	// The rest is for the parts of a group. short reports whether waiting for other parts has left
-	// too little time to work with. refresh then renews, or fails with errAgain if it cannot renew enough.
-	short() bool
+	// The rest is for the parts of a combined lease. needsRefresh reports whether the wait for the other
+	// parts has left this one too little time. refresh then renews it, or fails with errRestart if that is not enough.
+	needsRefresh() bool
 	refresh(ctx context.Context) error
-	// forfeit makes it lost with its whole. Unlock still releases what is left of it.
-	forfeit(cause error)
+	// markLost makes it lost together with the combined lease. Unlock still releases it.
+	markLost(cause error)
 }
 
 // releaseTimeout is the longest that Unlock waits for Redis.
@@ -53,11 +53,11 @@ const releaseTimeout = 2 * time.Second
 
 type leaseKey struct{}
 
-func (l *Lease) init(ctx context.Context, name string, b backing) {
-	l.name, l.backing, l.outer, l.values = name, b, FromContext(ctx), ctx
+func (l *Lease) init(ctx context.Context, name string, impl leaseImpl) {
+	l.name, l.impl, l.outer, l.values = name, impl, FromContext(ctx), ctx
 }
 
-func (l *Lease) zero() bool { return l == nil || l.backing == nil }
+func (l *Lease) isZero() bool { return l == nil || l.impl == nil }
 
 // FromContext returns the innermost lease that ctx descends from, or nil. That is
 // the lease of the enclosing WithLock, or the one whose [Lease.Context] was used.
@@ -71,7 +71,7 @@ func FromContext(ctx context.Context) *Lease {
 
 // Name returns the name of the lock.
 func (l *Lease) Name() string {
-	if l.zero() {
+	if l.isZero() {
 		return ""
 	}
 	return l.name
@@ -81,7 +81,7 @@ func (l *Lease) Name() string {
 // the lease. Its [context.Cause] then matches [ErrLeaseLost], [ErrClosed] or, after
 // Unlock, [ErrNotHeld].
 func (l *Lease) Context() context.Context {
-	if l.zero() {
+	if l.isZero() {
 		ctx, cancel := context.WithCancelCause(context.Background())
 		cancel(ErrNotHeld)
 		return ctx
@@ -90,7 +90,7 @@ func (l *Lease) Context() context.Context {
 	defer l.mu.Unlock()
 	if l.ctx == nil {
 		ctx, cancel := context.WithCancelCause(context.WithValue(context.WithoutCancel(l.values), leaseKey{}, l))
-		l.ctx, l.watchers = ctx, append([]context.CancelCauseFunc{cancel}, l.watchers...)
+		l.ctx, l.onStops = ctx, append([]context.CancelCauseFunc{cancel}, l.onStops...)
 		if l.cause != nil {
 			cancel(named(l.name, l.cause))
 		}
@@ -103,20 +103,20 @@ func (l *Lease) Context() context.Context {
 // seen is safe even from a holder that was paused. Nested leases share a fence, and so do
 // the readers of a turn. It is 0 for a combined lease: use those of its [Lease.Parts].
 func (l *Lease) Fence() int64 {
-	if l.zero() {
+	if l.isZero() {
 		return 0
 	}
-	return l.backing.fence()
+	return l.impl.fence()
 }
 
 // Deadline returns until when this process may trust the lease, as of now. A lease
 // that was just handed over has a few seconds at most, for its first 10 ms and a round trip.
 // Once the lease is over, the deadline is not in the future.
 func (l *Lease) Deadline() time.Time {
-	if l.zero() {
+	if l.isZero() {
 		return time.Time{}
 	}
-	deadline := l.backing.deadline()
+	deadline := l.impl.deadline()
 	if now := time.Now(); deadline.After(now) && l.Err() != nil {
 		return now
 	}
@@ -126,12 +126,12 @@ func (l *Lease) Deadline() time.Time {
 // Err returns nil while the lease is live, and then why it is not. It reads the
 // clock, so it is right straight after a pause too.
 func (l *Lease) Err() error {
-	if l.zero() {
+	if l.isZero() {
 		return ErrNotHeld
 	}
-	err := named(l.name, l.backing.err())
+	err := named(l.name, l.impl.err())
 	if err != nil {
-		l.cancel(err)
+		l.stop(err)
 	}
 	return err
 }
@@ -143,7 +143,7 @@ func (l *Lease) Err() error {
 func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
 	err := cmp.Or(checkDuration("extension", d, minLease, maxLease), l.Err(), contextError(ctx))
 	if err == nil {
-		err = l.backing.extend(ctx, d)
+		err = l.impl.extend(ctx, d)
 	}
 	return named(l.Name(), err)
 }
@@ -156,7 +156,7 @@ func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
 // ctx or for 2 s, whichever is first; then it returns why, and the release is
 // retried in the background.
 func (l *Lease) Unlock(ctx context.Context) error {
-	if l.zero() {
+	if l.isZero() {
 		return ErrNotHeld
 	}
 	timeout := releaseTimeout
@@ -171,48 +171,48 @@ func (l *Lease) Unlock(ctx context.Context) error {
 }
 
 func (l *Lease) unlock(timeout time.Duration) error {
-	l.stopWork()
-	return named(l.name, l.backing.unlock(timeout))
+	l.stopBeforeUnlock()
+	return named(l.name, l.impl.unlock(timeout))
 }
 
-// stopWork ends the context of a lease that is about to be given up.
-func (l *Lease) stopWork() {
+// stopBeforeUnlock ends the context of a lease that is about to be given up.
+func (l *Lease) stopBeforeUnlock() {
 	if l.Err() == nil {
-		l.cancel(ErrNotHeld)
+		l.stop(ErrNotHeld)
 	}
 }
 
 // discard gives back a lease that no caller received.
 func (l *Lease) discard() {
-	l.backing.withhold(true)
-	_ = l.unlock(hold.Grace) // A failed release is retried, and nobody is left to tell.
+	l.impl.setUndelivered(true)
+	_ = l.unlock(hold.CleanupWait) // A failed release is retried, and nobody is left to tell.
 }
 
-// stopped returns the cause of the lease's context, without making one.
-func (l *Lease) stopped() error {
+// stopCause returns why the lease's context has ended, or nil. Unlike Context, it does not create that context.
+func (l *Lease) stopCause() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return named(l.name, l.cause)
 }
 
-// cancel ends the context, and whatever depends on it, before it returns.
-func (l *Lease) cancel(cause error) {
+// stop ends the lease's context, and those that depend on it, before it returns.
+func (l *Lease) stop(cause error) {
 	l.mu.Lock()
 	l.cause = cmp.Or(l.cause, cause)
-	cause, watchers := l.cause, l.watchers // Elements are never overwritten.
+	cause, onStops := l.cause, l.onStops // The slice is safe to read, since its elements are never overwritten.
 	l.mu.Unlock()
-	for _, watcher := range watchers {
-		watcher(named(l.name, cause))
+	for _, onStop := range onStops {
+		onStop(named(l.name, cause))
 	}
 }
 
-// onCancel is like context.AfterFunc, but fn has run by the time that the lock is
+// onStop is like context.AfterFunc, but fn has run by the time that the lock is
 // released. It may run more than once, and must not block.
-func (l *Lease) onCancel(fn context.CancelCauseFunc) {
+func (l *Lease) onStop(fn context.CancelCauseFunc) {
 	l.mu.Lock()
-	l.watchers = append(l.watchers, fn)
+	l.onStops = append(l.onStops, fn)
 	l.mu.Unlock()
-	if cause := l.stopped(); cause != nil {
+	if cause := l.stopCause(); cause != nil {
 		fn(cause)
 	}
 }

@@ -50,6 +50,20 @@ func (c *Client) Mutex(name string, opts ...Option) *Mutex {
 	return m
 }
 
+// A Queue admits one holder at a time, strictly in order of arrival at Redis,
+// less any head start from [WithPriority].
+// A waiter keeps its rank for as long as it waits. One that is out of contact with
+// Redis for 3 s may be passed over meanwhile, and then takes its rank again by itself.
+type Queue struct{ lock }
+
+// Queue returns the first-come, first-served lock of that name.
+func (c *Client) Queue(name string, opts ...Option) *Queue {
+	q := &Queue{}
+	q.init(c, name, ModeExclusive, opts)
+	q.prepare(0)
+	return q
+}
+
 // Mode is the way in which a lock is held or wanted.
 type Mode string
 
@@ -80,7 +94,7 @@ type lock struct {
 }
 
 func (k *lock) init(c *Client, name string, mode Mode, opts []Option) {
-	if !c.made() {
+	if !c.isValid() {
 		*k = lock{name: name, invalid: errNoClient}
 		return
 	}
@@ -96,15 +110,15 @@ func (k *lock) init(c *Client, name string, mode Mode, opts []Option) {
 	if k.replicas.Count == 0 {
 		k.replicas.Timeout = 0
 	} else if k.invalid == nil && !c.transport.Known() {
-		k.invalid = unknownKind("WithReplicas")
+		k.invalid = errUnknownClient("WithReplicas")
 	}
 }
 
-func unknownKind(what string) error {
-	return because(ErrInvalid, what+" needs a *redis.Client or a *redis.ClusterClient, bare or embedded in a wrapper")
+func errUnknownClient(what string) error {
+	return withReason(ErrInvalid, what+" needs a *redis.Client or a *redis.ClusterClient, bare or embedded in a wrapper")
 }
 
-// prepare puts the lock's settings into the form that its calls need, with a turn if they allow one.
+// prepare builds the spec from the settings. turn is the length of a turn for kinds that have one, and otherwise 0.
 func (k *lock) prepare(turn time.Duration) {
 	if k.invalid != nil {
 		return
@@ -116,13 +130,13 @@ func (k *lock) prepare(turn time.Duration) {
 	if k.maxHold != Forever {
 		k.spec.MaxHold = k.maxHold
 	}
-	k.spec.Request = wire.Params{
+	k.spec.Params = wire.Params{
 		Mode: k.spec.Mode, Permits: k.permits, Capacity: k.capacity, TTL: k.spec.FirstTTL(),
 		Prefix: len(k.client.prefix), Client: k.client.id, Owner: k.client.owner, Metadata: k.metadata,
 	}.Encode()
 	if turn > 0 && k.renewal && k.minHold == 0 && k.maxHold == Forever {
 		k.spec.Turn = turn
-		k.spec.Request += wire.Note(wire.NoteTurn, strconv.FormatInt(turn.Microseconds(), 10))
+		k.spec.Params += wire.Note(wire.NoteTurn, strconv.FormatInt(turn.Microseconds(), 10))
 	}
 }
 
@@ -147,26 +161,27 @@ func (k *lock) describe() (description, error) {
 	return description{locks: []*lock{k}}, k.invalid
 }
 
-var errNilFunction = because(ErrInvalid, "the function is nil")
+var errNilFunction = withReason(ErrInvalid, "the function is nil")
 
 func withLock(ctx context.Context, locker Locker, fn func(context.Context) error) error {
 	if fn == nil {
 		return &AcquireError{locker.Name(), errNilFunction}
 	}
-	lease, err := pinned(locker.Lock(ctx))
+	lease, err := enterWithLock(locker.Lock(ctx))
 	if err != nil {
 		return err
 	}
 	return lease.run(ctx, fn)
 }
 
-// pinned makes the lease of a call that succeeded one that Close will not release.
-func pinned(lease *Lease, err error) (*Lease, error) {
+// enterWithLock takes the result of a Lock, and marks the lease as one that Close must not release.
+// It fails if the lease has been stopped already, because Close may then have released it.
+func enterWithLock(lease *Lease, err error) (*Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	lease.backing.pin()
-	if cause := lease.stopped(); cause != nil {
+	lease.impl.setInWithLock()
+	if cause := lease.stopCause(); cause != nil {
 		lease.discard()
 		return nil, &AcquireError{lease.name, cause}
 	}
@@ -176,18 +191,18 @@ func pinned(lease *Lease, err error) (*Lease, error) {
 // run calls fn under the lease, and then unlocks it.
 func (l *Lease) run(ctx context.Context, fn func(context.Context) error) (err error) {
 	work, cancel := context.WithCancelCause(context.WithValue(ctx, leaseKey{}, l))
-	l.onCancel(cancel)
+	l.onStop(cancel)
 	defer func() {
 		if err != nil && NeverRan(err) {
-			err = workError{err}
+			err = functionError{err}
 		}
-		// A release that did not reach Redis is retried, and is no fault of the work.
+		// Only a loss is reported. A release that did not reach Redis is retried, and says nothing about the work.
 		unlockErr := l.Unlock(ctx)
 		if errors.Is(unlockErr, ErrNotHeld) {
 			unlockErr = l.Err() // fn unlocked it, perhaps too late.
 		}
 		if errors.Is(unlockErr, ErrLeaseLost) && !errors.Is(err, ErrLeaseLost) {
-			err = both(err, unlockErr)
+			err = joinErrors(err, unlockErr)
 		}
 	}()
 	return fn(work)

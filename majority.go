@@ -30,10 +30,10 @@ func Majority(lockers ...Locker) Locker {
 
 type majority struct {
 	description
-	voters  []Locker
-	seats   []*lock // of the voters
-	name    string
-	invalid error
+	voters     []Locker
+	voterLocks []*lock // of the voters
+	name       string
+	invalid    error
 	// checked means that a vote has waited to hear whether two clients reach one lock.
 	checked atomic.Bool
 }
@@ -49,15 +49,15 @@ func (m *majority) plan() error {
 		m.name = m.voters[0].Name()
 		switch {
 		case d.combined:
-			return because(ErrInvalid, "a majority is made of single locks, one on each server")
+			return withReason(ErrInvalid, "a majority is made of single locks, one on each server")
 		case k.mode == ModePermits:
-			return because(ErrInvalid, "a majority cannot bound the permits of a semaphore")
+			return withReason(ErrInvalid, "a majority cannot bound the permits of a semaphore")
 		case len(m.locks) > 0 && k.mode != m.locks[0].mode:
-			return because(ErrInvalid, "a majority cannot mix reading and writing")
+			return withReason(ErrInvalid, "a majority cannot mix reading and writing")
 		case slices.ContainsFunc(m.locks, func(other *lock) bool { return other.client == k.client }):
-			return because(ErrInvalid, "the same client is given twice, and a server has one vote")
+			return withReason(ErrInvalid, "the same client is given twice, and a server has one vote")
 		}
-		m.locks, m.seats = append(m.locks, k), append(m.seats, k)
+		m.locks, m.voterLocks = append(m.locks, k), append(m.voterLocks, k)
 	}
 	// All orders by the first key, which must not depend on the order of the arguments.
 	slices.SortFunc(m.locks, func(k, l *lock) int {
@@ -79,9 +79,9 @@ func (m *majority) acquire(ctx context.Context, maxWait time.Duration) (*Lease, 
 	if err := cmp.Or(m.invalid, contextError(ctx)); err != nil {
 		return nil, &AcquireError{m.name, err}
 	}
-	ctx, cancel := limitWait(ctx, maxWait)
+	ctx, cancel := withMaxWait(ctx, maxWait)
 	defer cancel()
-	call := ballot{majority: m, waits: maxWait > 0, family: wire.NewToken()[:wire.TokenPrefixLength]}
+	call := ballot{majority: m, waits: maxWait > 0, tokenPrefix: wire.NewToken()[:wire.TokenPrefixLength]}
 	if call.waits {
 		call.ticket = time.Now().Add(-m.locks[0].headStart).UnixMicro()
 	}
@@ -91,7 +91,7 @@ func (m *majority) acquire(ctx context.Context, maxWait time.Duration) (*Lease, 
 		if err == nil {
 			return v.group.deliver(ctx, m.locks[0]), nil
 		}
-		if errors.Is(err, errAgain) {
+		if errors.Is(err, errRestart) {
 			err = call.check(ctx, call.waits, err)
 		}
 		if err != nil {

@@ -62,23 +62,23 @@ type view struct {
 
 // watch adds an observer. The looks that have begun so far, which it counts, may be too old to show it.
 func (c *Client) watch(key string) (w *watch, looks int) {
-	c.enter()
-	defer c.leave()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if w = c.watches[key]; w == nil {
-		ctx, stop := c.untilClosing(context.Background())
+		ctx, stop := c.withClosing(context.Background())
 		w = &watch{key: key, poked: make(chan struct{}, 1), stop: stop, changed: make(chan struct{})}
 		c.watches[key] = w
 		c.inbox.Add(key)
 		go c.follow(ctx, w)
 	}
 	w.observers++
-	w.poke()
+	w.readNow()
 	return w, w.looks
 }
 
 func (c *Client) unwatch(w *watch) {
-	c.enter()
-	defer c.leave()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	if w.observers--; w.observers == 0 {
 		w.stop()
 		delete(c.watches, w.key)
@@ -86,8 +86,8 @@ func (c *Client) unwatch(w *watch) {
 	}
 }
 
-// poke has a watch, if there is one, look now.
-func (w *watch) poke() {
+// readNow has a watch, if there is one, look now.
+func (w *watch) readNow() {
 	if w != nil {
 		select {
 		case w.poked <- struct{}{}:
@@ -111,7 +111,7 @@ func (c *Client) viewAfter(ctx context.Context, w *watch, look int) view {
 		select {
 		case <-changed:
 		case <-ctx.Done():
-		case <-c.open.Done():
+		case <-c.running.Done():
 		}
 	}
 }
@@ -142,7 +142,7 @@ func (c *Client) follow(ctx context.Context, w *watch) {
 		if pause = lookInterval; left < 2*lookInterval {
 			pause = max(pause, left+time.Millisecond) // That look falls on the end of the lease.
 		}
-		if ctx.Err() != nil || err != nil && !hopeless(err) {
+		if ctx.Err() != nil || err != nil && !isPermanent(err) {
 			continue
 		}
 		if leader.Term < term {

@@ -24,11 +24,12 @@ func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 	k := &o.lock
 	k.init(c, name, ModeExclusive, opts)
 	k.invalid = cmp.Or(k.invalid, checkDuration("time to keep the record", keep, minLease, maxLease))
-	if k.minHold = 0; k.reentry != ReentryWait {
+	k.minHold = 0
+	if k.reentry != ReentryWait {
 		k.reentry = ReentryFail
 	}
 	k.prepare(0)
-	k.spec.Keep = keep
+	k.spec.RecordTTL = keep
 	return o
 }
 
@@ -48,17 +49,19 @@ func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error))
 	if fn == nil {
 		return nil, false, &AcquireError{k.name, errNilFunction}
 	}
-	s, err := k.ask(ctx, k.maxWait)
+	s, err := k.call(ctx, k.maxWait)
 	if err != nil {
 		return nil, false, err
 	}
-	if record, ok := s.recorded(); ok {
+	var recorded bool
+	k.client.update(func(*hold.Table) { recorded = s.state.State() == hold.Recorded })
+	if recorded {
 		e := s.waitEvent()
 		e.Kind, e.Name, e.Mode = EventSkipped, k.name, k.mode
 		k.client.reporter.report(ctx, e)
-		return []byte(record), false, nil
+		return []byte(s.state.Result), false, nil
 	}
-	if _, err := pinned(&s.lease, nil); err != nil {
+	if _, err := enterWithLock(&s.lease, nil); err != nil {
 		return nil, false, err
 	}
 	err = s.lease.run(ctx, func(work context.Context) (err error) {
@@ -76,25 +79,17 @@ func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error))
 	return result, true, nil
 }
 
-func (s *single) recorded() (result string, ok bool) {
-	s.client.mu.Lock()
-	defer s.client.mu.Unlock()
-	return s.own.Record, s.own.HasRecord()
-}
-
 // record ends the lease by turning it into a record.
-func (s *single) record(ctx context.Context, result string) error {
-	s.lease.stopWork()
-	c := s.client
-	defer c.leave()
-	task := c.table.Record(c.enter(), &s.own, result)
-	if c.await(ctx.Done(), task); !task.Done {
-		grace, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+func (s *singleLease) record(ctx context.Context, result string) error {
+	s.lease.stopBeforeUnlock()
+	task, done := s.client.await(ctx, func(t *hold.Table) *hold.Task { return t.Record(&s.state, result) })
+	if !done {
+		extra, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 		defer cancel()
-		c.await(grace.Done(), task)
+		_, done = s.client.await(extra, existing(task))
 	}
-	if !task.Done {
-		return both(because(hold.ErrNoAnswer, "the result is still being recorded"), contextError(ctx))
+	if !done {
+		return joinErrors(withReason(hold.ErrNoAnswer, "the result is still being recorded"), contextError(ctx))
 	}
 	return task.Err
 }
@@ -105,9 +100,7 @@ func (o *Once) Forget(ctx context.Context) error {
 	if err := k.client.check(ctx, k.invalid); err != nil {
 		return named(k.name, err)
 	}
-	_, err := k.client.evict(ctx, k.name, false, func(e wire.Entry) bool { return statusOf(e) == StatusDone })
-	k.client.enter()
-	k.client.table.Forgotten(k.key)
-	k.client.leave()
+	_, err := k.client.breakHolders(ctx, k.name, false, func(e wire.Entry) bool { return statusOf(e) == StatusDone })
+	k.client.update(func(t *hold.Table) { t.OnForgotten(k.key) })
 	return named(k.name, err)
 }

@@ -50,7 +50,7 @@ type settings struct {
 	maxWaiters       int
 	reentry          Reentry
 	replicas         wire.Replicas
-	metadata         string // as it travels
+	metadata         string // in URL query encoding
 	metadataSize     int
 }
 
@@ -120,7 +120,7 @@ func WithTurn(d time.Duration) Option {
 }
 
 // WithPriority makes a call queue as though it had arrived headStart earlier, up to 24 h.
-// It passes only those who have waited less than that, so nobody starves. It never
+// It overtakes only those who have waited less than that, so nobody starves. It never
 // displaces a holder, and TryLock still never overtakes. The default is 0.
 func WithPriority(headStart time.Duration) Option {
 	return lockOption(func(s *settings) { s.headStart = headStart })
@@ -145,8 +145,8 @@ func WithMetadata(metadata map[string]string) Option {
 }
 
 // Reentry is what a call does when its context descends, at any depth, from a live
-// lease on the same client and name. Goroutines have no identity, so ownership
-// travels in the context; those that share a hold do not exclude each other.
+// lease on the same client and name. Goroutines have no identity, so the context
+// says who owns a lease. Goroutines that share a hold do not exclude each other.
 //
 // Except under [ReentryWait]: a read inside a read always shares, since a waiting
 // writer would otherwise deadlock it; a write inside a read is [ErrDeadlock];
@@ -163,7 +163,7 @@ const (
 	ReentryShare
 	// ReentryExtend shares, and extends the hold to a full TTL.
 	ReentryExtend
-	// ReentryWait queues like a stranger.
+	// ReentryWait queues like any other caller.
 	ReentryWait
 )
 

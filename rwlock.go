@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"time"
+
+	"github.com/interlock/interlock/internal/hold"
 )
 
 // An RWMutex admits one writer or any number of readers, in order of arrival at
@@ -53,9 +55,9 @@ func (rw *RWMutex) RLocker() Locker { return &rw.reader }
 // It keeps the options that it was acquired with. A failure is an [*AcquireError].
 func (rw *RWMutex) Upgrade(ctx context.Context, l *Lease) error {
 	started := time.Now()
-	s, err := rw.singleOf(ctx, l)
-	if err == nil && slices.ContainsFunc(rw.outerLeases(ctx), func(outer *single) bool { return !outer.own.SharesWith(&s.own) }) {
-		err = because(ErrDeadlock, "the caller has another hold on this lock")
+	s, err := rw.ownLease(ctx, l)
+	if err == nil && slices.ContainsFunc(rw.outerLeases(ctx), func(outer *singleLease) bool { return !outer.state.SharesHoldWith(&s.state) }) {
+		err = withReason(ErrDeadlock, "the caller has another hold on this lock")
 	}
 	if err == nil {
 		err = s.upgrade(ctx, rw.maxWait)
@@ -66,17 +68,17 @@ func (rw *RWMutex) Upgrade(ctx context.Context, l *Lease) error {
 	return nil
 }
 
-func (s *single) upgrade(ctx context.Context, maxWait time.Duration) error {
-	ctx, cancel := limitWait(ctx, maxWait)
+func (s *singleLease) upgrade(ctx context.Context, maxWait time.Duration) (err error) {
+	ctx, cancel := withMaxWait(ctx, maxWait)
 	defer cancel()
-	c := s.client
-	task, err := c.table.Upgrade(c.enter(), &s.own, maxWait > 0)
+	var task *hold.Task
+	s.client.update(func(t *hold.Table) { task, err = t.Upgrade(&s.state, maxWait > 0) })
 	if err != nil {
-		c.leave()
 		return err
 	}
-	now := c.await(ctx.Done(), task)
-	return s.orLoss(c.finish(context.Background(), c.table.EndUpgrade(now, &s.own, contextError(ctx))))
+	s.client.await(ctx, existing(task))
+	_, err = s.complete(context.Background(), func(t *hold.Table) *hold.Task { return t.EndUpgrade(&s.state, contextError(ctx)) })
+	return err
 }
 
 // Downgrade turns the write lease l into a read lease, and lets in the readers at
@@ -85,23 +87,21 @@ func (s *single) upgrade(ctx context.Context, maxWait time.Duration) error {
 //
 // l must be this lock's, not combined with others, not in a turn, and not shared through re-entry.
 func (rw *RWMutex) Downgrade(ctx context.Context, l *Lease) error {
-	s, err := rw.singleOf(ctx, l)
+	s, err := rw.ownLease(ctx, l)
 	if err == nil {
-		err = s.orLoss(s.client.finish(ctx, s.client.table.Downgrade(s.client.enter(), &s.own)))
+		_, err = s.complete(ctx, func(t *hold.Table) *hold.Task { return t.Downgrade(&s.state) })
 	}
 	return named(rw.name, err)
 }
 
-func (rw *RWMutex) singleOf(ctx context.Context, l *Lease) (*single, error) {
+// ownLease checks that l is a live lease on this lock, and on nothing else.
+func (rw *RWMutex) ownLease(ctx context.Context, l *Lease) (*singleLease, error) {
 	if _, err := rw.describe(); err != nil {
 		return nil, err
 	}
-	if l.zero() {
-		return nil, both(because(ErrInvalid, "the lease is nil"), ErrNotHeld)
-	}
-	s, err := l.alone()
-	if err == nil && (s.client != rw.client || s.name != rw.name) {
-		err = because(ErrInvalid, "the lease belongs to another lock or client")
+	s, err := l.asSingle()
+	if err == nil && (s.client != rw.client || s.lock.name != rw.name) {
+		err = withReason(ErrInvalid, "the lease belongs to another lock or client")
 	}
 	return s, cmp.Or(err, contextError(ctx))
 }

@@ -10,52 +10,58 @@ import (
 	"github.com/interlock/interlock/internal/hold"
 )
 
-// A single is a lease on one lock, from the call that asks for it. It joins the
-// caller's Lease to the table's, which is under the client's mutex.
-type single struct {
-	*lock
-	lease Lease
-	own   hold.Lease
-	part  *part // if All or Majority asked for it
+// A singleLease is a lease on one lock. It exists from the start of the call that asks for
+// it, and connects the caller's Lease to the table's.
+type singleLease struct {
+	lock   *lock
+	client *Client
+	lease  Lease
+	state  hold.Lease // under the client's mutex
+	part   *part      // if All or Majority asked for it
 }
 
-func (k *lock) newSingle(ctx context.Context) *single {
-	s := &single{lock: k, part: partOf(ctx, k)}
+func (k *lock) newLease(ctx context.Context) *singleLease {
+	s := &singleLease{lock: k, client: k.client, part: partOf(ctx, k)}
 	s.lease.init(ctx, k.name, s)
-	s.own.Spec, s.own.Holder = &k.spec, s
+	s.state.Spec, s.state.Holder = &k.spec, s
 	if s.part != nil {
-		s.own.Withheld, s.own.Family, s.own.Ticket = true, s.part.family, s.part.ticket
+		s.state.Undelivered, s.state.TokenPrefix, s.state.Ticket = true, s.part.tokenPrefix, s.part.ticket
 		if k.spec.Turn > 0 {
-			plain := *k
-			plain.prepare(0)
-			s.own.Spec = &plain.spec
+			withoutTurn := *k
+			withoutTurn.prepare(0)
+			s.state.Spec = &withoutTurn.spec
 		}
 	}
 	return s
 }
 
 func (k *lock) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error) {
-	s, err := k.ask(ctx, maxWait)
+	s, err := k.call(ctx, maxWait)
 	if err != nil {
 		return nil, err
 	}
 	return &s.lease, nil
 }
 
-// ask runs one call for the lock. It ends with a lease or, for a Once, perhaps a record.
-func (k *lock) ask(ctx context.Context, maxWait time.Duration) (*single, error) {
+// call runs one call for the lock. It ends with a lease or, for a Once, perhaps with a recorded result.
+func (k *lock) call(ctx context.Context, maxWait time.Duration) (*singleLease, error) {
 	if err := k.client.check(ctx, k.invalid); err != nil {
 		return nil, k.failed(ctx, Event{}, err)
 	}
-	s := k.newSingle(ctx)
-	wait, cancel := limitWait(ctx, maxWait)
+	s := k.newLease(ctx)
+	wait, cancel := withMaxWait(ctx, maxWait)
 	defer cancel()
 	shared, nested, err := s.reenter(wait)
 	if !shared && err == nil {
-		err = s.obtain(wait, maxWait > 0 && !nested)
+		s.state.Deadline, _ = wait.Deadline()
+		s.state.Waits = maxWait > 0 && !nested
+		if s.state.Waits {
+			s.state.Note = s.deadlockNote()
+		}
+		err = s.take(wait, func(t *hold.Table) { t.Acquire(&s.state) })
 	}
 	if nested && errors.Is(err, ErrLocked) {
-		err = because(ErrDeadlock, "the caller holds this lock already, and would have to wait for more of it")
+		err = withReason(ErrDeadlock, "the caller holds this lock already, and would have to wait for more of it")
 	}
 	if err != nil {
 		return nil, k.failed(ctx, s.waitEvent(), err)
@@ -64,10 +70,14 @@ func (k *lock) ask(ctx context.Context, maxWait time.Duration) (*single, error) 
 }
 
 // waitEvent describes the wait of a call that has ended without a lease.
-func (s *single) waitEvent() Event {
-	return Event{Waited: s.own.Waited(time.Now()), Queued: s.own.Queued}
+func (s *singleLease) waitEvent() Event {
+	if s.state.Started().IsZero() {
+		return Event{}
+	}
+	return Event{Waited: time.Since(s.state.Started()), Queued: s.state.Queued}
 }
 
+// failed reports that a call has failed, and returns its error.
 func (k *lock) failed(ctx context.Context, e Event, err error) error {
 	e.Kind, e.Name, e.Mode, e.Err = EventFailed, k.name, k.mode, &AcquireError{k.name, err}
 	if k.client != nil && ctx != nil {
@@ -76,54 +86,53 @@ func (k *lock) failed(ctx context.Context, e Event, err error) error {
 	return e.Err
 }
 
-// limitWait bounds ctx by WithMaxWait. With 0, the one attempt has all the time it needs.
-func limitWait(ctx context.Context, maxWait time.Duration) (context.Context, context.CancelFunc) {
+// withMaxWait limits ctx as [WithMaxWait] says. With 0, the one attempt has all the time that it needs.
+func withMaxWait(ctx context.Context, maxWait time.Duration) (context.Context, context.CancelFunc) {
 	if maxWait == 0 || maxWait == Forever {
 		return ctx, func() {}
 	}
 	return context.WithTimeout(ctx, maxWait)
 }
 
-// obtain asks the table for a lease.
-func (s *single) obtain(ctx context.Context, waits bool) error {
-	c := s.client
-	s.own.Deadline, _ = ctx.Deadline()
-	if s.own.Waits = waits; waits {
-		s.own.Note = s.holdsNote()
-	}
+// take starts the call in the table, and waits for its outcome.
+func (s *singleLease) take(ctx context.Context, start func(*hold.Table)) (err error) {
+	c, task := s.client, &s.state.Task
 	c.inbox.Add(c.channel)
-	c.table.Acquire(c.enter(), &s.own)
-	return s.take(ctx)
-}
-
-// take waits for the outcome of the call, and leaves the client.
-//
-// A grant and the end of ctx may race. ctx is read after the grant has been offered, and
-// under the mutex. So if it ended before the lock became free, the grant is given back.
-func (s *single) take(ctx context.Context) (err error) {
-	c := s.client
-	defer c.leave()
-	for state := hold.Waiting; state == hold.Waiting; {
-		now := c.await(ctx.Done(), &s.own.Task)
-		if ctx.Err() != nil {
-			c.table.Cancel(now, &s.own, contextError(ctx))
+	c.await(ctx, func(t *hold.Table) *hold.Task {
+		start(t)
+		return task
+	})
+	for {
+		var state hold.LeaseState
+		c.update(func(t *hold.Table) {
+			// A grant and the end of ctx may race. ctx is read after the grant has been offered, and
+			// under the mutex. So if it ended before the lock became free, the grant is given back.
+			if ctx.Err() != nil {
+				t.Cancel(&s.state, contextError(ctx))
+			}
+			state, err = t.Take(&s.state)
+		})
+		switch state {
+		case hold.Waiting: // The grant expired before this goroutine ran.
+			c.await(ctx, existing(task))
+		case hold.Ended: // The task now waits briefly for the release.
+			c.await(context.Background(), existing(task))
+			return err
+		default:
+			return err
 		}
-		state, err = c.table.Take(now, &s.own)
 	}
-	c.await(nil, &s.own.Task) // After a failure, that is a moment for the clean-up.
-	return err
 }
 
-// reenter applies the rules of re-entry. If it does not share an outer
-// hold, it reports whether the call is nested in one, and so must not wait.
-func (s *single) reenter(ctx context.Context) (shared, nested bool, conflict error) {
-	c := s.client
-	for _, outer := range s.outerLeases(ctx) {
-		shared, err := c.table.Share(c.enter(), &outer.own, &s.own, s.reentry != ReentryFail)
-		c.leave()
+// reenter applies the rules of re-entry. If the call shares no outer hold, it
+// reports whether the call is nested in one. Such a call must not wait.
+func (s *singleLease) reenter(ctx context.Context) (shared, nested bool, conflict error) {
+	for _, outer := range s.lock.outerLeases(ctx) {
+		var err error
+		s.client.update(func(t *hold.Table) { shared, err = t.Reenter(&outer.state, &s.state, s.lock.reentry != ReentryFail) })
 		switch {
-		case shared && s.reentry == ReentryExtend:
-			if _, err = s.renew(ctx, s.ttl); err != nil {
+		case shared && s.lock.reentry == ReentryExtend:
+			if _, err = s.renew(ctx, s.lock.ttl); err != nil {
 				s.lease.discard()
 			}
 			return true, false, err
@@ -139,137 +148,131 @@ func (s *single) reenter(ctx context.Context) (shared, nested bool, conflict err
 }
 
 // outerLeases returns the live leases on this lock that ctx descends from, innermost first.
-func (k *lock) outerLeases(ctx context.Context) (found []*single) {
+func (k *lock) outerLeases(ctx context.Context) (found []*singleLease) {
 	if k.reentry == ReentryWait {
 		return nil
 	}
 	for outer := FromContext(ctx); outer != nil; outer = outer.outer {
-		found = outer.singles(found, func(s *single) bool { return s.client == k.client && s.name == k.name })
+		found = outer.appendSingles(found, func(s *singleLease) bool { return s.client == k.client && s.lock.name == k.name })
 	}
 	return found
 }
 
-// singles adds to a list the live leases on single locks that l stands on, if they are wanted.
-func (l *Lease) singles(list []*single, wanted func(*single) bool) []*single {
-	if s, ok := l.backing.(*single); ok && wanted(s) && l.Err() == nil {
+// appendSingles appends l, or its parts at any depth, if they are live leases on single locks and are wanted.
+func (l *Lease) appendSingles(list []*singleLease, wanted func(*singleLease) bool) []*singleLease {
+	if s, ok := l.impl.(*singleLease); ok && wanted(s) && l.Err() == nil {
 		return append(list, s)
 	}
 	for _, part := range l.Parts() {
-		list = part.singles(list, wanted)
+		list = part.appendSingles(list, wanted)
 	}
 	return list
 }
 
-// alone returns what a live lease stands on, unless it is combined with others.
-func (l *Lease) alone() (*single, error) {
-	s, ok := l.backing.(*single)
+// asSingle fails unless l is a live lease on one lock that is not a part of a combined lease.
+func (l *Lease) asSingle() (*singleLease, error) {
+	if l.isZero() {
+		return nil, joinErrors(withReason(ErrInvalid, "the lease is nil"), ErrNotHeld)
+	}
+	s, ok := l.impl.(*singleLease)
 	if !ok || s.part != nil {
-		return nil, because(ErrInvalid, "the lease is combined with others")
+		return nil, withReason(ErrInvalid, "the lease is combined with others")
 	}
 	return s, l.Err()
 }
 
 // Stop implements [hold.Holder].
-func (s *single) Stop(cause error) { s.lease.cancel(cause) }
+func (s *singleLease) Stop(cause error) { s.lease.stop(cause) }
 
 // Report implements [hold.Holder].
-func (s *single) Report(e hold.Event) {
-	if e.Kind == hold.EventQueued && s.part != nil && s.part.queued != nil {
-		s.part.queued()
+func (s *singleLease) Report(e hold.Event) {
+	if e.Kind == hold.EventQueued && s.part != nil && s.part.onQueued != nil {
+		s.part.onQueued()
 	}
 	s.client.reporter.report(s.lease.values, Event{
-		Kind: EventKind(e.Kind), Name: s.name, Mode: modes[e.Mode], Fence: e.Fence, Position: e.Position, Queued: e.Queued,
-		Waited: e.Waited, Held: e.Held, Err: named(s.name, e.Err), Time: e.Time,
+		Kind: EventKind(e.Kind), Name: s.lock.name, Mode: modes[e.Mode], Fence: e.Fence, Position: e.Position, Queued: e.Queued,
+		Waited: e.Waited, Held: e.Held, Err: named(s.lock.name, e.Err), Time: e.Time,
 	})
 }
 
-func (s *single) err() error {
-	defer s.client.leave()
-	return s.client.table.Err(s.client.enter(), &s.own)
-}
-
-// orLoss replaces the failure of an operation with the end of its lease, if that has ended.
-func (s *single) orLoss(err error) error {
-	if err == nil {
-		return nil
+// complete runs an operation on the lease. If that fails and the lease has ended, the error is why it ended.
+func (s *singleLease) complete(ctx context.Context, start func(*hold.Table) *hold.Task) (*hold.Task, error) {
+	task := s.client.complete(ctx, start)
+	if task.Err == nil {
+		return task, nil
 	}
-	return cmp.Or(s.lease.Err(), err)
+	return task, cmp.Or(s.lease.Err(), task.Err)
 }
 
-func (s *single) deadline() time.Time {
-	s.client.mu.Lock()
-	defer s.client.mu.Unlock()
-	return s.own.Trusted()
+func (s *singleLease) err() (err error) {
+	s.client.update(func(t *hold.Table) { err = t.Err(&s.state) })
+	return err
 }
 
-func (s *single) fence() int64 {
-	s.client.mu.Lock()
-	defer s.client.mu.Unlock()
-	return s.own.Fence()
+func (s *singleLease) deadline() (deadline time.Time) {
+	s.client.update(func(*hold.Table) { deadline = s.state.ValidUntil() })
+	return deadline
 }
 
-func (s *single) pin() {
-	s.client.mu.Lock()
-	defer s.client.mu.Unlock()
-	s.own.Pinned = true
+func (s *singleLease) fence() (fence int64) {
+	s.client.update(func(*hold.Table) { fence = s.state.Fence() })
+	return fence
 }
 
-func (s *single) withhold(on bool) {
-	s.client.mu.Lock()
-	defer s.client.mu.Unlock()
-	s.own.Withheld = on
+func (s *singleLease) setInWithLock() {
+	s.client.update(func(*hold.Table) { s.state.InWithLock = true })
 }
 
-// renew extends the hold by as much of d as its maximum allows, and returns the time left.
-func (s *single) renew(ctx context.Context, d time.Duration) (time.Duration, error) {
-	c := s.client
-	task := c.table.Extend(c.enter(), &s.own, d)
-	if err := s.orLoss(c.finish(ctx, task)); err != nil {
-		return 0, err
-	}
-	return task.Left, nil
+func (s *singleLease) setUndelivered(on bool) {
+	s.client.update(func(*hold.Table) { s.state.Undelivered = on })
 }
 
-func (s *single) extend(ctx context.Context, d time.Duration) error {
-	// Redis is asked for the margin too, so that the holder may rely on all of d.
-	left, err := s.renew(ctx, d+hold.Margin(2*d))
-	if left -= hold.Margin(left); err == nil && left < d {
+// renew extends the hold by as much of d as its maximum hold allows, and returns the time left.
+func (s *singleLease) renew(ctx context.Context, d time.Duration) (time.Duration, error) {
+	task, err := s.complete(ctx, func(t *hold.Table) *hold.Task { return t.Extend(&s.state, d) })
+	return task.Left, err
+}
+
+func (s *singleLease) extend(ctx context.Context, d time.Duration) error {
+	// Redis is asked for the safety margin too, so that the holder may rely on all of d.
+	left, err := s.renew(ctx, d+hold.SafetyMargin(2*d))
+	left -= hold.SafetyMargin(left)
+	if err == nil && left < d {
 		err = fmt.Errorf("%w: extension is %v, but the maximum hold of %v leaves %v",
-			ErrInvalid, d, s.own.HoldLimit(), left.Round(time.Millisecond))
+			ErrInvalid, d, s.state.MaxHold(), left.Round(time.Millisecond))
 	}
 	return err
 }
 
-// short leaves a shared hold to the lease that acquired it.
-func (s *single) short() bool {
-	now := s.client.enter()
-	defer s.client.leave()
-	return s.own.Alone() && s.own.Trusted().Sub(now) < s.spec.Workable()
+// needsRefresh is false for a nested lease, whose hold is the business of the lease that acquired it.
+func (s *singleLease) needsRefresh() (needs bool) {
+	s.client.update(func(t *hold.Table) {
+		needs = s.state.IsOnlyLease() && s.state.ValidUntil().Sub(t.Now) < s.state.Spec.MinUsableTTL()
+	})
+	return needs
 }
 
-func (s *single) refresh(ctx context.Context) error {
-	if !s.short() {
+func (s *singleLease) refresh(ctx context.Context) error {
+	if !s.needsRefresh() {
 		return nil
 	}
-	left, err := s.renew(ctx, s.ttl)
-	if err == nil && left < s.spec.Workable() {
-		return fmt.Errorf("%w: the maximum hold of %v of %s left only %v", errAgain, s.maxHold, quote(s.name), left.Round(time.Millisecond))
+	left, err := s.renew(ctx, s.lock.ttl)
+	if err == nil && left < s.state.Spec.MinUsableTTL() {
+		return fmt.Errorf("%w: the maximum hold of %v of %s left only %v", errRestart, s.lock.maxHold, quote(s.lock.name), left.Round(time.Millisecond))
 	}
 	return err
 }
 
-func (s *single) forfeit(cause error) {
-	s.lease.cancel(cause)
-	s.client.table.Forfeit(s.client.enter(), &s.own, cause)
-	s.client.leave()
+func (s *singleLease) markLost(cause error) {
+	s.lease.stop(cause)
+	s.client.update(func(t *hold.Table) { t.MarkLost(&s.state, cause) })
 }
 
-func (s *single) unlock(timeout time.Duration) error {
-	c := s.client
-	err := c.finish(context.Background(), c.table.Unlock(c.enter(), &s.own, timeout))
+func (s *singleLease) unlock(timeout time.Duration) error {
+	err := s.client.complete(context.Background(), func(t *hold.Table) *hold.Task { return t.Unlock(&s.state, timeout) }).Err
 	if errors.Is(err, hold.ErrNoAnswer) {
-		err = both(err, context.DeadlineExceeded)
-		c.reporter.warn("the release is being retried", s.name, err)
+		err = joinErrors(err, context.DeadlineExceeded)
+		s.client.reporter.warn("the release is being retried", s.lock.name, err)
 	}
 	return err
 }

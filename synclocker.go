@@ -24,7 +24,7 @@ func SyncLocker(l Locker, onError func(error)) sync.Locker {
 	s := &syncLocker{locker: l, onError: onError}
 	d, err := describe(l)
 	if s.invalid = err; slices.ContainsFunc(d.locks, func(k *lock) bool { return k.mode == ModeExclusive }) {
-		s.gate = make(chan struct{}, 1)
+		s.local = make(chan struct{}, 1)
 	}
 	return s
 }
@@ -33,9 +33,9 @@ type syncLocker struct {
 	locker  Locker
 	onError func(error)
 	invalid error
-	// gate keeps this process's goroutines apart even when a lease is lost, since
-	// they may guard memory with it. It is nil for a lock that can be shared.
-	gate chan struct{}
+	// local is a local mutex. It makes this process's goroutines exclude each other even when a
+	// lease is lost, because they may guard memory with the lock. It is nil for a lock that can be shared.
+	local chan struct{}
 
 	mu   sync.Mutex
 	held []watchedLease
@@ -50,23 +50,23 @@ func (s *syncLocker) Lock() {
 	if s.invalid != nil {
 		panic(&AcquireError{Err: s.invalid})
 	}
-	s.enterGate()
+	s.lockLocal()
 	locked := false
 	defer func() {
 		if !locked {
-			s.leaveGate()
+			s.unlockLocal()
 		}
 	}()
 	for {
-		lease, err := pinned(s.locker.Lock(context.Background()))
+		lease, err := enterWithLock(s.locker.Lock(context.Background()))
 		if err == nil {
-			unwatch := context.AfterFunc(lease.Context(), func() { s.onError(lease.stopped()) })
+			unwatch := context.AfterFunc(lease.Context(), func() { s.onError(lease.stopCause()) })
 			s.mu.Lock()
 			s.held, locked = append(s.held, watchedLease{lease, unwatch}), true
 			s.mu.Unlock()
 			return
 		}
-		if hopeless(err) {
+		if isPermanent(err) {
 			panic(err)
 		}
 		if !errors.Is(err, ErrLocked) {
@@ -80,28 +80,28 @@ func (s *syncLocker) Unlock() {
 	s.mu.Lock()
 	if len(s.held) == 0 {
 		s.mu.Unlock()
-		s.onError(because(ErrNotHeld, "Unlock without Lock"))
+		s.onError(withReason(ErrNotHeld, "Unlock without Lock"))
 		return
 	}
 	lease := s.held[0]
 	s.held = slices.Delete(s.held, 0, 1)
 	s.mu.Unlock()
-	defer s.leaveGate()
+	defer s.unlockLocal()
 
-	reported := !lease.unwatch() && errors.Is(lease.stopped(), ErrLeaseLost)
+	reported := !lease.unwatch() && errors.Is(lease.stopCause(), ErrLeaseLost)
 	if err := lease.Unlock(context.Background()); err != nil && !reported {
 		s.onError(err)
 	}
 }
 
-func (s *syncLocker) enterGate() {
-	if s.gate != nil {
-		s.gate <- struct{}{}
+func (s *syncLocker) lockLocal() {
+	if s.local != nil {
+		s.local <- struct{}{}
 	}
 }
 
-func (s *syncLocker) leaveGate() {
-	if s.gate != nil {
-		<-s.gate
+func (s *syncLocker) unlockLocal() {
+	if s.local != nil {
+		<-s.local
 	}
 }

@@ -27,9 +27,9 @@ const (
 type ballot struct {
 	*majority
 	restarts
-	waits  bool
-	family string
-	ticket int64
+	waits       bool
+	tokenPrefix string
+	ticket      int64
 }
 
 // A vote collects parts until it has a majority. Those that are granted later still join it.
@@ -57,16 +57,16 @@ type server struct {
 
 // A tally is the state of a vote.
 type tally struct {
-	granted, refused, failed, hopeless int
-	refusal, failure, lapse            error
-	silent                             time.Time // the latest among the servers that have yet to answer
+	granted, refused, failed, isPermanent int
+	refusal, failure, lapse               error
+	silent                                time.Time // the latest among the servers that have yet to answer
 }
 
 func (v *vote) run(ctx context.Context) error {
 	// The lease's own context would make each part look nested in the whole.
 	tries, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	g := v.group
-	g.lease.onCancel(cancel)
+	g.lease.onStop(cancel)
 	v.tries, v.changed, v.servers = tries, make(chan struct{}, 1), make([]server, g.size)
 	err := v.collect(ctx)
 
@@ -96,7 +96,7 @@ func (v *vote) run(ctx context.Context) error {
 	if v.locked == nil && slices.ContainsFunc(v.servers, func(s server) bool { return s.part == nil && errors.Is(s.err, ErrLocked) }) {
 		v.locked = ErrLocked
 	}
-	return both(v.locked, contextError(ctx))
+	return joinErrors(v.locked, contextError(ctx))
 }
 
 // collect returns nil once a majority has granted.
@@ -117,14 +117,14 @@ func (v *vote) collect(ctx context.Context) error {
 		}
 		wake := now.Add(maxYield)
 		switch {
-		case errors.Is(t.failure, hold.ErrTwin):
+		case errors.Is(t.failure, hold.ErrDuplicateServer):
 			return t.failure
 		case t.granted >= need:
-			if wake = t.silent.Add(hold.Grace); v.checked.Load() || !wake.After(now) {
+			if wake = t.silent.Add(hold.CleanupWait); v.checked.Load() || !wake.After(now) {
 				v.checked.Store(true)
 				return nil
 			}
-		case t.hopeless > spare, t.failed > spare && (!v.waits || v.locked == nil):
+		case t.isPermanent > spare, t.failed > spare && (!v.waits || v.locked == nil):
 			return fmt.Errorf("no majority: %d of %d servers failed: %w", t.failed, v.group.size, t.failure)
 		case !v.waits && t.refused > spare:
 			return t.refusal
@@ -159,13 +159,13 @@ func (v *vote) count(now time.Time, yielding bool) (t tally) {
 	for i := range v.servers {
 		s := &v.servers[i]
 		var dropped *Lease
-		if s.part != nil && (s.queued || s.part.stopped() != nil) {
-			t.lapse, dropped, s.part = cmp.Or(t.lapse, s.part.stopped()), s.part, nil
+		if s.part != nil && (s.queued || s.part.stopCause() != nil) {
+			t.lapse, dropped, s.part = cmp.Or(t.lapse, s.part.stopCause()), s.part, nil
 		}
-		retry := s.err == nil || v.waits && !hopeless(s.err) && !now.Before(s.retryAt)
+		retry := s.err == nil || v.waits && !isPermanent(s.err) && !now.Before(s.retryAt)
 		asks := !s.asking && (s.part == nil && retry || s.part != nil && yielding)
 		if asks {
-			s.asking, s.silent = true, now.Add(-v.seats[i].client.transport.Silence(v.seats[i].key))
+			s.asking, s.silent = true, now.Add(-v.voterLocks[i].client.transport.Silence(v.voterLocks[i].key))
 		}
 		if asks || dropped != nil {
 			v.running.Go(func() {
@@ -189,11 +189,11 @@ func (t *tally) add(s *server) {
 	case s.queued || errors.Is(s.err, ErrLocked):
 		t.refused, t.refusal = t.refused+1, cmp.Or(s.err, t.refusal, ErrLocked)
 	case s.err != nil:
-		if t.failed++; hopeless(s.err) || errors.Is(s.err, ErrQueueFull) {
-			t.hopeless++
+		if t.failed++; isPermanent(s.err) || errors.Is(s.err, ErrQueueFull) {
+			t.isPermanent++
 		}
 		// The failure that is reported is one that may pass, if any may. But twins come first.
-		if t.failure == nil || errors.Is(s.err, hold.ErrTwin) || hopeless(t.failure) && !errors.Is(t.failure, hold.ErrTwin) {
+		if t.failure == nil || errors.Is(s.err, hold.ErrDuplicateServer) || isPermanent(t.failure) && !errors.Is(t.failure, hold.ErrDuplicateServer) {
 			t.failure = s.err
 		}
 	case s.silent.After(t.silent):
@@ -204,8 +204,8 @@ func (t *tally) add(s *server) {
 // ask makes one call to one server.
 func (v *vote) ask(i int) {
 	s := &v.servers[i]
-	p := &part{lock: v.seats[i], family: v.family, ticket: v.ticket}
-	p.queued = func() { v.update(func() { s.queued, s.err = true, nil }) }
+	p := &part{lock: v.voterLocks[i], tokenPrefix: v.tokenPrefix, ticket: v.ticket}
+	p.onQueued = func() { v.update(func() { s.queued, s.err = true, nil }) }
 	lease, err := p.take(v.tries, v.voters[i], v.waits)
 	if cause := (*AcquireError)(nil); errors.As(err, &cause) {
 		err = cause.Err
@@ -223,7 +223,7 @@ func (v *vote) ask(i int) {
 		lease.discard()
 	case late:
 	case lease != nil:
-		lease.onCancel(func(error) { v.update(func() {}) })
+		lease.onStop(func(error) { v.update(func() {}) })
 		fallthrough
 	default:
 		if earlier != nil {

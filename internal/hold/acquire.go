@@ -9,272 +9,287 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// maxLapses is how many grants may run out on their way to a caller before it gives up.
-const maxLapses = 5
+// maxExpiredGrants is how many grants may expire on their way to a caller before the call fails.
+const maxExpiredGrants = 5
 
 // wait is what a hold needs until it is granted.
 type wait struct {
-	waits bool
-	note  string
-	// refusal is the latest word from Redis that others have the lock.
+	allowed bool   // the hold may join the queue
+	note    string // is added to the params
+	// refusal is Redis's latest answer that others have the lock.
 	refusal  error
 	position int
-	ticket   int64 // its rank, which it brings along if it has to join again
-	// first and seen are when Redis first and last showed it in the queue.
-	first, seen int64
-	// asking is a keep that finds out what became of the token.
-	asking *Request
-	// news is a message that arrived while an acquire was under way.
-	news *wire.Reply
-	line *line
-	seat int // in line.holds
+	// ticket is its rank in the queue. If it has to join the queue again, it asks for the same rank.
+	ticket int64
+	// firstSeen and lastSeen are the server's times in the first and the latest reply that showed it in the queue.
+	firstSeen, lastSeen int64
+	// poll is a renew request that asks what has become of the token.
+	poll *Request
+	// pendingMessage arrived while an acquire was in flight, and is handled after its reply.
+	pendingMessage *wire.Reply
+
+	waiters *waiters
+	index   int // in waiters.holds
 }
 
-// patience lets a call that has been told to wait ride out outages.
-func (h *hold) patience() wire.RetryPolicy {
-	if h.refusal != nil {
+// retryPolicy makes a call fail soon if Redis is down when it starts. Once the call has
+// been told to wait, it has a rank to keep, so it waits through outages too.
+func (w *wait) retryPolicy() wire.RetryPolicy {
+	if w.refusal != nil {
 		return wire.RetryTransient
 	}
 	return wire.RetryBriefly
 }
 
-// join sends an acquire. It changes nothing if the token has an entry, so it also serves to ask.
-func (t *Table) join(h *hold) {
-	req, op := withOp(wire.Acquire{
-		Token: h.token, Params: h.Request + h.note, TTL: h.FirstTTL(),
-		Ticket: h.ticket, HeadStart: h.HeadStart, Once: h.Keep > 0, Since: h.first,
-		AsSet: t.lines.items[h.Key] != nil || t.busy.has(h.Key, t.now),
-	})
-	call := wire.Call{Key: h.Key, Op: op, Priority: wire.PriorityAcquire, Retry: h.patience()}
-	switch {
-	case h.first > 0:
-		op.Limit, call.Priority = math.MaxInt32, wire.PriorityRelease // It has had a place, and the lock may be waiting for it.
-	case h.waits:
-		op.Limit, op.Echo = h.MaxWaiters, t.wantsEcho()
+// sendAcquire asks for the lock. If the token has an entry already, Redis only reports its state.
+func (t *Table) sendAcquire(h *hold) {
+	spec, w := h.spec, &h.wait
+	op := &wire.Acquire{
+		Token: h.token, Params: spec.Params + w.note, TTL: spec.FirstTTL(),
+		Ticket: w.ticket, HeadStart: spec.HeadStart, Once: spec.isOnce(), Since: w.firstSeen,
+		AsSet: t.waiters[spec.Key] != nil || t.retaken.has(spec.Key, t.Now),
 	}
-	if h.refusal == nil {
+	call := wire.Call{Key: spec.Key, Op: op, Priority: wire.PriorityAcquire, Retry: w.retryPolicy()}
+	switch {
+	case w.firstSeen > 0:
+		// It has had a place, so a full queue must not refuse it. The lock may be waiting for it, so it goes early.
+		op.Limit, call.Priority = math.MaxInt32, wire.PriorityRelease
+	case w.allowed:
+		op.Limit, op.Echo = spec.MaxWaiters, t.wantsEcho()
+	}
+	if w.refusal == nil {
 		call.Deadline = h.callers[0].Deadline
 	}
-	t.stopAsking(h)
-	*req = Request{Call: call, then: (*Table).joined, hold: h}
-	h.entering = t.send(req)
+	t.stopPoll(h)
+	h.entry.request = t.send(call, nil, func(req *Request, r *wire.Result) { t.onAcquireReply(h, op, r) })
 }
 
-// rejoin starts over with the same token and rank, after a pause if there is one.
-func (t *Table) rejoin(h *hold, pause time.Duration) {
-	t.become(h, asking)
-	if h.terms.Stamp = 0; pause > 0 {
-		t.setAlarm(&h.alarm, h, t.now.Add(pause))
+// acquireAgain starts again with the same token and rank, after a pause if that is not 0.
+func (t *Table) acquireAgain(h *hold, pause time.Duration) {
+	t.setState(h, acquiring)
+	h.grant.info.Stamp = 0
+	if pause > 0 {
+		t.setTimer(&h.timer, h, t.Now.Add(pause))
 	} else {
-		t.join(h)
+		t.sendAcquire(h)
 	}
 }
 
-// noteEntry takes from any result of an acquire or a transfer what it may have
-// left in Redis. It reports whether the hold is still wanted and has its answer.
-func (t *Table) noteEntry(h *hold, r *wire.Result) (answered bool) {
-	if r.Final {
-		h.entering, h.doubt = nil, h.doubt || r.MayHaveRun
-		h.entered = r.Status != wire.Recorded && (h.entered || r.Holds() || r.Status == wire.Queued)
+// updateEntry learns from a result of an acquire or a transfer what that may have left in Redis.
+// It reports whether the result is final and the hold is still wanted.
+func (t *Table) updateEntry(h *hold, r *wire.Result) (proceed bool) {
+	if e := &h.entry; r.Final {
+		e.request = nil
+		e.mayExist = e.mayExist || r.MayHaveRun
+		// An acquire that finds a record also removes the token's entry.
+		e.exists = r.Status != wire.Recorded && (e.exists || r.Holds() || r.Status == wire.Queued)
 	}
-	if h.state == releasing {
-		t.cleanUp(h)
+	if h.state.isReleasing() {
+		t.sendRelease(h)
 		return false
 	}
-	h.failure = r.Err
+	h.lastErr = r.Err
 	return r.Final && h.state != done
 }
 
-func (t *Table) joined(req *Request, r *wire.Result) {
-	h := req.hold
-	if !t.noteEntry(h, r) {
+func (t *Table) onAcquireReply(h *hold, op *wire.Acquire, r *wire.Result) {
+	if !t.updateEntry(h, r) {
 		return
 	}
-	news := h.news
-	h.news = nil
+	message := h.wait.pendingMessage
+	h.wait.pendingMessage = nil
 	switch {
 	case r.Err != nil:
-		t.fail(h, r.Err)
-	case r.Status == wire.Held && news != nil && news.Status == wire.Gone:
-		t.confirm(h)
+		t.failCallers(h, r.Err)
+	case r.Status == wire.Held && message != nil && message.Status == wire.Gone:
+		t.confirm(h) // The message may be about this grant, or about an earlier one.
 	case r.Status == wire.Held:
-		t.granted(h, r)
+		t.onGrant(h, r)
 	case r.Status == wire.Queued:
-		t.enqueued(h, r, req.Op.(*wire.Acquire).Echo)
-		if news != nil && h.state == queued {
-			t.heardWaiting(h, news)
+		t.onQueued(h, r, op.Echo)
+		if message != nil && h.state == queued {
+			t.onWaiterMessage(h, message)
 		}
 	case r.Status == wire.Recorded:
-		t.shareRecord(h, r.Text)
-		t.release(h, nil)
-	case r.Status == wire.Gone: // Its turn was broken, and keeps the lock until released. The callers go on to another hold.
-		t.release(h, nil)
-	case r.More: // The dead that stood in the way are not all cleared yet.
-		t.join(h)
+		t.deliverRecord(h, r.Text)
+		t.startRelease(h, &release{})
+	case r.Status == wire.Gone:
+		// Its turn was broken, and keeps the lock until it is released. The callers go on to another hold.
+		t.startRelease(h, &release{})
+	case r.More:
+		t.sendAcquire(h) // Redis has not finished removing expired entries, so the lock may be free.
 	default:
-		t.refused(h, r)
+		t.onRefusal(h, r)
 	}
 }
 
-func (t *Table) enqueued(h *hold, r *wire.Result, echo bool) {
-	t.become(h, queued)
-	// A Once asks by acquiring, so its callers hear only of a real change.
-	moved := h.Keep == 0 || h.first == 0
-	h.ticket, h.seen, h.position = r.Ticket, r.Now, int(r.Position)
-	if h.first == 0 {
-		h.first = r.Now
+func (t *Table) onQueued(h *hold, r *wire.Result, echo bool) {
+	t.setState(h, queued)
+	w := &h.wait
+	// A Once polls by acquiring, so only its first reply is new to its callers.
+	isNew := !h.spec.isOnce() || w.firstSeen == 0
+	w.ticket, w.lastSeen, w.position = r.Ticket, r.Now, int(r.Position)
+	if w.firstSeen == 0 {
+		w.firstSeen = r.Now
 	}
-	t.joinLine(h, r, echo)
-	if moved {
-		t.makeWait(h, refusal{r.Status, r.Text, r.HasRecord})
+	t.addWaiter(h, r, echo)
+	if isNew {
+		t.tellCallersToWait(h, lockedError(r))
 	}
 }
 
-// refused handles a reply that gave the token neither the lock nor a place.
-func (t *Table) refused(h *hold, r *wire.Result) {
+// onRefusal handles a reply that gave the token neither the lock nor a place in the queue.
+func (t *Table) onRefusal(h *hold, r *wire.Result) {
 	switch {
 	case r.Status == wire.DuplicateServer:
-		t.fail(h, ErrTwin)
+		t.failCallers(h, ErrDuplicateServer)
 	case r.Status == wire.Wrong:
-		t.fail(h, WrongKey(h.Key, r.Text))
-	case !h.waits:
+		t.failCallers(h, WrongKey(h.spec.Key, r.Text))
+	case !h.wait.allowed:
 		// Calls that do wait may have joined this one. They go on with a hold of their own.
-		for _, l := range slices.Clone(h.callers) {
-			if !l.Waits {
-				t.refuse(l, refusal{r.Status, r.Text, r.HasRecord})
-			}
-		}
-		t.release(h, nil)
+		t.tellCallersToWait(h, lockedError(r))
+		t.startRelease(h, &release{})
 	case r.Status == wire.Foreign:
-		// Its holder will publish nothing, and there is no queue to join.
-		t.rejoin(h, min(pollInterval, max(r.Until(r.NextChange), 0)+time.Millisecond))
-		t.makeWait(h, refusal{status: wire.Foreign})
+		// Another library's lock has no queue, and its holder will publish nothing.
+		t.acquireAgain(h, min(pollInterval, max(r.Until(r.NextChange), 0)+time.Millisecond))
+		t.tellCallersToWait(h, lockedError(r))
 	default:
-		t.fail(h, fmt.Errorf("%w: the limit is %d waiters", ErrQueueFull, h.MaxWaiters))
+		t.failCallers(h, fmt.Errorf("%w: the limit is %d waiters", ErrQueueFull, h.spec.MaxWaiters))
 	}
 }
 
-// makeWait tells the callers that others have the lock. Those that do not wait leave.
-func (t *Table) makeWait(h *hold, why error) {
-	h.refusal = why
+// tellCallersToWait tells the callers that others have the lock. Those that do not wait fail.
+func (t *Table) tellCallersToWait(h *hold, refusal error) {
+	h.wait.refusal = refusal
 	for _, l := range slices.Clone(h.callers) {
 		if !l.Waits {
-			t.refuse(l, why)
+			t.failCall(l, refusal)
 		} else if h.state == queued {
-			t.reportQueued(l, h.position)
+			t.reportQueued(l, h.wait.position)
 		}
 	}
 }
 
-// fail ends every call that waits for a hold.
-func (t *Table) fail(h *hold, err error) {
+// failCallers ends every call that waits for a hold. The last one releases the hold.
+func (t *Table) failCallers(h *hold, err error) {
 	for len(h.callers) > 0 {
-		t.refuse(h.callers[0], err)
+		t.failCall(h.callers[0], err)
 	}
 }
 
-// heardWaiting takes a message for a hold that is queued.
-func (t *Table) heardWaiting(h *hold, m *wire.Reply) {
+// onWaiterMessage handles a message for a hold that is queued.
+func (t *Table) onWaiterMessage(h *hold, m *wire.Reply) {
 	switch {
-	case h.entering != nil:
-		h.news = m // The acquire may make another grant. Only its reply can tell which is the later.
+	case h.entry.request != nil:
+		// The acquire in flight may make another grant. Only its reply can tell which grant is the later one.
+		h.wait.pendingMessage = m
 	case m.Status == wire.Queued:
-		t.look(h.line, m)
-	case m.Status == wire.Held && m.Now >= h.seen && h.Keep == 0:
-		t.granted(h, h.line.date(t.now, m))
+		t.heartbeatAtNextChange(h.wait.waiters, m)
+	case m.Status == wire.Held && m.Now >= h.wait.lastSeen && !h.spec.isOnce():
+		t.onGrant(h, h.wait.waiters.asResult(t.Now, m))
 	default:
-		t.ask(h)
+		t.poll(h)
 	}
 }
 
-// ask finds out what became of a queued token, and claims the lock if it was handed over.
-func (t *Table) ask(h *hold) {
-	if h.Keep > 0 {
-		t.join(h) // Only an acquire finds a record, which comes before the lock.
+// poll finds out what has become of a queued token, and claims the lock if it was handed over.
+func (t *Table) poll(h *hold) {
+	if h.spec.isOnce() {
+		t.sendAcquire(h) // A Once wants a record rather than the lock, and only an acquire looks for one.
 	} else {
-		t.askByKeep(h, wire.Replicas{}, h.patience())
+		t.sendPoll(h, wire.Replicas{}, h.wait.retryPolicy())
 	}
 }
 
-// confirm renews a grant before a caller gets it. Only a keep waits for replicas: WAIT
-// covers its own connection's writes, and a hand-over was written by the releaser's.
+// confirm renews a grant before a caller gets it.
+//
+// This is also how a grant waits for replicas. WAIT covers only the writes of its own
+// connection, and a hand-over was written by the connection of the client that released.
 func (t *Table) confirm(h *hold) {
-	t.become(h, confirming)
-	t.askByKeep(h, h.Replicas, wire.RetryBriefly)
+	t.setState(h, confirming)
+	t.sendPoll(h, h.spec.Replicas, wire.RetryBriefly)
 }
 
-func (t *Table) askByKeep(h *hold, replicas wire.Replicas, patience wire.RetryPolicy) {
-	t.stopAsking(h)
-	op := &wire.Renew{Token: h.token, Grant: h.terms, Extension: h.TTL, MaxHold: h.MaxHold}
-	call := wire.Call{Key: h.Key, Op: op, Replicas: replicas, Priority: wire.PriorityRenew, Retry: patience}
-	h.asking = t.send(&Request{Call: call, then: (*Table).asked, hold: h})
+func (t *Table) sendPoll(h *hold, replicas wire.Replicas, retry wire.RetryPolicy) {
+	t.stopPoll(h)
+	op := &wire.Renew{Token: h.token, Grant: h.grant.info, Extension: h.spec.TTL, MaxHold: h.spec.MaxHold}
+	call := wire.Call{Key: h.spec.Key, Op: op, Replicas: replicas, Priority: wire.PriorityRenew, Retry: retry}
+	h.wait.poll = t.send(call, nil, func(_ *Request, r *wire.Result) { t.onPollReply(h, r) })
 }
 
-func (t *Table) stopAsking(h *hold) {
-	t.withdraw(h.asking)
-	h.asking = nil
+func (t *Table) stopPoll(h *hold) {
+	t.withdraw(h.wait.poll)
+	h.wait.poll = nil
 }
 
-func (t *Table) asked(req *Request, r *wire.Result) {
-	h := req.hold
-	if h.failure = r.Err; !r.Final {
+func (t *Table) onPollReply(h *hold, r *wire.Result) {
+	h.lastErr = r.Err
+	if !r.Final {
 		return
 	}
-	h.asking = nil
+	h.wait.poll = nil
 	switch {
-	case r.Err != nil && (r.Permanent || h.refusal == nil):
-		t.fail(h, r.Err)
+	case r.Err != nil && (r.Permanent || h.wait.refusal == nil):
+		t.failCallers(h, r.Err)
 	case r.Err != nil:
-		t.lapse(h, 0, r.Err)
-	case h.origin != "" && (r.Status != wire.Held || r.Fence != h.terms.Fence):
-		t.fail(h, errHandleLapsed)
+		t.retryExpiredGrant(h, 0, r.Err)
+	case h.entry.handleToken != "" && (r.Status != wire.Held || r.Fence != h.grant.info.Fence):
+		t.failCallers(h, errHandleExpired)
 	case r.Status == wire.Queued && h.state == queued:
-		h.seen = r.Now
+		h.wait.lastSeen = r.Now
 	case r.Status != wire.Held && h.state == queued:
-		t.rejoin(h, 0)
+		t.acquireAgain(h, 0)
 	case r.Status != wire.Held:
-		t.lapse(h, 0, h.tooShort())
+		t.retryExpiredGrant(h, 0, h.spec.errTooShort())
 	case !r.Replicated:
-		t.fail(h, h.notReplicated())
+		t.failCallers(h, h.spec.errNotReplicated())
 	default:
-		t.granted(h, r)
+		t.onGrant(h, r)
 	}
 }
 
-// granted takes a grant, from a reply or a message, and gives it to a caller if it is fit for that.
-func (t *Table) granted(h *hold, r *wire.Result) {
-	expires, trusted := h.trust(r)
-	partial := expires < r.Stamp+h.FirstTTL().Microseconds()
-	if h.state != confirming && (h.Replicas.Count > 0 || trusted.Sub(t.now) < h.Workable() || h.FullTTL && partial) {
+// onGrant takes a grant, from a reply or from a message. If it is usable, a caller gets it.
+func (t *Table) onGrant(h *hold, r *wire.Result) {
+	spec, g := h.spec, &h.grant
+	expires, validUntil := spec.validity(r)
+	lacksFullTTL := spec.FullTTL && expires < r.Stamp+spec.FirstTTL().Microseconds()
+	if h.state != confirming && (spec.Replicas.Count > 0 || validUntil.Sub(t.Now) < spec.MinUsableTTL() || lacksFullTTL) {
 		t.confirm(h)
 		return
 	}
-	if !trusted.After(t.now) {
-		t.lapse(h, min(r.Until(expires), pollInterval), h.tooShort())
+	if !validUntil.After(t.Now) {
+		// The pause lets this grant expire in Redis too, or the next acquire would only find it again.
+		t.retryExpiredGrant(h, min(r.Until(expires), pollInterval), spec.errTooShort())
 		return
 	}
-	t.stopAsking(h)
-	t.become(h, held)
-	h.terms.Stamp, h.terms.Fence, h.confirmed = r.Stamp, r.Fence, h.terms.Sequence
-	h.expires, h.trusted, h.thin, h.failure = expires, trusted, r.Thin, nil
-	h.unsure = t.hearing.beganSince(r.Sent)
+	t.stopPoll(h)
+	t.setState(h, held)
+	g.info.Stamp, g.info.Fence = r.Stamp, r.Fence
+	g.expires, g.validUntil, g.thin = expires, validUntil, r.Thin
+	h.lastErr = nil
+	h.renewal.syncedSequence = g.info.Sequence
+	h.renewal.mayHaveMissedBreak = t.subscription.beganAfter(r.Sent)
 	t.planRenewal(h)
-	t.beginTurn(h)
+	t.startTurn(h)
 }
 
-// lapse starts over after a grant that no caller could have, unless that keeps happening.
-func (t *Table) lapse(h *hold, pause time.Duration, cause error) {
-	first := h.callers[0]
-	switch first.lapses++; {
-	case h.origin != "":
-		t.fail(h, errHandleLapsed)
-	case first.lapses >= maxLapses:
-		t.fail(h, cause)
-	default:
-		t.rejoin(h, pause)
+// retryExpiredGrant acquires again when a grant expired before it reached the caller. It gives up after five tries.
+func (t *Table) retryExpiredGrant(h *hold, pause time.Duration, cause error) {
+	if err := h.countExpiredGrant(h.callers[0], cause); err != nil {
+		t.failCallers(h, err)
+	} else {
+		t.acquireAgain(h, pause)
 	}
 }
 
-func (s *Spec) tooShort() error {
-	return fmt.Errorf("%w: a lease of %v expires before Redis's reply arrives", ErrTooShort, s.FirstTTL())
+// countExpiredGrant returns nil if the call may try again, and otherwise its error.
+func (h *hold) countExpiredGrant(l *Lease, cause error) error {
+	l.expiredGrants++
+	switch {
+	case h.entry.handleToken != "":
+		return errHandleExpired // Resume continues one grant. It never asks for another.
+	case l.expiredGrants >= maxExpiredGrants:
+		return cause
+	}
+	return nil
 }

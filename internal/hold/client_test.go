@@ -17,8 +17,7 @@ var errCanceled = errors.New("context canceled")
 type client struct {
 	t        *testing.T
 	out      *strings.Builder
-	table    hold.Table
-	now      time.Time
+	table    *hold.Table
 	tokens   int
 	callers  map[string]*caller
 	requests []*request
@@ -30,13 +29,19 @@ type client struct {
 
 // newClient returns a client whose subscription works.
 func newClient(t *testing.T, out *strings.Builder) *client {
-	c := &client{t: t, out: out, now: start, callers: map[string]*caller{}}
-	c.table.Config = hold.Config{Client: "me", Observed: true, NewToken: func() string {
-		c.tokens++
-		return fmt.Sprint("t", c.tokens)
-	}}
-	c.table.Subscribed(start.Add(-time.Millisecond))
-	c.table.Message(start.Add(-time.Millisecond), "", wire.Reply{})
+	c := &client{t: t, out: out, callers: map[string]*caller{}}
+	c.table = hold.NewTable(hold.Config{
+		ClientID: "me", Observed: true,
+		NewToken: func() string {
+			c.tokens++
+			return fmt.Sprint("t", c.tokens)
+		},
+		OnTransition: func(token string, from, to hold.State) { c.print("%s: %v -> %v", token, from, to) },
+	})
+	c.table.Now = start.Add(-time.Millisecond)
+	c.table.OnSubscribed()
+	c.table.OnMessage("", wire.Reply{})
+	c.table.Now = start
 	return c
 }
 
@@ -49,29 +54,29 @@ func (c *client) run(e event) {
 	case "wait":
 		c.wait(e.parseDuration(e.words[1]))
 	case "pause":
-		c.now = c.now.Add(e.parseDuration(e.words[1]))
+		c.table.Now = c.table.Now.Add(e.parseDuration(e.words[1]))
 	case "reply":
 		c.reply(e)
 	case "unsent":
 		c.findRequest(e).unsent = true
 	case "message":
-		c.table.Message(c.now, e.words[1], c.readReply(e, e.words[2], wire.Grant{}, 3*time.Second))
+		c.table.OnMessage(e.words[1], c.readReply(e, e.words[2], wire.Grant{}, 3*time.Second))
 	case "echo":
-		c.table.Message(c.now, "", wire.Reply{})
+		c.table.OnMessage("", wire.Reply{})
 	case "subscribed":
-		c.table.Subscribed(c.now)
+		c.table.OnSubscribed()
 	case "unsubscribed":
-		c.table.Unsubscribed(c.now, errors.New("the connection was cut"))
+		c.table.OnUnsubscribed(errors.New("the connection was cut"))
 	case "broken":
-		c.table.Broken(c.now, e.words[1])
+		c.table.OnBroken(e.words[1])
 	case "forgotten":
-		c.table.Forgotten("job")
+		c.table.OnForgotten("job")
 	case "query":
-		c.caller(e.words[1]).await("Query", c.table.Query(c.now, wire.Call{Key: "job", Op: &wire.Advance{}}))
+		c.caller(e.words[1]).await("Query", c.table.Query(wire.Call{Key: "job", Op: &wire.Advance{}}))
 	case "shutdown":
-		c.caller("client").await("Drain", c.table.Drain(c.now))
+		c.caller("client").await("Drain", c.table.Drain())
 	case "close":
-		c.caller("client").await("Close", c.table.Close(c.now))
+		c.caller("client").await("Close", c.table.Close())
 	case "status":
 		c.printStatus()
 	default:
@@ -82,16 +87,16 @@ func (c *client) run(e event) {
 
 // wait lets time pass, with the timer firing whenever it is due.
 func (c *client) wait(d time.Duration) {
-	end := c.now.Add(d)
-	for at, ok := c.table.Next(); ok && !at.After(end); at, ok = c.table.Next() {
-		if at.After(c.now) {
-			c.now = at
+	end := c.table.Now.Add(d)
+	for at, ok := c.table.NextTick(); ok && !at.After(end); at, ok = c.table.NextTick() {
+		if at.After(c.table.Now) {
+			c.table.Now = at
 		}
-		c.prefix = fmt.Sprintf("at %v: ", c.now.Sub(start))
-		c.table.Tick(c.now)
+		c.prefix = fmt.Sprintf("at %v: ", c.table.Now.Sub(start))
+		c.table.Tick()
 		c.settle()
 	}
-	c.now, c.prefix = end, ""
+	c.table.Now, c.prefix = end, ""
 }
 
 // settle prints the effects of an event, and runs the goroutines that it woke.
@@ -104,41 +109,32 @@ func (c *client) settle() {
 }
 
 func (c *client) printEffects() {
-	effects := &c.table.Effects
-	for len(effects.Send)+len(effects.Withdraw) > 0 {
-		if len(effects.Send) > 0 {
-			c.send(effects.Send[0])
-			effects.Send = effects.Send[1:]
-			continue
-		}
-		req := effects.Withdraw[0]
-		effects.Withdraw = effects.Withdraw[1:]
-		result := req.Carrier.Withdraw()
-		c.table.Answer(c.now, req, &result)
-	}
+	effects := c.table.Flush(c.send)
 	for _, e := range effects.Events {
 		e.Holder.Report(e)
 	}
 	for _, stop := range effects.Stop {
 		stop.Holder.Stop(stop.Cause)
 	}
-	for _, waker := range effects.Wake {
-		waker.Wake()
+	for _, wake := range effects.Wake {
+		wake()
 	}
-	if effects.Polling != nil {
-		c.print("warn that waiters poll: %v", effects.Polling)
+	for _, w := range effects.Warnings {
+		if errors.Is(w.Err, hold.ErrIllegalTransition) {
+			c.t.Fatalf("%v, after\n%s", w.Err, c.out)
+		}
+		c.print("warn that waiters poll: %v", w.Err)
 	}
 	if effects.Resubscribe {
 		c.print("subscribe again")
 	}
-	*effects = hold.Effects{}
 }
 
 func (c *client) printStatus() {
 	f := fields{"the table"}
 	f.flag("is empty", c.table.Size() == 0)
 	f.flag("is in use", c.table.Size() > 0)
-	if at, ok := c.table.Next(); ok {
+	if at, ok := c.table.NextTick(); ok {
 		f = append(f, fmt.Sprint("with a timer at ", at.Sub(start)))
 	}
 	f.flag("and gets no messages", !c.table.Listening())
@@ -162,41 +158,41 @@ func (c *client) caller(name string) *caller {
 }
 
 func (c *caller) run(e event) {
-	table, l := &c.table, &c.lease
+	table, l := c.table, &c.lease
 	switch e.words[0] {
 	case "lock":
 		c.configure(e)
-		table.Acquire(c.now, l)
+		table.Acquire(l)
 		c.take()
 	case "resume":
 		c.configure(e)
 		stamp := e.serverTime("stamp", start.UnixMicro())
-		table.Resume(c.now, l, wire.Handle{Token: "handle", Grant: wire.Grant{Stamp: stamp, Fence: stamp, Mode: l.Mode}})
+		table.Resume(l, wire.Handle{Token: "handle", Grant: wire.Grant{Stamp: stamp, Fence: stamp, Mode: l.Spec.Mode}})
 		c.take()
 	case "nest":
 		c.configure(e)
-		shared, err := table.Share(c.now, &c.caller(e.text("in")).lease, l, e.has("reentrant"))
+		shared, err := table.Reenter(&c.caller(e.text("in")).lease, l, e.has("reentrant"))
 		c.print("%s: shares the hold: %t, %v", c.name, shared, err)
 	case "run":
 		c.slow.resume(nil)
 	case "cancel":
 		c.latest.resume(errCanceled)
 	case "check":
-		c.printLease(table.Err(c.now, l))
+		c.printLease(table.Err(l))
 	case "unlock":
-		c.await("Unlock", table.Unlock(c.now, l, 2*time.Second))
+		c.await("Unlock", table.Unlock(l, 2*time.Second))
 	case "extend":
-		c.await("Extend", table.Extend(c.now, l, e.parseDuration(e.words[2])))
+		c.await("Extend", table.Extend(l, e.parseDuration(e.words[2])))
 	case "upgrade":
 		c.upgrade(!e.has("try"))
 	case "downgrade":
-		c.await("Downgrade", table.Downgrade(c.now, l))
+		c.await("Downgrade", table.Downgrade(l))
 	case "detach":
-		c.await("Detach", table.Detach(c.now, l))
+		c.await("Detach", table.Detach(l))
 	case "record":
-		c.await("Record", table.Record(c.now, l, e.words[2]))
+		c.await("Record", table.Record(l, e.words[2]))
 	case "lose":
-		table.Forfeit(c.now, l, errors.New("another part was lost"))
+		table.MarkLost(l, errors.New("another part was lost"))
 	default:
 		c.t.Fatalf("unknown event %v", e.words)
 	}
@@ -209,7 +205,7 @@ func (c *caller) configure(e event) {
 	spec := &hold.Spec{
 		Key: "job", Mode: wire.Exclusive, TTL: e.duration("ttl", 15*time.Second), Renewal: !e.has("norenew"),
 		MinHold: e.duration("minhold", 0), MaxHold: e.duration("maxhold", 0), HeadStart: e.duration("headstart", 0),
-		MaxWaiters: 100, Turn: e.duration("turn", 0), Keep: e.duration("once", 0), FullTTL: e.has("fullttl"),
+		MaxWaiters: 100, Turn: e.duration("turn", 0), RecordTTL: e.duration("once", 0), FullTTL: e.has("fullttl"),
 	}
 	if e.has("key") {
 		spec.Key = e.text("key")
@@ -224,8 +220,8 @@ func (c *caller) configure(e event) {
 	}
 	l := &c.lease
 	l.Spec, l.Holder, l.Waits, l.Note = spec, c, !e.has("try"), e.text("note")
-	l.Pinned, l.Withheld = e.has("withlock"), e.has("undelivered")
-	l.Family, l.Ticket = e.text("tokenprefix"), e.serverTime("ticket", 0)
+	l.InWithLock, l.Undelivered = e.has("withlock"), e.has("undelivered")
+	l.TokenPrefix, l.Ticket = e.text("tokenprefix"), e.serverTime("ticket", 0)
 	if e.has("deadline") {
 		l.Deadline = start.Add(e.duration("deadline", 0))
 	}
@@ -243,14 +239,13 @@ func (c *caller) block(task *hold.Task, then func(canceled error)) {
 	b := &blocked{c, task, then}
 	c.latest = b
 	if task.Done {
-		b.Wake()
+		b.wake()
 	} else {
-		task.Waker = b
+		task.OnDone = b.wake
 	}
 }
 
-// Wake implements [hold.Waker].
-func (b *blocked) Wake() {
+func (b *blocked) wake() {
 	if c := b.caller; c.slow == b {
 		c.print("%s is woken, but does not run yet", c.name)
 	} else {
@@ -259,7 +254,7 @@ func (b *blocked) Wake() {
 }
 
 func (b *blocked) resume(canceled error) {
-	b.task.Waker = nil
+	b.task.OnDone = nil
 	b.then(canceled)
 }
 
@@ -267,7 +262,7 @@ func (b *blocked) resume(canceled error) {
 func (c *caller) await(method string, task *hold.Task) {
 	c.block(task, func(canceled error) {
 		if canceled != nil {
-			c.table.Abandon(c.now, task, canceled)
+			c.table.Abandon(task, canceled)
 		}
 		f := fields{fmt.Sprintf("%s: %s returns %v", c.name, method, task.Err)}
 		f.flag("with "+task.Left.String()+" left", method == "Extend" && task.Err == nil)
@@ -282,15 +277,15 @@ func (c *caller) await(method string, task *hold.Task) {
 func (c *caller) take() {
 	c.block(&c.lease.Task, func(canceled error) {
 		if canceled != nil {
-			c.table.Cancel(c.now, &c.lease, canceled)
+			c.table.Cancel(&c.lease, canceled)
 		}
-		switch state, err := c.table.Take(c.now, &c.lease); state {
+		switch state, err := c.table.Take(&c.lease); state {
 		case hold.Waiting:
 			c.take()
 		case hold.Live:
 			c.printLease(nil)
 		case hold.Recorded:
-			c.print("%s gets the result %q", c.name, c.lease.Record)
+			c.print("%s gets the result %q", c.name, c.lease.Result)
 		default:
 			c.block(&c.lease.Task, func(error) { c.print("%s: Lock returns %v", c.name, err) })
 		}
@@ -298,12 +293,12 @@ func (c *caller) take() {
 }
 
 func (c *caller) upgrade(waits bool) {
-	task, err := c.table.Upgrade(c.now, &c.lease, waits)
+	task, err := c.table.Upgrade(&c.lease, waits)
 	if err != nil {
 		c.print("%s: Upgrade returns %v", c.name, err)
 		return
 	}
-	c.block(task, func(canceled error) { c.await("Upgrade", c.table.EndUpgrade(c.now, &c.lease, canceled)) })
+	c.block(task, func(canceled error) { c.await("Upgrade", c.table.EndUpgrade(&c.lease, canceled)) })
 }
 
 func (c *caller) printLease(err error) {
@@ -311,7 +306,7 @@ func (c *caller) printLease(err error) {
 		c.print("%s has no lease: %v", c.name, err)
 		return
 	}
-	c.print("%s has a lease with fence=%v, valid until %v", c.name, sinceStart(c.lease.Fence()), c.lease.Trusted().Sub(start))
+	c.print("%s has a lease with fence=%v, valid until %v", c.name, sinceStart(c.lease.Fence()), c.lease.ValidUntil().Sub(start))
 }
 
 // Stop implements [hold.Holder].
@@ -326,6 +321,6 @@ func (c *caller) Report(e hold.Event) {
 	f.duration("waited", e.Waited)
 	f.duration("held", e.Held)
 	f.flag(fmt.Sprintf("(%v)", e.Err), e.Err != nil)
-	f.flag("at the wrong time", e.Time.After(c.now) || e.Time.Before(start))
+	f.flag("at the wrong time", e.Time.After(c.table.Now) || e.Time.Before(start))
 	c.print("%v", f)
 }

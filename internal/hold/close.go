@@ -6,99 +6,104 @@ import (
 	"time"
 )
 
-// CloseTimeout leaves Close a little of its 2 s to return in.
+// CloseTimeout is a little less than the 2 s within which Close promises to return.
 const CloseTimeout = 1900 * time.Millisecond
 
-// A phase is how far the client has got in closing.
-type phase uint8
+var errReleasedByClose = Join(ErrClosed, ErrNotHeld)
 
-const (
-	open     phase = iota
-	draining       // no new leases; those that are held are still renewed
-	closed         // no more renewals
-)
-
-// A closer waits until no hold is in the states from first to last.
-type closer struct {
-	task        *Task
-	first, last state
+// closing is how far the client has got in closing, and who waits for that.
+type closing struct {
+	phase      closePhase
+	drainTasks []*Task
+	closeTask  *Task
 }
 
-var errReleasedByClose = Both(ErrClosed, ErrNotHeld)
+type closePhase uint8
 
-// Drain fails waiters and new calls, and asks the work under every lease to stop.
+const (
+	running  closePhase = iota
+	draining            // no new leases; those that are held are still renewed
+	closed              // no more renewals
+)
+
+// Drain fails waiters and new calls, and tells the work under every lease to stop.
 // The task is done when no lease is live.
-func (t *Table) Drain(now time.Time) *Task {
-	t.now, t.phase = now, max(t.phase, draining)
-	for _, h := range inOrder(&t.holds) {
-		t.fail(h, ErrClosed)
+func (t *Table) Drain() *Task {
+	t.closing.phase = max(t.closing.phase, draining)
+	for _, h := range sortedValues(t.holds) {
+		t.failCallers(h, ErrClosed)
 		for _, l := range slices.Clone(h.leases) {
 			if l.state == Offered {
-				t.refuse(l, ErrClosed)
+				t.failCall(l, ErrClosed)
 			} else {
 				t.stop(l, cmp.Or(l.err, ErrClosed))
 			}
 		}
-		if h.upgrade != nil {
+		if h.state == upgrading {
 			t.finish(&h.upgrade.task, ErrClosed)
 		}
-		if h.open {
+		if h.turn.phase == turnOpen {
 			t.endTurn(h)
 		}
 	}
-	return t.awaitNone(held, upgrading)
+	task := &Task{}
+	t.closing.drainTasks = append(t.closing.drainTasks, task)
+	t.checkClosing()
+	return task
 }
 
-// Close releases every lease that is not pinned, and stops renewing the rest. The holders
-// must have been stopped, by Drain. The task fails if something was left to expire.
-func (t *Table) Close(now time.Time) *Task {
-	t.now, t.phase = now, closed
-	for _, h := range inOrder(&t.holds) {
+// Close releases every lease that is not inside WithLock, and stops renewing the rest. It is called once,
+// after Drain has told the holders to stop. The task fails if something was left in Redis to expire.
+func (t *Table) Close() *Task {
+	t.closing.phase = closed
+	for _, h := range sortedValues(t.holds) {
 		for _, l := range slices.Clone(h.leases) {
-			if !l.Pinned {
-				t.live(h)
-				t.end(l, errReleasedByClose)
-				t.leave(l, CloseTimeout)
+			if !l.InWithLock {
+				t.checkValid(h)
+				l.end(errReleasedByClose)
+				t.removeLease(l, nil, 0)
 			}
 		}
 		switch {
-		case h.holds():
-			h.keeps = without(h.keeps, h.renewal)
-			t.withdraw(h.renewal)
-			h.renewal = nil
+		case h.state.isHeld():
+			t.withdraw(h.renewal.background)
 		case h.state == releasing:
-			t.setAlarm(&h.alarm, h, earlier(h.alarm.at, t.horizon(h)))
+			t.setTimer(&h.timer, h, earlier(h.timer.at, t.giveUpAt(h)))
 		}
 	}
-	task := t.awaitNone(recording, releasing)
-	t.limitTask(task, CloseTimeout)
-	return task
+	t.closing.closeTask = &Task{}
+	t.checkClosing()
+	t.limitTask(t.closing.closeTask, CloseTimeout)
+	return t.closing.closeTask
 }
 
-func (t *Table) awaitNone(first, last state) *Task {
-	task := &Task{}
-	t.closers = append(t.closers, closer{task, first, last})
-	t.wakeClosers()
-	return task
-}
-
-func (t *Table) wakeClosers() {
-	if len(t.closers) == 0 {
+// checkClosing finishes the tasks of Drain and Close when the last hold that they wait for has gone.
+func (t *Table) checkClosing() {
+	if t.closing.phase == running {
 		return
 	}
-	t.closers = slices.DeleteFunc(t.closers, func(c closer) bool {
-		if slices.Max(t.census[c.first:c.last+1]) == 0 {
-			t.finish(c.task, nil)
+	if !t.hasHold(State.isHeld) {
+		for _, task := range t.closing.drainTasks {
+			t.finish(task, nil)
 		}
-		return c.task.Done
-	})
+	}
+	if !t.hasHold(State.isEnding) {
+		t.finish(t.closing.closeTask, nil)
+	}
 }
 
-// noteLeftover tells Close that a release failed, if err says so.
-func (t *Table) noteLeftover(err error) {
-	for _, c := range t.closers {
-		if c.last == releasing && c.task.Err == nil {
-			c.task.Err = err
+func (t *Table) hasHold(matches func(State) bool) bool {
+	for state, count := range t.countByState {
+		if count > 0 && matches(State(state)) {
+			return true
 		}
+	}
+	return false
+}
+
+// noteFailure makes Close return the error of the first release that fails while it waits.
+func (c *closing) noteFailure(err error) {
+	if c.closeTask != nil && !c.closeTask.Done {
+		c.closeTask.Err = cmp.Or(c.closeTask.Err, err)
 	}
 }

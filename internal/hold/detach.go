@@ -7,96 +7,102 @@ import (
 )
 
 const (
-	// maxReturning bounds the failed Resumes of one handle that Redis has yet to hear of.
-	maxReturning = 16
 	// MaxExtension is the longest that a hold can be extended by.
 	MaxExtension = 30 * 24 * time.Hour
+	// maxGivingBack limits how many failed Resumes of one handle may be waiting for Redis.
+	maxGivingBack = 16
 )
 
 var (
-	errHandleLapsed = Because(ErrLeaseLost, "the handle has lapsed or been used")
-	errDetached     = Because(ErrNotHeld, "it was detached")
+	errHandleExpired = WithReason(ErrLeaseLost, "the handle has expired or been used")
+	errDetached      = WithReason(ErrNotHeld, "it was detached")
 )
 
 // Detach renews a lease and ends it without a release. If the task succeeds, [Lease.Handle] is valid.
-func (t *Table) Detach(now time.Time, l *Lease) *Task {
-	if err := t.changeable(now, l); err != nil {
-		return failed(err)
+func (t *Table) Detach(l *Lease) *Task {
+	if err := t.checkChangeable(l); err != nil {
+		return finished(err)
 	}
 	h := l.hold
-	if err := h.detachable(); err != nil {
-		return failed(err)
+	if err := h.checkDetachable(); err != nil {
+		return finished(err)
 	}
-	h.detachment, h.detaching = h.detachment+1, &Task{}
-	return t.keep(h, h.TTL, wire.RetryBriefly, h.detaching).task
+	t.setState(h, detaching)
+	t.resetTimer(h)
+	h.renewal.detachment++
+	h.renewal.detachTask = &Task{}
+	return t.renew(h, h.spec.TTL, wire.RetryBriefly, h.renewal.detachTask).task
 }
 
-func (h *hold) detachable() error {
+func (h *hold) checkDetachable() error {
 	switch {
 	case len(h.leases) > 1:
 		return errShared
-	case h.leases[0].Pinned:
-		return Because(ErrInvalid, "a lease cannot be detached inside WithLock")
+	case h.leases[0].InWithLock:
+		return WithReason(ErrInvalid, "a lease cannot be detached inside WithLock")
 	case h.state == upgrading:
-		return Because(ErrInvalid, "the lease is being upgraded")
+		return WithReason(ErrInvalid, "the lease is being upgraded")
 	}
 	return nil
 }
 
-// detached ends a Detach whose keep had the outcome err, and returns its own.
-func (t *Table) detached(h *hold, err error) error {
+// finishDetach takes the outcome of the renewal, and returns that of the Detach.
+func (t *Table) finishDetach(h *hold, err error) error {
 	if err == nil {
-		err = h.detachable() // A nested lease may have begun meanwhile.
+		err = h.checkDetachable() // A nested lease may have begun meanwhile.
 	}
-	if h.detaching = nil; err != nil {
-		h.detachment++
+	if err != nil {
+		h.renewal.detachment++ // The next renewal tells Redis that the hold has a holder after all.
+		t.setState(h, held)
 		return err
 	}
 	l := h.leases[0]
-	t.report(h, l.use, Event{Kind: EventReleased})
-	t.end(l, errDetached)
+	t.report(h, l.group, Event{Kind: EventReleased})
+	l.end(errDetached)
 	t.stop(l, errDetached)
-	// The entry is the handle's now, and the keep has shut out what was in doubt.
+	// The entry belongs to the handle now, and the renewal has left a tombstone if one was needed.
+	// So the release finds nothing to send.
 	h.leases, h.entry = nil, entry{}
-	t.release(h, nil)
+	t.startRelease(h, &release{})
 	return nil
 }
 
-// Handle returns what the table knows of the handle of a detached lease.
+// Handle returns the table's part of the handle of a detached lease.
 func (l *Lease) Handle() wire.Handle {
 	h := l.hold
-	return wire.Handle{Token: h.token, Grant: h.terms, MinHold: h.MinHold, MaxHold: h.MaxHold}
+	return wire.Handle{Token: h.token, Grant: h.grant.info, MinHold: h.spec.MinHold, MaxHold: h.spec.MaxHold}
 }
 
-// Resume starts a call that adopts a detached hold. It goes on as after [Table.Acquire].
-func (t *Table) Resume(now time.Time, l *Lease, handle wire.Handle) {
-	t.now, l.started = now, now
-	// An earlier try may have moved the hold, and not yet have moved it back.
+// Resume starts a call that takes over a detached hold. It continues as after [Table.Acquire].
+func (t *Table) Resume(l *Lease, handle wire.Handle) {
+	l.started = t.Now
+	// An earlier Resume may have moved the hold to its own token, and not yet have moved it back.
 	from := []string{handle.Token}
-	for _, h := range t.returning.items[handle.Token] {
+	for _, h := range t.givingBack[handle.Token] {
 		from = append(from, h.token)
 	}
 	switch {
-	case t.phase != open:
-		t.refuse(l, ErrClosed)
-	case len(from) > maxReturning:
-		t.refuse(l, ErrNoAnswer)
+	case t.closing.phase != running:
+		t.failCall(l, ErrClosed)
+	case len(from) > maxGivingBack:
+		t.failCall(l, ErrNoAnswer)
 	default:
-		h := t.newHold(l)
-		h.origin, h.terms, h.longest = handle.Token, handle.Grant, MaxExtension
-		call := wire.Call{Key: h.Key, Op: &wire.Transfer{From: from, To: h.token, Params: h.Request}, Priority: wire.PriorityAcquire}
-		h.entering = t.send(&Request{Call: call, then: (*Table).transferred, hold: h})
+		h := t.newHold(l, resuming)
+		// The earlier holder may have extended the hold by any amount.
+		h.entry.handleToken, h.grant.info, h.renewal.longest = handle.Token, handle.Grant, MaxExtension
+		call := wire.Call{Key: h.spec.Key, Op: &wire.Transfer{From: from, To: h.token, Params: h.spec.Params}, Priority: wire.PriorityAcquire}
+		h.entry.request = t.send(call, nil, func(_ *Request, r *wire.Result) { t.onTransferReply(h, r) })
 	}
 }
 
-func (t *Table) transferred(req *Request, r *wire.Result) {
-	switch h := req.hold; {
-	case !t.noteEntry(h, r):
+func (t *Table) onTransferReply(h *hold, r *wire.Result) {
+	switch {
+	case !t.updateEntry(h, r):
 	case r.Err != nil:
-		t.fail(h, r.Err)
+		t.failCallers(h, r.Err)
 	case r.Holds():
 		t.confirm(h)
 	default:
-		t.fail(h, errHandleLapsed)
+		t.failCallers(h, errHandleExpired)
 	}
 }

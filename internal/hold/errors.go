@@ -7,7 +7,7 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// Package interlock exports and explains these.
+// Package interlock exports these, and explains them.
 var (
 	ErrLocked        = errors.New("locked")
 	ErrLeaseLost     = errors.New("lease lost")
@@ -20,27 +20,23 @@ var (
 	ErrWrongKey      = errors.New("wrong kind of key")
 )
 
-// These are for the driver to tell apart.
+// Users see only the text of these.
 var (
-	ErrNoAnswer = errors.New("no answer from Redis")
-	ErrTooShort = errors.New("the TTL is too short")
-	ErrTwin     = Because(ErrInvalid, "two clients of the majority reach one and the same lock, and a server has one vote")
+	ErrNoAnswer        = errors.New("no answer from Redis")
+	ErrDuplicateServer = WithReason(ErrInvalid, "two clients of the majority reach one and the same lock, and a server has one vote")
+
+	errBroken     = WithReason(ErrLeaseLost, "it was broken")
+	errNotInRedis = WithReason(ErrLeaseLost, "Redis no longer has it")
+	errShared     = WithReason(ErrInvalid, "another lease shares the hold")
 )
 
-var (
-	errBroken   = Because(ErrLeaseLost, "it was broken")
-	errVanished = Because(ErrLeaseLost, "Redis no longer has it")
-	errShared   = Because(ErrInvalid, "another lease shares the hold")
-	errInTurn   = Because(ErrInvalid, "the lease is part of a turn")
-)
-
-// Because returns an error that matches sentinel and gives a reason.
-func Because(sentinel error, reason string) error {
+// WithReason returns an error that matches sentinel and gives a reason.
+func WithReason(sentinel error, reason string) error {
 	return fmt.Errorf("%w: %s", sentinel, reason)
 }
 
-// Both returns an error that matches whichever of the two are not nil, on one line.
-func Both(first, second error) error {
+// Join is like [errors.Join], but its text is one line.
+func Join(first, second error) error {
 	switch {
 	case second == nil:
 		return first
@@ -50,33 +46,28 @@ func Both(first, second error) error {
 	return fmt.Errorf("%w: %w", first, second)
 }
 
-// WrongKey returns the error for a key that holds what is described.
+// WrongKey returns the error for a key that holds something other than a lock.
 func WrongKey(key, what string) error {
 	return fmt.Errorf("%w: %.200q holds %s", ErrWrongKey, key, what)
 }
 
-// A refusal is ErrLocked with what Redis said. It is spelled only if somebody reads it.
-type refusal struct {
-	status wire.Status
-	text   string
-	record bool
+// lockedError returns ErrLocked with what a reply says about the holder.
+func lockedError(r *wire.Result) error {
+	switch {
+	case r.Status == wire.Foreign:
+		return fmt.Errorf("%w by another library", ErrLocked)
+	case r.HasRecord:
+		return fmt.Errorf("%w by the record of a Once that has completed", ErrLocked)
+	case r.Owner() != "":
+		return fmt.Errorf("%w by %q", ErrLocked, r.Owner())
+	}
+	return ErrLocked
 }
 
-func (e refusal) Unwrap() error { return ErrLocked }
-
-func (e refusal) Error() string {
-	if e.status == wire.Foreign {
-		return "locked by another library"
-	}
-	if e.record {
-		return "locked by the record of a Once that has completed"
-	}
-	if owner := (&wire.Reply{Text: e.text}).Owner(); owner != "" {
-		return fmt.Sprintf("locked by %q", owner)
-	}
-	return ErrLocked.Error()
-}
-
-func (s *Spec) notReplicated() error {
+func (s *Spec) errNotReplicated() error {
 	return fmt.Errorf("%w to %d replicas within %v", ErrNotReplicated, s.Replicas.Count, s.Replicas.Timeout)
+}
+
+func (s *Spec) errTooShort() error {
+	return fmt.Errorf("the TTL is too short: a lease of %v expires before Redis's reply arrives", s.FirstTTL())
 }

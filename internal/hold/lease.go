@@ -2,32 +2,19 @@ package hold
 
 import (
 	"cmp"
+	"slices"
 	"time"
 
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// A Holder is the driver's side of a lease. The table only names it in effects.
+// A Holder is the driver's side of a lease. The table never calls it, and only names it in effects.
 type Holder interface {
 	Stop(cause error)
 	Report(Event)
 }
 
-// An Ask is one caller's request for a lease.
-type Ask struct {
-	*Spec
-	Holder Holder
-	Waits  bool
-	// Deadline, unless zero, is when the caller will leave.
-	Deadline time.Time
-	// Note is added to the request. Only calls with equal notes wait as one.
-	Note string
-	// Family begins the token, and Ticket is the rank to take, for the parts of a Majority.
-	Family string
-	Ticket int64
-}
-
-// LeaseState is how far a lease has got.
+// LeaseState is where a lease is in its life.
 type LeaseState uint8
 
 // The states of a lease.
@@ -35,161 +22,156 @@ const (
 	Waiting  LeaseState = iota
 	Offered             // its caller is being woken, to take it or to cancel
 	Live                // the holder may act
-	Lost                // and has yet to be unlocked
+	Lost                // the holder must stop, and has not unlocked it yet
 	Ended               // unlocked, detached, or never granted
-	Recorded            // a Once has completed, and the caller has its result in place of a lease
+	Recorded            // a Once has completed, and the caller gets its result instead of a lease
 )
 
-// A Lease is what one caller has, from its call to its Unlock.
+// A Lease is what one caller has, from the start of its call to its Unlock.
 type Lease struct {
-	Ask
-	// Task is what the caller waits for while it acquires, and again while it unlocks.
+	// The driver sets these before the call starts.
+	Spec   *Spec
+	Holder Holder
+	Waits  bool // false for TryLock
+	// Deadline, unless zero, is when the caller will give up.
+	Deadline time.Time
+	// Note is stored with the entry. Only calls with equal notes share an entry in the queue.
+	Note string
+	// The parts of a Majority have the same start of their tokens, and the same rank, on every server.
+	TokenPrefix string
+	Ticket      int64
+
+	// InWithLock means that Close must not release the lease, because it cannot stop the work under it.
+	InWithLock bool
+	// Undelivered means that the lease is a part of a combined lease that no caller has received.
+	Undelivered bool
+
+	// The table sets the rest. Task is what the caller waits for while it acquires.
 	Task Task
-	// Pinned means that Close must not release it, since it cannot stop the work under it.
-	Pinned bool
-	// Withheld means that it is a part of a whole that no caller has received.
-	Withheld bool
 	// Queued means that the call has been told to wait.
 	Queued bool
-	// Record is the result of a Once, in the state Recorded.
-	Record string
+	// Result is that of a Once, in the state Recorded.
+	Result string
 
-	state   LeaseState
-	err     error // why it is not live
-	repeat  error // what a further Unlock returns
-	started time.Time
-	lapses  int // grants that ran out before the caller could have them
-	hold    *hold
-	use     *use // own, or that of the lease which it is nested in
-	own     use
+	state         LeaseState
+	err           error // why it is not live
+	unlockErr     error // what Unlock returns once the lease has ended
+	started       time.Time
+	expiredGrants int
+	hold          *hold
+	group         *reentryGroup
 }
 
-// A use is a lease with those nested in it. They have one fence, and one set of events.
-type use struct {
-	holder   Holder
-	fence    int64
-	since    time.Time
-	leases   int
-	reported bool // its end
+// A reentryGroup is a lease and those that are nested in it. They have one fence, and one series of events.
+type reentryGroup struct {
+	holder      Holder
+	fence       int64
+	since       time.Time // zero until the caller has taken the lease
+	leases      int
+	endReported bool
 }
 
-// Acquire starts a call. When l.Task is done, the caller must Take or Cancel.
-func (t *Table) Acquire(now time.Time, l *Lease) {
-	t.now, l.started = now, now
-	t.enter(l)
+// Acquire starts a call. When l.Task is done, the driver must call [Table.Take].
+func (t *Table) Acquire(l *Lease) {
+	l.started = t.Now
+	t.assignHold(l)
 }
 
-// Take gives the caller what it was woken for. If that has lapsed meanwhile, the call is Waiting again.
-func (t *Table) Take(now time.Time, l *Lease) (LeaseState, error) {
-	t.now = now
-	if h := l.hold; l.state == Offered && t.live(h) {
-		t.reportReleases(h.Key)
-		l.state, l.use.since, h.origin = Live, now, ""
-		t.report(h, l.use, Event{Kind: EventAcquired, Waited: now.Sub(l.started), Queued: l.Queued})
+// Take gives the caller what it was woken for. If the grant has expired meanwhile, the call is Waiting again.
+func (t *Table) Take(l *Lease) (LeaseState, error) {
+	if h := l.hold; l.state == Offered && t.checkValid(h) {
+		t.reportPendingReleases(h.spec.Key)
+		l.state, l.group.since, h.entry.handleToken = Live, t.Now, ""
+		t.report(h, l.group, Event{Kind: EventAcquired, Waited: t.Now.Sub(l.started), Queued: l.Queued})
 	}
 	return l.state, l.err
 }
 
-// Cancel ends a call that has not taken its lease. Then l.Task is its clean-up.
-func (t *Table) Cancel(now time.Time, l *Lease, cause error) {
-	t.now = now
+// Cancel ends a call that has not taken its lease. After that, l.Task waits briefly for the release.
+func (t *Table) Cancel(l *Lease, cause error) {
 	if l.state != Waiting && l.state != Offered {
 		return
 	}
+	h := l.hold
 	if l.state == Waiting {
-		cause = Both(cause, l.hold.failure)
+		cause = Join(cause, h.lastErr)
 	}
-	if l.Waits && (l.Queued || l.hold.refusal != nil) {
-		cause = Both(cmp.Or(l.hold.refusal, ErrLocked), cause)
+	if l.Waits && (l.Queued || h.wait.refusal != nil) {
+		cause = Join(cmp.Or(h.wait.refusal, ErrLocked), cause)
 	}
-	t.refuse(l, cause)
+	t.failCall(l, cause)
 }
 
-// refuse ends a call with an error, and cleans up if nobody else wants its hold.
-func (t *Table) refuse(l *Lease, err error) {
-	l.state, l.err, l.repeat = Ended, err, ErrNotHeld
-	l.Task.Done, l.Task.Err = false, err
-	t.leave(l, Grace)
+// failCall ends a call with an error, and releases its hold if nobody else wants that.
+func (t *Table) failCall(l *Lease, err error) {
+	l.state, l.err, l.unlockErr = Ended, err, ErrNotHeld
+	l.Task.Done = false // After an offer it is done already, and now it waits for the release.
+	t.removeLease(l, &l.Task, CleanupWait)
 }
 
-// Share makes l a lease nested in outer, if their modes and reentrant allow it. It fails
-// if l could only wait for outer. It does neither if the two can stand side by side.
-func (t *Table) Share(now time.Time, outer, l *Lease, reentrant bool) (shared bool, err error) {
-	if err := t.Err(now, outer); err != nil {
+// Reenter makes l a lease that is nested in outer, if their modes and reentrant allow that. It fails
+// if l could only wait for outer. It does neither if the two can hold the lock side by side.
+func (t *Table) Reenter(outer, l *Lease, reentrant bool) (shared bool, err error) {
+	if err := t.Err(outer); err != nil {
 		return false, err
 	}
 	h := outer.hold
-	switch has := h.heldMode(); {
-	case t.phase != open:
+	switch has, wants := h.heldMode(), l.Spec.Mode; {
+	case t.closing.phase != running:
 		return false, ErrClosed
-	case has == wire.Read && l.Mode == wire.Read, has == wire.Exclusive && l.Mode != wire.Permits && reentrant:
-		l.state, l.hold, l.use = Live, h, outer.use
-		l.use.leases++
+	case has == wire.Read && wants == wire.Read, has == wire.Exclusive && wants != wire.Permits && reentrant:
+		l.state, l.hold, l.group = Live, h, outer.group
+		l.group.leases++
 		h.leases = append(h.leases, l)
 		return true, nil
-	case has == wire.Read && l.Mode == wire.Exclusive:
-		return false, Because(ErrDeadlock, "the caller holds a read lease on this lock; use Upgrade")
-	case has == wire.Exclusive || l.Mode == wire.Exclusive:
-		return false, Because(ErrDeadlock, "the caller holds this lock already; see WithReentry")
+	case has == wire.Read && wants == wire.Exclusive:
+		return false, WithReason(ErrDeadlock, "the caller holds a read lease on this lock; use Upgrade")
+	case has == wire.Exclusive || wants == wire.Exclusive:
+		return false, WithReason(ErrDeadlock, "the caller holds this lock already; see WithReentry")
 	}
 	return false, nil
 }
 
-// Err returns nil while a lease is live, and then why it is not.
-func (t *Table) Err(now time.Time, l *Lease) error {
-	t.now = now
+// Err returns nil while a lease is live, and after that why it is not.
+func (t *Table) Err(l *Lease) error {
 	if l.state == Live {
-		t.live(l.hold)
+		t.checkValid(l.hold)
 	}
 	return l.err
 }
 
-// Fence returns the fence of a lease that was taken.
-func (l *Lease) Fence() int64 { return l.use.fence }
-
-// Trusted returns until when a live lease may be acted on.
-func (l *Lease) Trusted() time.Time { return l.hold.trusted }
-
-// Grant returns the stamp of the grant behind a lease that was taken, which names it in Redis.
-func (l *Lease) Grant() int64 { return l.hold.terms.Stamp }
-
-// SharesWith reports whether two leases are on one hold.
-func (l *Lease) SharesWith(other *Lease) bool { return l.hold == other.hold }
-
-// Alone reports whether no other lease is on the hold.
-func (l *Lease) Alone() bool { return len(l.hold.leases) == 1 }
-
-// Unlock ends a lease. Its task waits for Redis for at most timeout, and the release goes on after that.
-func (t *Table) Unlock(now time.Time, l *Lease, timeout time.Duration) *Task {
-	if l.repeat != nil {
-		return failed(l.repeat)
+// Unlock ends a lease. Its task waits for Redis for at most timeout. The release is retried after that too.
+func (t *Table) Unlock(l *Lease, timeout time.Duration) *Task {
+	if l.unlockErr != nil {
+		return finished(l.unlockErr)
 	}
-	loss := t.Err(now, l)
-	if loss != nil {
-		timeout = min(timeout, Grace) // Redis may be why it was lost.
+	task := &Task{Err: t.Err(l)}
+	if task.Err != nil {
+		timeout = min(timeout, CleanupWait) // The lease may have been lost because Redis does not answer.
 	}
-	l.Task = Task{Err: loss}
-	t.end(l, ErrNotHeld)
-	t.leave(l, timeout)
-	return &l.Task
+	l.end(ErrNotHeld)
+	t.removeLease(l, task, timeout)
+	return task
 }
 
 // end marks a lease that was taken as given up.
-func (t *Table) end(l *Lease, why error) {
-	l.hold.received = l.hold.received || !l.Withheld
-	l.state, l.err, l.repeat = Ended, cmp.Or(l.err, why), why
+func (l *Lease) end(cause error) {
+	if !l.Undelivered {
+		l.hold.grant.delivered = true
+	}
+	l.state, l.err, l.unlockErr = Ended, cmp.Or(l.err, cause), cause
 }
 
-// Forfeit loses a lease because the whole that it is a part of is lost.
-// A hold that has other leases carries on for them.
-func (t *Table) Forfeit(now time.Time, l *Lease, cause error) {
+// MarkLost loses a lease because the combined lease that it belongs to is lost.
+// A hold that has other leases goes on for those.
+func (t *Table) MarkLost(l *Lease, cause error) {
 	switch {
-	case t.Err(now, l) != nil:
-	case l.Alone():
+	case t.Err(l) != nil:
+	case l.IsOnlyLease():
 		t.lose(l.hold, cause)
 	default:
 		l.state, l.err = Lost, cause
-		t.leave(l, 0)
+		t.removeLease(l, nil, 0)
 	}
 	t.stop(l, l.err)
 }
@@ -198,16 +180,58 @@ func (t *Table) stop(l *Lease, cause error) {
 	t.Effects.Stop = append(t.Effects.Stop, Stop{l.Holder, cause})
 }
 
-// Waited is how long ago the call began, or 0 if it never reached the table.
-func (l *Lease) Waited(now time.Time) time.Duration {
-	if l.started.IsZero() {
-		return 0
+// removeLease takes a lease, or a call that still waits, off its hold. If nobody else wants the hold,
+// it is released, and task waits for that for at most timeout. Otherwise task finishes at once.
+func (t *Table) removeLease(l *Lease, task *Task, timeout time.Duration) {
+	h := l.hold
+	if h == nil {
+		t.finish(task, nil)
+		return
 	}
-	return now.Sub(l.started)
+	var ended *reentryGroup // unless nil, its end is still to be reported
+	if slices.Contains(h.leases, l) {
+		h.leases = without(h.leases, l)
+		l.group.leases--
+		if g := l.group; g.leases == 0 && !g.endReported && !g.since.IsZero() {
+			ended = g
+		}
+	} else {
+		h.callers = without(h.callers, l)
+	}
+	if !h.isWanted(t.Now) && !h.state.isEnding() && h.state != done {
+		t.startRelease(h, &release{task: task, event: t.deferEvent(h, ended), expectsEntry: h.state.isHeld() && ended != nil})
+		t.limitTask(task, timeout)
+		return
+	}
+	if ended != nil {
+		t.report(h, ended, Event{Kind: EventReleased})
+	}
+	t.finish(task, nil)
+	if t.checkValid(h) {
+		t.serveCallers(h)
+	}
 }
 
-// HoldLimit returns the maximum hold that applies, which for a nested lease is that of the outer one.
-func (l *Lease) HoldLimit() time.Duration { return l.hold.MaxHold }
+// State returns where the lease is in its life.
+func (l *Lease) State() LeaseState { return l.state }
 
-// HasRecord reports whether the call ended with the result of a Once.
-func (l *Lease) HasRecord() bool { return l.state == Recorded }
+// Started returns when the call began, or zero if it never reached the table.
+func (l *Lease) Started() time.Time { return l.started }
+
+// Fence returns the fence of a lease that was taken.
+func (l *Lease) Fence() int64 { return l.group.fence }
+
+// ValidUntil returns until when a live lease may be acted on.
+func (l *Lease) ValidUntil() time.Time { return l.hold.grant.validUntil }
+
+// Stamp returns the stamp of the grant behind a lease that was taken. It identifies the grant in Redis.
+func (l *Lease) Stamp() int64 { return l.hold.grant.info.Stamp }
+
+// MaxHold returns the maximum hold that applies. For a nested lease, that is the outer one's.
+func (l *Lease) MaxHold() time.Duration { return l.hold.spec.MaxHold }
+
+// SharesHoldWith reports whether two leases are on one hold.
+func (l *Lease) SharesHoldWith(other *Lease) bool { return l.hold == other.hold }
+
+// IsOnlyLease reports whether no other lease is on the hold.
+func (l *Lease) IsOnlyLease() bool { return len(l.hold.leases) == 1 }

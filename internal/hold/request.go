@@ -7,138 +7,120 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// Grace is how long a failing call waits for its clean-up, so that on a healthy
-// network the caller's next step finds it done.
-const Grace = 20 * time.Millisecond
+// CleanupWait is how long a failing call waits for its release. On a healthy
+// network that is enough for the caller's next call to find the lock free.
+const CleanupWait = 20 * time.Millisecond
 
-// A Request is a call to Redis, and what waits for its result.
+// A Request is a call to Redis, and the handler of its results.
 type Request struct {
-	wire.Call
-	// Carrier is for the driver to set. The table does not use it.
-	Carrier Carrier
+	Call wire.Call
 
-	then func(*Table, *Request, *wire.Result) // nil once nothing more is of interest
-	hold *hold
-	line *line
-	task *Task
+	carrier Carrier
+	handler func(*Request, *wire.Result) // nil once no further result is of interest
+	task    *Task                        // of the caller that waits for the request, if there is one
 }
 
-// withOp makes a request and its operation in one allocation.
-func withOp[T wire.Acquire | wire.Release](op T) (*Request, *T) {
-	both := &struct {
-		request Request
-		op      T
-	}{op: op}
-	return &both.request, &both.op
-}
-
-// A Carrier takes a request to Redis.
+// A Carrier takes one request to Redis, and passes its results to [Table.OnResult].
 type Carrier interface {
-	// Withdraw stops further copies, and returns how far the request got.
+	// Withdraw stops further attempts, and returns how far the request got.
 	Withdraw() wire.Result
 }
 
-// Answer takes a result of a request.
-func (t *Table) Answer(now time.Time, req *Request, r *wire.Result) {
-	t.now = now
-	if r.More {
-		t.send(&Request{Call: wire.Call{Key: req.Key, Op: &wire.Advance{}, Priority: wire.PriorityRelease}})
+func (t *Table) send(call wire.Call, task *Task, handler func(*Request, *wire.Result)) *Request {
+	req := &Request{Call: call, handler: handler, task: task}
+	if task != nil {
+		task.request = req
 	}
-	if req.task != nil && r.Err != nil && !r.Final {
-		req.task.failure = r.Err
-	}
-	then := req.then
-	if r.Final {
-		req.then = nil
-	}
-	if then != nil {
-		then(t, req, r)
-	}
-}
-
-func (t *Table) send(req *Request) *Request {
-	t.Effects.Send = append(t.Effects.Send, req)
-	if req.task != nil {
-		req.task.request = req
-	}
+	t.Effects.send = append(t.Effects.send, req)
 	return req
 }
 
-// withdraw gives up a request, if there is one, and ignores what comes of it.
+// withdraw gives up a request, and ignores its further results. req may be nil.
 func (t *Table) withdraw(req *Request) {
-	if req != nil && req.then != nil {
-		req.then = nil
-		t.Effects.Withdraw = append(t.Effects.Withdraw, req)
+	if req != nil && req.handler != nil {
+		req.handler = nil
+		t.Effects.withdraw = append(t.Effects.withdraw, req)
 	}
 }
 
-// Query sends a call that belongs to no hold. The task has its result.
-func (t *Table) Query(now time.Time, call wire.Call) *Task {
-	t.now = now
-	return t.send(&Request{Call: call, then: (*Table).queried, task: &Task{}}).task
-}
-
-func (t *Table) queried(req *Request, r *wire.Result) {
+// OnResult is called for each result of a request: any number of errors that are being retried, and then a final one.
+func (t *Table) OnResult(req *Request, r *wire.Result) {
+	if r.More { // The script stopped at its limit on work. Others may be waiting for the rest.
+		t.send(wire.Call{Key: req.Call.Key, Op: &wire.Advance{}, Priority: wire.PriorityRelease}, nil, nil)
+	}
+	handler := req.handler
 	if r.Final {
-		result := *r
-		req.task.Result = &result
-		t.finish(req.task, r.Err)
+		req.handler = nil
+	} else if req.task != nil {
+		req.task.lastErr = r.Err
 	}
+	if handler != nil {
+		handler(req, r)
+	}
+}
+
+// Query sends a call that belongs to no hold. The task gets its result.
+func (t *Table) Query(call wire.Call) *Task {
+	task := &Task{}
+	t.send(call, task, func(_ *Request, r *wire.Result) {
+		if r.Final {
+			result := *r
+			task.Result = &result
+			t.finish(task, r.Err)
+		}
+	})
+	return task
 }
 
 // A Task is something that a caller waits for.
 type Task struct {
 	Done bool
 	Err  error
-	// Result is that of a query, and Left the time that an extension leaves.
+	// Result is that of a query. Left is the time that a lease has after Extend.
 	Result *wire.Result
 	Left   time.Duration
-	// Waker is for the driver to set while the task is not done.
-	Waker Waker
+	// OnDone is for the driver to set. It appears in [Effects.Wake] when the task finishes.
+	OnDone func()
 
-	limit   alarm
+	timeout timer
 	request *Request
-	failure error // the latest error that the request rode out
+	lastErr error // the latest error that is being retried
 }
 
-// A Waker is a caller that waits.
-type Waker interface{ Wake() }
+func finished(err error) *Task { return &Task{Done: true, Err: err} }
 
-func failed(err error) *Task { return &Task{Done: true, Err: err} }
-
-// finish ends a task, if there is one. An error that it had from the start stays.
+// finish ends a task, which may be nil. If the task has an error already, that one stays.
 func (t *Table) finish(task *Task, err error) {
 	if task == nil || task.Done {
 		return
 	}
-	task.Done, task.Err, task.request = true, cmp.Or(task.Err, err), nil
-	t.clearAlarm(&task.limit)
-	if task.Waker != nil {
-		t.Effects.Wake = append(t.Effects.Wake, task.Waker)
-		task.Waker = nil
+	task.Done, task.Err = true, cmp.Or(task.Err, err)
+	t.stopTimer(&task.timeout)
+	if task.OnDone != nil {
+		t.Effects.Wake = append(t.Effects.Wake, task.OnDone)
+		task.OnDone = nil
 	}
 }
 
-// limitTask ends a task after d. Its request goes on.
+// limitTask makes a task, which may be nil, fail after d. Its request goes on.
 func (t *Table) limitTask(task *Task, d time.Duration) {
-	if !task.Done {
-		t.setAlarm(&task.limit, task, t.now.Add(d))
+	if task != nil && !task.Done {
+		t.setTimer(&task.timeout, task, t.Now.Add(d))
 	}
 }
 
-func (task *Task) ring(t *Table) { t.finish(task, Both(ErrNoAnswer, task.failure)) }
+func (task *Task) onTimer(t *Table) { t.finish(task, Join(ErrNoAnswer, task.lastErr)) }
 
-// Abandon ends a task whose caller has left, as though its request had failed with cause.
-func (t *Table) Abandon(now time.Time, task *Task, cause error) {
-	t.now = now
+// Abandon ends a task whose caller has given up. Its request is withdrawn, and counts as failed with cause.
+func (t *Table) Abandon(task *Task, cause error) {
 	if task.Done {
 		return
 	}
-	cause = Both(cause, task.failure)
-	if req := task.request; req != nil && req.then != nil {
-		then := req.then
+	cause = Join(cause, task.lastErr)
+	if req := task.request; req != nil && req.handler != nil {
+		handler := req.handler
 		t.withdraw(req)
-		then(t, req, &wire.Result{Err: cause, Final: true, Permanent: true, MayHaveRun: true})
+		handler(req, &wire.Result{Err: cause, Final: true, Permanent: true, MayHaveRun: true})
 	}
 	t.finish(task, cause)
 }

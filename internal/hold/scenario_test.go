@@ -5,10 +5,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/interlock/interlock/internal/hold"
 )
 
 var update = flag.Bool("update", false, "rewrite the effects in testdata from what the table does")
@@ -150,3 +154,29 @@ func (f *fields) duration(name string, d time.Duration) { f.flag(name+"="+d.Stri
 func (f *fields) serverTime(name string, t int64) { f.flag(name+"="+sinceStart(t).String(), t != 0) }
 
 func (f fields) String() string { return strings.Join(f, " ") }
+
+// Three places describe the transitions: the table in state.go, the diagram in the design, and the scenarios.
+func TestEveryTransitionHasAScenarioAndIsInTheDiagram(t *testing.T) {
+	edges := func(text, pattern string) (found []string) {
+		for _, match := range regexp.MustCompile(pattern).FindAllStringSubmatch(text, -1) {
+			found = append(found, match[1]+" -> "+match[2])
+		}
+		slices.Sort(found)
+		return slices.Compact(found)
+	}
+	var scripts strings.Builder
+	for _, file := range scenarioFiles(t) {
+		scripts.WriteString(readFile(t, file))
+	}
+	allowed := hold.Transitions()
+	for place, found := range map[string][]string{
+		"the scenarios":  edges(scripts.String(), `: (\w+) -> (\w+)`),
+		"docs/design.md": edges(readFile(t, "../../docs/design.md"), `(\w+) --> (\w+)`),
+	} {
+		for _, edge := range slices.Concat(allowed, found) {
+			if inTable, inPlace := slices.Contains(allowed, edge), slices.Contains(found, edge); inTable != inPlace {
+				t.Errorf("%s: in the table: %t; in %s: %t", edge, inTable, place, inPlace)
+			}
+		}
+	}
+}

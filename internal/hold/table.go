@@ -4,54 +4,61 @@ import (
 	"maps"
 	"slices"
 	"time"
-
-	"github.com/interlock/interlock/internal/wire"
 )
 
-// Config is what a Table needs to know of its client.
+// Config is what a Table needs to know about its client.
 type Config struct {
-	Client   string // names the client's channel, and its session in each lock
-	Prefix   int    // the length of the prefix of its keys
-	NewToken func() string
-	Observed bool // somebody wants events
+	ClientID     string // names the client's channel, and its session in each lock
+	PrefixLength int    // of the client's keys, in bytes
+	NewToken     func() string
+	// Observed means that somebody wants events.
+	Observed bool
+	// OnTransition, unless nil, is called whenever a hold changes its state.
+	OnTransition func(token string, from, to State)
 }
 
 // A Table has all of one client's holds. It is not safe for concurrent use.
 type Table struct {
-	Config
-	// Effects gathers what the driver must carry out, and then clear.
+	// Now is the time of the present event. The driver sets it before each call.
+	Now time.Time
+	// Effects collects what the driver must do. The driver clears it.
 	Effects Effects
 
-	now     time.Time // of the event in hand
-	phase   phase
-	alarms  alarms
-	hearing hearing
-	census  [done + 1]int // how many holds are in each state
-	closers []closer
-	busy    busyLocks
+	config       Config
+	timers       timerHeap
+	subscription subscription
+	closing      closing
+	countByState [done + 1]int
+	retaken      retakenLocks
 
-	holds      index[string, *hold]   // by token
-	lines      index[string, *line]   // by key
-	shared     index[sharing, *hold]  // those that further calls may join
-	returning  index[string, []*hold] // failed Resumes, by their handle's token
-	unreported index[string, []*hold] // by key: their release has yet to be reported
+	holds      map[string]*hold    // by token
+	waiters    map[string]*waiters // by key
+	shared     map[shareKey]*hold  // those that further calls may join
+	givingBack map[string][]*hold  // by a handle's token: its failed Resumes, until Redis has undone them
+	unreported map[string][]*hold  // by key: those whose release has not been reported as an event yet
 }
 
-// Effects are what a Table asks of the world.
+// NewTable returns a table without holds.
+func NewTable(config Config) *Table {
+	return &Table{
+		config: config, holds: map[string]*hold{}, waiters: map[string]*waiters{}, shared: map[shareKey]*hold{},
+		givingBack: map[string][]*hold{}, unreported: map[string][]*hold{},
+	}
+}
+
+// Effects are what a Table asks its driver to do. [Table.Flush] takes the requests out.
 type Effects struct {
-	// Send is to be sent, and each result given to [Table.Answer].
-	Send []*Request
-	// Withdraw is to be sent no more. Before any other event, [Table.Answer] must be told how far it got.
-	Withdraw []*Request
-	// Wake has callers whose tasks are done.
-	Wake []Waker
-	// Stop has leases under which work must stop. A lease may be named more than once.
-	Stop   []Stop
+	send, withdraw []*Request
+
+	// Events are for the observers, in order.
 	Events []Event
-	// Resubscribe means that the subscription has gone deaf.
+	// Stop has the leases under which work must stop. A lease may be named more than once.
+	Stop []Stop
+	// Wake has the [Task.OnDone] of the tasks that have finished.
+	Wake     []func()
+	Warnings []Warning
+	// Resubscribe means that the subscription delivers no messages, and must be replaced.
 	Resubscribe bool
-	// Polling, unless nil, is why waiters must poll. It is set once.
-	Polling error
 }
 
 // A Stop tells a holder why its work must stop.
@@ -60,109 +67,63 @@ type Stop struct {
 	Cause  error
 }
 
-// Tick does what is due.
-func (t *Table) Tick(now time.Time) {
-	t.now = now
-	for len(t.alarms) > 0 && !t.alarms[0].at.After(now) {
-		due := t.alarms[0]
-		t.clearAlarm(due)
-		due.owner.ring(t)
-	}
+// A Warning is for the client's log.
+type Warning struct {
+	Message string
+	Err     error
 }
 
-// Next returns when [Table.Tick] is next due, if ever.
-func (t *Table) Next() (at time.Time, ok bool) {
-	if len(t.alarms) == 0 {
-		return time.Time{}, false
-	}
-	return t.alarms[0].at, true
+func (t *Table) warn(message string, err error) {
+	t.Effects.Warnings = append(t.Effects.Warnings, Warning{message, err})
 }
 
-// Size counts what the table keeps for particular locks.
+// Flush ends an event. It passes each new request to send, withdraws those that are no
+// longer wanted, and returns the other effects. The driver must call it before the next event.
+func (t *Table) Flush(send func(*Request) Carrier) Effects {
+	// The result of a withdrawal may cause further requests.
+	for e := &t.Effects; len(e.send)+len(e.withdraw) > 0; {
+		if len(e.send) > 0 {
+			req := e.send[0]
+			e.send = e.send[1:]
+			req.carrier = send(req)
+			continue
+		}
+		req := e.withdraw[0]
+		e.withdraw = e.withdraw[1:]
+		result := req.carrier.Withdraw()
+		t.OnResult(req, &result)
+	}
+	effects := t.Effects
+	t.Effects = Effects{}
+	return effects
+}
+
+// Size counts what the table keeps for particular locks. It is 0 for an idle client.
 func (t *Table) Size() int {
-	return len(t.holds.items) + len(t.lines.items) + len(t.shared.items) + len(t.returning.items) + len(t.unreported.items)
+	return len(t.holds) + len(t.waiters) + len(t.shared) + len(t.givingBack) + len(t.unreported)
 }
 
-// A Spec is one way of asking for one lock. Equal specs may share a hold.
-type Spec struct {
-	Key     string
-	Request string // from [wire.Request.Encode]
-	Mode    wire.Mode
-
-	TTL, MinHold time.Duration
-	MaxHold      time.Duration // 0 for none
-	Renewal      bool
-	MaxWaiters   int
-	HeadStart    time.Duration
-	Replicas     wire.Replicas
-
-	// Turn is how long a grant also serves the client's other calls.
-	Turn time.Duration
-	// Keep, unless 0, makes the lock a Once whose record lasts that long.
-	Keep time.Duration
-	// FullTTL withholds a handed-over lease until it has its full TTL.
-	FullTTL bool
-}
-
-// FirstTTL is the length of a fresh grant.
-func (s *Spec) FirstTTL() time.Duration {
-	if s.MaxHold > 0 {
-		return min(s.TTL, s.MaxHold).Truncate(time.Millisecond)
+// sortedValues returns the values in the order of their keys, so that a simulation replays exactly.
+func sortedValues[V *hold | *waiters](m map[string]V) (values []V) {
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		values = append(values, m[key])
 	}
-	return s.TTL.Truncate(time.Millisecond)
+	return values
 }
 
-// Workable is the least time that a new lease should have ahead of it.
-func (s *Spec) Workable() time.Duration { return min(s.FirstTTL(), wire.SessionTTL) / 2 }
-
-// An index is a map that gives its memory back when a crowd has left it.
-type index[K comparable, V *hold | *line | []*hold] struct {
-	items map[K]V
-	peak  int
-}
-
-func (x *index[K, V]) put(key K, item V) {
-	if x.items == nil {
-		x.items = map[K]V{}
-	}
-	x.items[key] = item
-	x.peak = max(x.peak, len(x.items))
-}
-
-func (x *index[K, V]) remove(key K) {
-	delete(x.items, key)
-	if len(x.items) == 0 && x.peak > 256 {
-		*x = index[K, V]{}
+// removeFrom takes a hold out of the list at a key.
+func removeFrom(lists map[string][]*hold, key string, h *hold) {
+	lists[key] = without(lists[key], h)
+	if len(lists[key]) == 0 {
+		delete(lists, key)
 	}
 }
 
-// inOrder returns the items in the order of their keys, so that a simulation replays exactly.
-func inOrder[V *hold | *line](x *index[string, V]) []V {
-	items := make([]V, 0, len(x.items))
-	for _, key := range slices.Sorted(maps.Keys(x.items)) {
-		items = append(items, x.items[key])
-	}
-	return items
-}
-
-// unlist takes a hold out of the list at a key.
-func unlist(x *index[string, []*hold], key string, h *hold) {
-	if rest := without(x.items[key], h); len(rest) > 0 {
-		x.put(key, rest)
-	} else {
-		x.remove(key)
-	}
-}
-
-// without removes an item, at no cost if it is the first.
+// without removes an item from a list. Removing the first, as a queue does, takes constant time.
 func without[T *hold | *Lease | *Request](list []T, item T) []T {
-	switch i := slices.Index(list, item); {
-	case i < 0:
-		return list
-	case i == 0 && len(list) > 1:
+	if len(list) > 0 && list[0] == item {
 		list[0] = nil
 		return list[1:]
-	default:
-		return slices.Delete(list, i, i+1)
 	}
+	return slices.DeleteFunc(list, func(other T) bool { return other == item })
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// An upgrade is a reader's wait to write. Messages and heartbeats only prompt it to ask.
+// An upgrade is a reader's wait to write. Only a reply can grant it: messages and heartbeats just make it ask again.
 type upgrade struct {
 	task    Task
 	waits   bool
@@ -16,148 +16,152 @@ type upgrade struct {
 	refusal error // ErrLocked, once Redis has said that others read
 }
 
-// changeMode sets new terms. The sequence makes Redis ignore late copies of older
-// ones, and renewals repeat these until it has them.
+// changeMode sets the mode that the hold asks for. The sequence number makes Redis ignore late
+// attempts with an older mode. Every renewal repeats the change until Redis has it.
 func (t *Table) changeMode(h *hold, mode wire.Mode) {
-	h.terms.Mode = mode
-	h.terms.Sequence++
-	h.renewAt = earlier(h.renewAt, t.now.Add(verifyDelay))
-	t.schedule(h)
+	h.grant.info.Mode = mode
+	h.grant.info.Sequence++
+	t.renewSoon(h)
 }
 
-// reportChange tells observers of a change of mode as one lease ending and another
-// beginning, so that what they count adds up in each mode.
-func (t *Table) reportChange(l *Lease, waited time.Duration, change func()) {
-	t.report(l.hold, l.use, Event{Kind: EventReleased})
+// reportModeChange reports a change of mode as the end of one lease and the start of
+// another, so that an observer's counts add up in each mode.
+func (t *Table) reportModeChange(l *Lease, waited time.Duration, change func()) {
+	t.report(l.hold, l.group, Event{Kind: EventReleased})
 	change()
-	l.use.since, l.use.fence = t.now, l.hold.terms.Fence
-	t.report(l.hold, l.use, Event{Kind: EventAcquired, Waited: waited})
+	l.group.since, l.group.fence = t.Now, l.hold.grant.info.Fence
+	t.report(l.hold, l.group, Event{Kind: EventAcquired, Waited: waited})
 }
 
-// changeable returns why a lease cannot change its mode or its process, or nil.
-func (t *Table) changeable(now time.Time, l *Lease) error {
-	switch err := t.usable(now, l); {
+// checkChangeable returns why a lease cannot change its mode or be detached, or nil.
+func (t *Table) checkChangeable(l *Lease) error {
+	switch err := t.checkUsable(l); {
 	case err != nil:
 		return err
-	case l.hold.Turn > 0:
-		return errInTurn
-	case !l.Alone():
+	case l.hold.spec.Turn > 0:
+		return WithReason(ErrInvalid, "the lease is part of a turn")
+	case !l.IsOnlyLease():
 		return errShared
-	case l.hold.detaching != nil:
-		return Because(ErrInvalid, "the lease is being detached")
+	case l.hold.state == detaching:
+		return WithReason(ErrInvalid, "the lease is being detached")
 	}
 	return nil
 }
 
-// Upgrade starts to turn a read lease into a write lease. When the task is done, the caller must call EndUpgrade.
-func (t *Table) Upgrade(now time.Time, l *Lease, waits bool) (*Task, error) {
+// Upgrade starts to turn a read lease into a write lease. When the task is done, the driver must call [Table.EndUpgrade].
+func (t *Table) Upgrade(l *Lease, waits bool) (*Task, error) {
 	h := l.hold
-	switch err := t.changeable(now, l); {
+	switch err := t.checkChangeable(l); {
 	case err != nil:
 		return nil, err
-	case t.phase != open:
+	case t.closing.phase != running:
 		return nil, ErrClosed
 	case h.state == upgrading:
-		return nil, Because(ErrDeadlock, "the lease is already being upgraded")
-	case h.terms.Mode != wire.Read:
-		return nil, Because(ErrInvalid, "only a read lease can be upgraded")
+		return nil, WithReason(ErrDeadlock, "the lease is already being upgraded")
+	case h.heldMode() != wire.Read:
+		return nil, WithReason(ErrInvalid, "only a read lease can be upgraded")
 	}
-	t.become(h, upgrading)
-	h.upgrade = &upgrade{waits: waits, started: now}
+	t.setState(h, upgrading)
+	h.upgrade = &upgrade{waits: waits, started: t.Now}
 	t.changeMode(h, wire.Exclusive)
-	t.askToUpgrade(h)
+	t.pollUpgrade(h)
 	return &h.upgrade.task, nil
 }
 
-func (t *Table) askToUpgrade(h *hold) {
+// pollUpgrade asks for the upgrade. It replaces a poll that is in flight, whose reply may be out of date.
+func (t *Table) pollUpgrade(h *hold) {
 	if h.upgrade.task.Done {
 		return
 	}
-	patience := wire.RetryBriefly
+	retry := wire.RetryBriefly
 	if h.upgrade.refusal != nil {
-		patience = wire.RetryTransient
+		retry = wire.RetryTransient
 	}
-	h.keeps = without(h.keeps, h.asking)
-	t.stopAsking(h)
-	h.asking = t.keep(h, 0, patience, nil)
+	t.stopUpgradePoll(h)
+	h.wait.poll = t.renew(h, 0, retry, nil)
 }
 
-// upgradeAnswered takes the result of any keep that asked for the upgrade.
-func (t *Table) upgradeAnswered(h *hold, req *Request, r *wire.Result) {
-	u, own := h.upgrade, req == h.asking
-	if own {
-		h.asking = nil
+func (t *Table) stopUpgradePoll(h *hold) {
+	h.renewal.inFlight = without(h.renewal.inFlight, h.wait.poll)
+	t.stopPoll(h)
+}
+
+// onUpgradeReply takes the result of any renew request that asked for the upgrade.
+func (t *Table) onUpgradeReply(h *hold, req *Request, r *wire.Result) {
+	u, isPoll := h.upgrade, req == h.wait.poll
+	if isPoll {
+		h.wait.poll = nil
 	}
 	switch {
-	case u.task.Done, r.Err != nil && !own:
+	case u.task.Done, r.Err != nil && !isPoll:
 	case r.Err != nil:
 		t.finish(&u.task, r.Err)
 	case r.Status == wire.UpgradeRefused:
-		t.finish(&u.task, Because(ErrDeadlock, "another reader is upgrading"))
+		t.finish(&u.task, WithReason(ErrDeadlock, "another reader is upgrading"))
 	case r.Status == wire.Held && !r.Replicated:
-		t.finish(&u.task, h.notReplicated())
+		t.finish(&u.task, h.spec.errNotReplicated())
 	case r.Status == wire.Held:
 		u.fence = r.Fence
 		t.finish(&u.task, nil)
-	case !u.waits && r.More: // The other readers may all be dead.
-		t.askToUpgrade(h)
+	case !u.waits && r.More: // The other readers may all have expired.
+		t.pollUpgrade(h)
 	case !u.waits:
 		t.finish(&u.task, ErrLocked)
 	case u.refusal == nil:
-		// The reply does not say when the other readers expire. A heartbeat does.
+		// This reply does not say when the other readers expire, but a heartbeat's does.
 		u.refusal = ErrLocked
-		t.joinLine(h, r, false)
-		t.beatBy(h.line, t.now)
+		t.addWaiter(h, r, false)
+		t.scheduleHeartbeat(h.wait.waiters, t.Now)
 	}
 }
 
-// EndUpgrade makes a granted upgrade the caller's, unless the caller has left with a cause.
-// Otherwise it goes back to reading, whatever Redis has done. The task has the outcome.
-func (t *Table) EndUpgrade(now time.Time, l *Lease, cause error) *Task {
+// EndUpgrade gives a granted upgrade to the caller, unless that has given up with a cause.
+// Otherwise the hold goes back to reading, whatever Redis has done. The task has the outcome.
+func (t *Table) EndUpgrade(l *Lease, cause error) *Task {
 	h := l.hold
-	loss := t.Err(now, l)
+	loss := t.Err(l)
 	if h.state != upgrading {
-		return failed(cmp.Or(loss, ErrNotHeld))
+		return finished(cmp.Or(loss, ErrNotHeld))
 	}
 	u := h.upgrade
 	if cause != nil {
-		cause = Both(u.refusal, cause)
+		cause = Join(u.refusal, cause)
 	}
 	err := cmp.Or(loss, u.task.Err, cause)
-	if err == nil && !l.Alone() {
+	if err == nil && !l.IsOnlyLease() {
 		err = errShared // A nested read began during the wait.
 	}
-	h.keeps, h.upgrade = without(h.keeps, h.asking), nil
-	t.stopAsking(h)
-	if err == nil {
-		t.reportReleases(h.Key)
-		t.reportChange(l, now.Sub(u.started), func() {
-			t.become(h, held)
-			h.terms.Fence = u.fence
-		})
-		t.schedule(h)
-		return failed(nil)
+	h.upgrade = nil
+	t.stopUpgradePoll(h)
+	if err != nil {
+		t.setState(h, held)
+		t.changeMode(h, wire.Read)
+		task := t.renew(h, 0, wire.RetryBriefly, &Task{Err: err}).task
+		t.limitTask(task, CleanupWait)
+		return task
 	}
-	t.become(h, held)
-	t.changeMode(h, wire.Read)
-	task := t.keep(h, 0, wire.RetryBriefly, &Task{Err: err}).task
-	t.limitTask(task, Grace)
-	return task
+	t.reportPendingReleases(h.spec.Key)
+	t.reportModeChange(l, t.Now.Sub(u.started), func() {
+		t.setState(h, held)
+		h.grant.info.Fence = u.fence
+	})
+	t.resetTimer(h)
+	return finished(nil)
 }
 
-// Downgrade turns a write lease into a read lease at once. The task is telling Redis.
-func (t *Table) Downgrade(now time.Time, l *Lease) *Task {
+// Downgrade turns a write lease into a read lease at once. The task waits until Redis has been told.
+func (t *Table) Downgrade(l *Lease) *Task {
 	h := l.hold
-	switch err := t.changeable(now, l); {
+	switch err := t.checkChangeable(l); {
 	case err != nil:
-		return failed(err)
-	case h.Keep > 0:
-		return failed(Because(ErrInvalid, "the lease of a Once cannot be downgraded"))
+		return finished(err)
+	case h.spec.isOnce():
+		return finished(WithReason(ErrInvalid, "the lease of a Once cannot be downgraded"))
 	case h.heldMode() == wire.Exclusive:
-		t.reportChange(l, 0, func() { t.changeMode(h, wire.Read) })
-	case h.state == upgrading || h.confirmed == h.terms.Sequence:
-		return failed(Because(ErrInvalid, "only a write lease can be downgraded"))
+		t.reportModeChange(l, 0, func() { t.changeMode(h, wire.Read) })
+	case h.state == upgrading || h.renewal.syncedSequence == h.grant.info.Sequence:
+		return finished(WithReason(ErrInvalid, "only a write lease can be downgraded"))
+	default: // The caller repeats a Downgrade that did not reach Redis.
 	}
-	// In the remaining case, an earlier Downgrade is being repeated.
-	return t.keep(h, 0, wire.RetryBriefly, &Task{}).task
+	return t.renew(h, 0, wire.RetryBriefly, &Task{}).task
 }

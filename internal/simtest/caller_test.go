@@ -63,7 +63,7 @@ func (w *world) newSpec() hold.Spec {
 	case kind < 3 && s.Mode != wire.Permits:
 		s.Turn = w.span(100*us, time.Second).Truncate(us)
 	case kind == 3:
-		s.Mode, s.Keep = wire.Exclusive, w.span(10*ms, 5*time.Second)
+		s.Mode, s.RecordTTL = wire.Exclusive, w.span(10*ms, 5*time.Second)
 	case kind == 4:
 		s.Renewal = false
 	case kind == 5:
@@ -81,8 +81,8 @@ func (p *process) newCaller(s hold.Spec) *caller {
 	if s.Mode == wire.Permits {
 		request.Permits, request.Capacity = 1+p.w.Int64N(2), 3
 	}
-	if s.Request = request.Encode(); s.Turn > 0 {
-		s.Request += wire.Note(wire.NoteTurn, strconv.FormatInt(s.Turn.Microseconds(), 10))
+	if s.Params = request.Encode(); s.Turn > 0 {
+		s.Params += wire.Note(wire.NoteTurn, strconv.FormatInt(s.Turn.Microseconds(), 10))
 	}
 	c := &caller{p: p, name: fmt.Sprintf("%s/%d", p.name, len(p.w.callers)), mode: s.Mode, started: p.w.now}
 	c.lease.Spec, c.lease.Holder = &s, c
@@ -101,7 +101,7 @@ func (c *caller) acquire() {
 		c.lease.Note = wire.Note(wire.NoteHolds, "another")
 	}
 	w.log(c.name, func() string { return fmt.Sprintf("asks: waits %t, %+v", c.lease.Waits, *c.lease.Spec) })
-	p.table.Acquire(p.clock(), &c.lease)
+	p.table.Acquire(&c.lease)
 	c.take()
 }
 
@@ -110,9 +110,9 @@ func (c *caller) take() {
 	c.offered = w.now
 	p.await(&l.Task, c.deadline, func() {
 		if c.deadline > 0 && w.now >= c.deadline {
-			p.table.Cancel(p.clock(), l, errCancelled)
+			p.table.Cancel(l, errCancelled)
 		}
-		switch state, err := p.table.Take(p.clock(), l); state {
+		switch state, err := p.table.Take(l); state {
 		case hold.Waiting:
 			w.note(c.name, "finds that its grant has lapsed")
 			c.take()
@@ -124,7 +124,7 @@ func (c *caller) take() {
 		case hold.Recorded:
 			w.note(c.name, "has a record")
 			c.phase = finished
-			w.checkRecorded(c, l.Record)
+			w.checkRecorded(c, l.Result)
 		default:
 			c.log("fails", err)
 			w.checkHealthy(c.name, "the call", err)
@@ -138,15 +138,15 @@ func (c *caller) take() {
 // work does a few things to the lease, each as though on a goroutine of its own.
 func (c *caller) work() {
 	p, w := c.p, c.p.w
-	length := w.span(us/10, min(3*c.lease.TTL, 4*time.Second))
-	if !c.lease.Renewal && c.lease.TTL < time.Minute && w.chance(0.2) {
-		length += c.lease.TTL
+	length := w.span(us/10, min(3*c.lease.Spec.TTL, 4*time.Second))
+	if !c.lease.Spec.Renewal && c.lease.Spec.TTL < time.Minute && w.chance(0.2) {
+		length += c.lease.Spec.TTL
 	}
-	c.lease.Pinned = w.chance(0.3) || c.lease.Keep > 0
+	c.lease.InWithLock = w.chance(0.3) || c.lease.Spec.RecordTTL > 0
 	for range w.IntN(4) {
 		p.after(w.within(length), pick(w, c.extend, c.upgrade, c.upgrade, c.downgrade, c.detach, c.nest, c.poll, c.forfeit))
 	}
-	if c.lease.Keep > 0 && w.chance(0.7) {
+	if c.lease.Spec.RecordTTL > 0 && w.chance(0.7) {
 		p.after(length, c.record)
 	} else {
 		p.after(length, c.unlock)
@@ -171,18 +171,18 @@ func (c *caller) call(what string, task *hold.Task, then func()) {
 }
 
 func (c *caller) poll() {
-	if c.p.table.Err(c.p.clock(), &c.lease) == nil && !c.p.clock().Before(c.lease.Trusted()) {
+	if c.p.table.Err(&c.lease) == nil && !c.p.clock().Before(c.lease.ValidUntil()) {
 		c.p.w.fail("%s is told that its lease is live, after its deadline", c.name)
 	}
 }
 
 func (c *caller) extend() {
-	c.call("extends", c.p.table.Extend(c.p.clock(), &c.lease, c.p.w.span(10*ms, 8*time.Second)), func() {})
+	c.call("extends", c.p.table.Extend(&c.lease, c.p.w.span(10*ms, 8*time.Second)), func() {})
 }
 
 func (c *caller) upgrade() {
 	p, w := c.p, c.p.w
-	task, err := p.table.Upgrade(p.clock(), &c.lease, w.chance(0.8))
+	task, err := p.table.Upgrade(&c.lease, w.chance(0.8))
 	if c.log("upgrade begins", err); err != nil {
 		return
 	}
@@ -194,7 +194,7 @@ func (c *caller) upgrade() {
 		if c.pending--; deadline > 0 && w.now >= deadline {
 			cause = errCancelled
 		}
-		c.call("upgrades", p.table.EndUpgrade(p.clock(), &c.lease, cause), func() {
+		c.call("upgrades", p.table.EndUpgrade(&c.lease, cause), func() {
 			c.mode = wire.Exclusive
 			w.checkFence(c)
 		})
@@ -202,13 +202,13 @@ func (c *caller) upgrade() {
 }
 
 func (c *caller) downgrade() {
-	task := c.p.table.Downgrade(c.p.clock(), &c.lease)
+	task := c.p.table.Downgrade(&c.lease)
 	if !task.Done {
 		c.mode = wire.Read
 	}
 	upgrades := c.upgrades
 	c.call("downgrades", task, func() {
-		if h := c.p.w.redis.holder(c.lease.Grant()); h != nil && h.Mode != wire.Read && c.upgrades == upgrades && c.phase == holding {
+		if h := c.p.w.redis.holder(c.lease.Stamp()); h != nil && h.Mode != wire.Read && c.upgrades == upgrades && c.phase == holding {
 			c.p.w.fail("%s has downgraded, and Redis does not know", c.name)
 		}
 	})
@@ -216,7 +216,7 @@ func (c *caller) downgrade() {
 
 func (c *caller) detach() {
 	w := c.p.w
-	c.call("detaches", c.p.table.Detach(c.p.clock(), &c.lease), func() {
+	c.call("detaches", c.p.table.Detach(&c.lease), func() {
 		handle := c.lease.Handle()
 		w.tokens[handle.Token].handle = true
 		for range w.IntN(3) {
@@ -231,7 +231,7 @@ func (p *process) resume(handle wire.Handle, tries int) {
 	c := p.newCaller(s)
 	c.resumed, c.deadline = true, p.w.someDeadline()
 	p.w.note(c.name, "resumes")
-	p.table.Resume(p.clock(), &c.lease, handle)
+	p.table.Resume(&c.lease, handle)
 	c.take()
 	if c.deadline > 0 && tries > 1 {
 		p.after(c.deadline-p.w.now+p.w.span(us, time.Second), func() { p.resume(handle, tries-1) })
@@ -241,8 +241,8 @@ func (p *process) resume(handle wire.Handle, tries int) {
 // nest is a call under the lease, which shares its hold if it may.
 func (c *caller) nest() {
 	p := c.p
-	inner := p.newCaller(hold.Spec{Key: key, Mode: pick(p.w, wire.Read, wire.Exclusive), TTL: c.lease.TTL})
-	if shared, _ := p.table.Share(p.clock(), &c.lease, &inner.lease, true); !shared {
+	inner := p.newCaller(hold.Spec{Key: key, Mode: pick(p.w, wire.Read, wire.Exclusive), TTL: c.lease.Spec.TTL})
+	if shared, _ := p.table.Reenter(&c.lease, &inner.lease, true); !shared {
 		inner.phase = finished
 		return
 	}
@@ -261,7 +261,7 @@ func (c *caller) root() *caller {
 func (c *caller) forfeit() {
 	if !c.p.w.healthy() && c.phase == holding && c.p.w.chance(0.3) {
 		c.p.w.note(c.name, "forfeits")
-		c.p.table.Forfeit(c.p.clock(), &c.lease, errForfeit)
+		c.p.table.MarkLost(&c.lease, errForfeit)
 	}
 }
 
@@ -270,11 +270,11 @@ func (c *caller) record() {
 	c.phase = finished
 	c.pending++
 	c.log("record begins", nil)
-	task := p.table.Record(p.clock(), &c.lease, c.name)
+	task := p.table.Record(&c.lease, c.name)
 	p.await(task, 0, func() {
 		c.pending--
 		c.log("record", task.Err)
-		if p.w.checkHealthy(c.name, "the record", task.Err); task.Err == nil && p.w.redis.voided[c.lease.Grant()] == 0 {
+		if p.w.checkHealthy(c.name, "the record", task.Err); task.Err == nil && p.w.redis.voided[c.lease.Stamp()] == 0 {
 			p.w.checkRecorded(c, c.name)
 		}
 		c.unlock()
@@ -286,7 +286,7 @@ func (c *caller) unlock() {
 	c.phase = finished
 	c.pending++
 	c.log("unlock begins", nil)
-	task := p.table.Unlock(p.clock(), &c.lease, 2*time.Second)
+	task := p.table.Unlock(&c.lease, 2*time.Second)
 	p.await(task, 0, func() {
 		c.pending--
 		c.log("unlock", task.Err)

@@ -30,12 +30,12 @@ func (t *token) abandoned() bool {
 func (c *caller) relies() bool {
 	p := c.p
 	switch {
-	case c.phase != holding || p.dead || p.w.redis.voided[c.lease.Grant()] != 0:
+	case c.phase != holding || p.dead || p.w.redis.voided[c.lease.Stamp()] != 0:
 		return false
 	case c.stopped == nil && p.running():
 		return true
-	case c.stopped == nil, errors.Is(c.stopped, hold.ErrClosed) && (!p.closed || c.lease.Pinned):
-		return p.clock().Before(c.lease.Trusted())
+	case c.stopped == nil, errors.Is(c.stopped, hold.ErrClosed) && (!p.closed || c.lease.InWithLock):
+		return p.clock().Before(c.lease.ValidUntil())
 	}
 	return false
 }
@@ -48,8 +48,8 @@ func (w *world) checkLeases() {
 		if !c.relies() {
 			continue
 		}
-		h := w.redis.holder(c.lease.Grant())
-		switch limit := c.lease.HoldLimit(); {
+		h := w.redis.holder(c.lease.Stamp())
+		switch limit := c.lease.MaxHold(); {
 		case h == nil || h.Released:
 			w.fail("%s relies on a grant that Redis does not have", c.name)
 		case c.mode == wire.Exclusive && h.Mode != wire.Exclusive:
@@ -58,8 +58,8 @@ func (w *world) checkLeases() {
 			w.fail("%s relies on its lease past its maximum hold", c.name)
 		}
 		for _, other := range live {
-			shareGrant := c.lease.Grant() == other.lease.Grant()
-			if c.root() != other.root() && (c.mode == wire.Exclusive || other.mode == wire.Exclusive || shareGrant && c.lease.Turn+other.lease.Turn+c.root().lease.Turn == 0) {
+			shareGrant := c.lease.Stamp() == other.lease.Stamp()
+			if c.root() != other.root() && (c.mode == wire.Exclusive || other.mode == wire.Exclusive || shareGrant && c.lease.Spec.Turn+other.lease.Spec.Turn+c.root().lease.Spec.Turn == 0) {
 				w.fail("%s and %s hold the lock together", other.name, c.name)
 			}
 		}
@@ -126,24 +126,24 @@ func (w *world) checkRequest(op wire.Op) {
 func (w *world) checkTaken(c *caller) {
 	w.checkFence(c)
 	l := &c.lease
-	if !c.p.clock().Before(l.Trusted()) || l.Grant() < w.tokens[l.Handle().Token].queued {
+	if !c.p.clock().Before(l.ValidUntil()) || l.Stamp() < w.tokens[l.Handle().Token].queued {
 		w.fail("%s is given a lease that is known to be over", c.name)
 	}
 	for _, other := range w.callers {
 		o := &other.lease
 		switch {
 		case other == c || other.outer != nil || other.resumed || c.resumed:
-		case other.fence != 0 && o.SharesWith(l):
-			if w.seen["shares a turn"]++; float64(c.offered-other.offered)*c.p.rate > float64(l.Turn+us) {
-				w.fail("%s starts on a turn of %v, %v after %s", c.name, l.Turn, c.offered-other.offered, other.name)
+		case other.fence != 0 && o.SharesHoldWith(l):
+			if w.seen["shares a turn"]++; float64(c.offered-other.offered)*c.p.rate > float64(l.Spec.Turn+us) {
+				w.fail("%s starts on a turn of %v, %v after %s", c.name, l.Spec.Turn, c.offered-other.offered, other.name)
 			}
-			if other.fence == l.Grant() && time.Duration(c.fence-other.fence)*us > c.offered-other.offered && c.fence > other.fence {
+			if other.fence == l.Stamp() && time.Duration(c.fence-other.fence)*us > c.offered-other.offered && c.fence > other.fence {
 				w.fail("%s has a fence that runs ahead of the clock", c.name)
 			}
-		case other.phase != waiting || !o.Waits || l.Mode != wire.Exclusive || o.Task.Done || other.p.draining:
-		case l.Turn > 0 && l.Waits && other.p == c.p && *o.Spec == *l.Spec && o.Note+l.Note == "" && other.started < c.started && w.healthy():
+		case other.phase != waiting || !o.Waits || l.Spec.Mode != wire.Exclusive || o.Task.Done || other.p.draining:
+		case l.Spec.Turn > 0 && l.Waits && other.p == c.p && *o.Spec == *l.Spec && o.Note+l.Note == "" && other.started < c.started && w.healthy():
 			w.fail("%s overtakes %s in a turn", c.name, other.name)
-		case w.healthy() && l.Turn+l.Keep+l.HeadStart+o.Turn+o.Keep == 0 && other.queued > 0 && other.queued < c.started:
+		case w.healthy() && l.Spec.Turn+l.Spec.RecordTTL+l.Spec.HeadStart+o.Spec.Turn+o.Spec.RecordTTL == 0 && other.queued > 0 && other.queued < c.started:
 			w.fail("%s overtakes %s", c.name, other.name)
 		}
 	}
@@ -153,14 +153,14 @@ func (w *world) checkTaken(c *caller) {
 func (w *world) checkFence(c *caller) {
 	fence := c.lease.Fence()
 	c.fence = fence
-	if w.redis.voided[c.lease.Grant()] == 0 && !c.resumed {
+	if w.redis.voided[c.lease.Stamp()] == 0 && !c.resumed {
 		for _, earlier := range w.fences {
 			if fence <= earlier.fence && (c.mode == wire.Exclusive || earlier.mode == wire.Exclusive) {
 				w.fail("%s has the fence %s, after %s had %s", c.name, since(fence), earlier.name, since(earlier.fence))
 			}
 		}
 	}
-	if w.redis.voided[c.lease.Grant()] != forgotten {
+	if w.redis.voided[c.lease.Stamp()] != forgotten {
 		w.fences = append(w.fences, fenced{c.name, c.mode, fence})
 	}
 }
@@ -180,8 +180,8 @@ func (w *world) checkRecorded(c *caller, result string) {
 // checkUnlocked is the minimum hold.
 func (w *world) checkUnlocked(c *caller, err error) {
 	w.checkHealthy(c.name, "the release", err)
-	stamp, until := c.lease.Grant(), c.lease.Grant()+c.lease.MinHold.Microseconds()
-	if err == nil && c.lease.MinHold > 0 && w.healthy() && w.redis.clock() < until && w.redis.holder(stamp) == nil {
+	stamp, until := c.lease.Stamp(), c.lease.Stamp()+c.lease.Spec.MinHold.Microseconds()
+	if err == nil && c.lease.Spec.MinHold > 0 && w.healthy() && w.redis.clock() < until && w.redis.holder(stamp) == nil {
 		w.fail("%s has freed the lock before its minimum hold", c.name)
 	}
 }
@@ -197,7 +197,7 @@ func (w *world) checkHealthy(who, what string, err error) {
 		}
 	}
 	for _, c := range w.callers {
-		if l := &c.root().lease; c.name == who && errors.Is(err, hold.ErrLeaseLost) && (!l.Renewal || l.MaxHold > 0 || c.root().resumed || c.p.closed) {
+		if l := &c.root().lease; c.name == who && errors.Is(err, hold.ErrLeaseLost) && (!l.Spec.Renewal || l.Spec.MaxHold > 0 || c.root().resumed || c.p.closed) {
 			return
 		}
 	}
@@ -209,7 +209,7 @@ func (w *world) checkEvent(c *caller, e hold.Event) {
 	switch e.Kind {
 	case hold.EventAcquired:
 		for _, other := range w.callers {
-			if other != c && other.p == c.p && other.reported > 0 && e.Mode == wire.Exclusive && w.unlocked(other) && w.redis.voided[c.lease.Grant()] == 0 {
+			if other != c && other.p == c.p && other.reported > 0 && e.Mode == wire.Exclusive && w.unlocked(other) && w.redis.voided[c.lease.Stamp()] == 0 {
 				w.fail("%s is reported as acquired before %s as released", c.name, other.name)
 			}
 		}
@@ -239,7 +239,7 @@ func (w *world) checkFinished() {
 		}
 	}
 	for _, p := range w.processes {
-		if _, alarm := p.table.Next(); !p.dead && (p.table.Size() > 0 || alarm) {
+		if _, alarm := p.table.NextTick(); !p.dead && (p.table.Size() > 0 || alarm) {
 			w.fail("%s never forgets its holds", p.name)
 		}
 	}

@@ -126,7 +126,6 @@ func (tr *trial) receive() (answer, int64) {
 	return tr.answers[min(tr.attempts, len(tr.answers))-1], int64(tr.attempts)
 }
 
-// Report implements [transport.Caller].
 func (tr *trial) Report(r *wire.Result) {
 	text := "error"
 	switch {
@@ -191,9 +190,7 @@ func sendForReal(tr *trial, call *wire.Call) hold.Carrier {
 		tp.Close()
 		_ = rdb.Close()
 	})
-	c := &transport.Call{Call: call, Caller: tr}
-	tp.Send(c, time.Now())
-	return c
+	return tp.Send(call, tr.Report)
 }
 
 // DialHook implements redis.Hook.

@@ -29,7 +29,7 @@ var mutants = []struct{ name, file, right, wrong string }{
 	{"a turn's last fence is not reported", "release.go", "Fence: h.lastFence()", "Fence: h.terms.Fence"},
 	{"a turn serves while it is in use", "turn.go", "len(h.leases) == 0 && !t.now.Before", "!t.now.Before"},
 	{"a heartbeat misses a lost grant", "line.go", " || r.MayHaveLeft(h.token, h.ticket, h.seen)", ""},
-	{"Close releases under WithLock", "close.go", "if !l.Pinned {", "if l.state != Ended {"},
+	{"Close releases under WithLock", "close.go", "if !l.InWithLock {", "if l.state != Ended {"},
 }
 
 func TestSimulationFindsBugs(t *testing.T) {

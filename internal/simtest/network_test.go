@@ -24,21 +24,21 @@ type packet struct {
 	repeated bool // by a proxy, and unknown to the sender
 }
 
-func (p *process) send(req *hold.Request) {
+func (p *process) send(req *hold.Request) hold.Carrier {
 	w := p.w
 	c := &carrier{link: p, call: &req.Call, started: p.clock(), roundTrip: 4 * w.latency}
 	c.report = func(a *attempt, r *wire.Result) {
-		if op, ok := req.Op.(*wire.Acquire); ok && r.Status == wire.Queued {
+		if op, ok := req.Call.Op.(*wire.Acquire); ok && r.Status == wire.Queued {
 			w.tokens[op.Token].ticket, w.tokens[op.Token].queued = r.Ticket, r.Now
 		}
 		w.log(p.name, func() string {
 			return fmt.Sprintf("gets for %s: %s, error %v, final %t, may have run %t", a, r.Status, r.Err, r.Final, r.MayHaveRun)
 		})
-		p.table.Answer(p.clock(), req, r)
+		p.table.OnResult(req, r)
 	}
-	req.Carrier = c
-	w.checkRequest(req.Op)
+	w.checkRequest(req.Call.Op)
 	c.attemptAfter(pick(w, 0, 0, w.within(w.latency)))
+	return c
 }
 
 func (p *process) transmit(a *attempt) {

@@ -18,7 +18,7 @@ var errCut = errors.New("the subscription was cut")
 type process struct {
 	w      *world
 	name   string
-	table  hold.Table
+	table  *hold.Table
 	server wire.ServerInfo
 	// Its clock shows epoch + offset + rate × the true time.
 	offset time.Duration
@@ -35,7 +35,7 @@ type process struct {
 func newProcess(w *world) *process {
 	p := &process{w: w, name: string(rune('A' + len(w.processes))), rate: pick(w, 0.9905, 1, 1.0095)}
 	p.offset = pick(w, 0, 0, 2*time.Second, -time.Minute)
-	p.table.Config = hold.Config{Client: p.name, NewToken: p.newToken, Observed: true}
+	p.table = hold.NewTable(hold.Config{ClientID: p.name, NewToken: p.newToken, Observed: true})
 	p.subscribe(pick(w, 0, w.within(w.calm)))
 	return p
 }
@@ -63,6 +63,7 @@ func (p *process) after(d time.Duration, do func()) {
 		case w.now < p.paused:
 			p.after(p.paused-w.now+w.within(w.jitter), do)
 		default:
+			p.table.Now = p.clock()
 			do()
 			p.carryOut()
 			if w.faults.outages && w.befalls(0.005) {
@@ -73,39 +74,31 @@ func (p *process) after(d time.Duration, do func()) {
 }
 
 func (p *process) carryOut() {
-	e := &p.table.Effects
-	for len(e.Send)+len(e.Withdraw) > 0 {
-		if len(e.Send) > 0 {
-			p.send(e.Send[0])
-			e.Send = e.Send[1:]
-			continue
+	effects := p.table.Flush(p.send)
+	for _, warning := range effects.Warnings {
+		if errors.Is(warning.Err, hold.ErrIllegalTransition) {
+			p.w.fail("%s: %v", p.name, warning.Err)
 		}
-		req := e.Withdraw[0]
-		e.Withdraw = e.Withdraw[1:]
-		r := req.Carrier.Withdraw()
-		p.table.Answer(p.clock(), req, &r)
 	}
-	effects := *e
-	*e = hold.Effects{}
 	for _, event := range effects.Events {
 		event.Holder.Report(event)
 	}
 	for _, stop := range effects.Stop {
 		stop.Holder.Stop(stop.Cause)
 	}
-	for _, waker := range effects.Wake {
-		waker.Wake()
+	for _, wake := range effects.Wake {
+		wake()
 	}
 	if effects.Resubscribe {
 		p.w.note(p.name, "finds that it is deaf")
 		p.subscribe(0)
 	}
-	if at, ok := p.table.Next(); ok && (p.due.IsZero() || at.Before(p.due)) {
+	if at, ok := p.table.NextTick(); ok && (p.due.IsZero() || at.Before(p.due)) {
 		p.due = at
 		p.after(time.Duration(float64(at.Sub(p.clock()))/p.rate)+2+p.w.within(p.w.jitter), func() {
 			if p.due.Equal(at) {
 				p.due = time.Time{}
-				p.table.Tick(p.clock())
+				p.table.Tick()
 			}
 		})
 	}
@@ -121,7 +114,7 @@ type waker struct {
 
 func (k *waker) Wake() {
 	if k.woke != nil && k.then != nil {
-		*k.woke, k.task.Waker = k.p.w.now, k // An offer may lapse, and another come, before the caller runs.
+		*k.woke, k.task.OnDone = k.p.w.now, k.Wake // An offer may lapse, and another come, before the caller runs.
 	}
 	k.p.after(k.p.w.within(k.p.w.jitter), k.resume)
 }
@@ -140,7 +133,8 @@ func (p *process) await(task *hold.Task, deadline time.Duration, then func()) *w
 		k.resume()
 		return k
 	}
-	if task.Waker = k; deadline > 0 {
+	task.OnDone = k.Wake
+	if deadline > 0 {
 		p.after(deadline-p.w.now, k.resume)
 	}
 	return k
@@ -149,7 +143,7 @@ func (p *process) await(task *hold.Task, deadline time.Duration, then func()) *w
 // finish waits for a task, and now and then abandons it.
 func (p *process) finish(task *hold.Task, then func(error)) {
 	p.await(task, p.w.someDeadline(), func() {
-		p.table.Abandon(p.clock(), task, errCancelled)
+		p.table.Abandon(task, errCancelled)
 		then(task.Err)
 	})
 }
@@ -165,7 +159,7 @@ func (p *process) subscribe(d time.Duration) {
 	p.subscribed = false
 	p.w.after(d+p.w.latency, func() {
 		p.subscribed = true
-		p.after(p.w.latency, func() { p.table.Subscribed(p.clock()) })
+		p.after(p.w.latency, func() { p.table.OnSubscribed() })
 	})
 }
 
@@ -175,7 +169,7 @@ func (p *process) loseSubscription(d time.Duration) {
 		return
 	}
 	p.w.note(p.name, "loses its subscription")
-	p.after(0, func() { p.table.Unsubscribed(p.clock(), errCut) })
+	p.after(0, func() { p.table.OnUnsubscribed(errCut) })
 	p.subscribe(d)
 }
 
@@ -201,12 +195,12 @@ func (p *process) close() {
 	}
 	p.w.note(p.name, "shuts down")
 	p.draining = true
-	drained := p.table.Drain(p.clock())
+	drained := p.table.Drain()
 	p.carryOut()
 	p.await(drained, p.w.now+pick(p.w, 1, p.w.span(ms, 5*time.Second)), func() {
 		p.w.note(p.name, "closes")
 		p.closed = true
-		closed := p.table.Close(p.clock())
+		closed := p.table.Close()
 		p.await(closed, 0, func() { p.w.checkHealthy(p.name, "Close", closed.Err) })
 	})
 }

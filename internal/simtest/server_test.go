@@ -125,12 +125,12 @@ func (s *server) applyThin(op wire.Op, now int64) (r wire.Reply, ok bool) {
 
 func (s *server) publish(m model.Message) {
 	w := s.w
-	p := w.processes[slices.IndexFunc(w.processes, func(p *process) bool { return p.table.Client == m.Client })]
+	p := w.processes[slices.IndexFunc(w.processes, func(p *process) bool { return p.name == m.Client })]
 	for again := p.subscribed && w.now >= p.cutOff; again; again = w.befalls(w.faults.repeat) {
 		if d, arrives := w.travel(); arrives {
 			p.after(d, func() {
 				w.log(p.name, func() string { return "hears " + m.Token + " " + describeReply(&m.Reply) })
-				p.table.Message(p.clock(), m.Token, m.Reply)
+				p.table.OnMessage(m.Token, m.Reply)
 			})
 		}
 	}

@@ -30,8 +30,8 @@ type batch struct {
 }
 
 type report struct {
-	caller Caller
-	result wire.Result
+	onResult func(*wire.Result)
+	result   wire.Result
 }
 
 // A command is one copy of a call: a script on one key. go-redis sends it at most once.
@@ -177,7 +177,7 @@ func pipeline(pipe redis.Pipeliner, cmds []*command, last redis.Cmder) {
 func (b *batch) deliver() int {
 	count := len(b.reports)
 	for i := range b.reports {
-		b.reports[i].caller.Report(&b.reports[i].result)
+		b.reports[i].onResult(&b.reports[i].result)
 	}
 	clear(b.reports)
 	clear(b.calls)

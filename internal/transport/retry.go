@@ -72,7 +72,7 @@ func (ln *lane) conclude(b *batch, cmd *command, r wire.Result, now time.Time) {
 	case latest:
 		c.backOff(now)
 	}
-	b.reports = append(b.reports, report{c.Caller, r})
+	b.reports = append(b.reports, report{c.onResult, r})
 }
 
 // awaitsReplicas reports whether a call has time left to wait for replicas. WAIT is sent in slices.
@@ -127,7 +127,7 @@ func (ln *lane) failWaiting(b *batch, err error, now time.Time) {
 			if r := (wire.Result{Err: err, Final: true, Permanent: Permanent(err)}); c.givesUp(&r, now) {
 				c.stop()
 				r.MayHaveRun = c.doubt || c.flying > 0
-				b.reports = append(b.reports, report{c.Caller, r})
+				b.reports = append(b.reports, report{c.onResult, r})
 			}
 			c = next
 		}

@@ -109,7 +109,7 @@ func (r *rig) serve(cmds []redis.Cmder) {
 
 // A pending is a call, and its final result.
 type pending struct {
-	Call
+	*Call
 	final chan wire.Result
 }
 
@@ -122,8 +122,7 @@ func (p *pending) Report(r *wire.Result) {
 func (r *rig) send(call wire.Call) *pending {
 	call.Op = &wire.Advance{}
 	p := &pending{final: make(chan wire.Result, 1)}
-	p.Call.Call, p.Caller = &call, p
-	r.transport.Send(&p.Call, time.Now())
+	p.Call = r.transport.Send(&call, p.Report)
 	return p
 }
 

@@ -33,8 +33,7 @@ var errWithdrawn = errors.New("the request was withdrawn")
 // A Call is a [wire.Call] on its way. Running it twice must be harmless.
 type Call struct {
 	*wire.Call
-	// Caller is told of each error, and of the final result.
-	Caller Caller
+	onResult func(*wire.Result)
 
 	// The rest is under transport.mu.
 	transport  *Transport
@@ -52,9 +51,6 @@ type Call struct {
 	doubt      bool // a copy that failed may have run
 	source     bool // the server lacked the script
 }
-
-// A Caller hears what becomes of a call. Report must not block, and must not keep the result.
-type Caller interface{ Report(*wire.Result) }
 
 type callState uint8
 
@@ -89,12 +85,14 @@ func New(target *Target) *Transport {
 	return &Transport{Target: target, born: time.Now(), lanes: map[destination]*lane{}}
 }
 
-// Send queues a call and returns at once.
-func (t *Transport) Send(c *Call, now time.Time) {
+// Send queues a call and returns at once. onResult is told of each error, and of the final result.
+// It must not block, and must not keep the result.
+func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c.transport, c.started = t, now
-	t.enqueue(c, now)
+	c := &Call{Call: call, onResult: onResult, transport: t, started: time.Now()}
+	t.enqueue(c, c.started)
+	return c
 }
 
 // enqueue looks the lane up for each copy, since slots move.
