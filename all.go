@@ -3,140 +3,98 @@ package interlock
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
-	"time"
+
+	"github.com/interlock/interlock/internal/quorum"
 )
 
 // All returns a Locker that takes every one of up to 1,000 lockers, or none. They
 // may differ in kind, cluster slot and client, and each keeps its own options,
-// except that the shortest [WithMaxWait] bounds the whole call.
+// except that the shortest [WithMaxWait] limits the whole call.
 //
 // It takes them in the order of their Redis keys, so callers that list them in
 // different orders cannot deadlock. The same lock twice is taken once; one key in
-// two modes or on two clients is [ErrInvalid]. A part that is lost while waiting for
-// the rest starts the call over. One lost later loses the whole lease.
+// two modes or on two clients is [ErrInvalid]. If a part is lost while the call waits for
+// the rest, the call starts again. If one is lost later, the whole lease is lost.
 func All(lockers ...Locker) Locker {
-	a := &all{}
-	a.invalid = a.plan(lockers)
-	names := make([]string, len(a.members))
-	for i, member := range a.members {
-		names[i] = member.Name()
+	members, err := orderMembers(lockers)
+	all := &combinedLocker{description: description{combined: true}, invalid: err}
+	var names []string
+	for _, m := range members {
+		d := &all.description
+		names, d.members, d.locks = append(names, m.locker.Name()), append(d.members, m.locker), append(d.locks, m.locks...)
 	}
-	a.name = "all(" + strings.Join(names, ", ") + ")"
-	return a
+	all.name = "all(" + strings.Join(names, ", ") + ")"
+	all.newCall = func(call *quorum.Call) func(context.Context) (*combinedLease, error) {
+		return func(ctx context.Context) (*combinedLease, error) { return takeInOrder(ctx, call, all.name, members) }
+	}
+	return all
 }
 
-type all struct {
-	description
-	firsts  []*lock // of each member
-	name    string
-	invalid error
+// A member of an All is a single lock or a Majority.
+type member struct {
+	locker Locker
+	locks  []*lock
 }
 
-// plan flattens, orders and checks the lockers.
-func (a *all) plan(lockers []Locker) error {
-	type member struct {
-		Locker
-		locks []*lock
-	}
-	var parts []member
+// orderMembers flattens nested Alls, sorts their members, and checks them.
+func orderMembers(lockers []Locker) (members []member, err error) {
+	var flat []member
 	for pending := slices.Clone(lockers); len(pending) > 0; pending = pending[1:] {
 		d, err := describe(pending[0])
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if d.members != nil {
 			pending = append(pending, d.members...)
 		} else {
-			parts = append(parts, member{pending[0], d.locks})
+			flat = append(flat, member{pending[0], d.locks})
 		}
 	}
-	slices.SortStableFunc(parts, func(p, q member) int { return cmp.Compare(p.locks[0].key, q.locks[0].key) })
+	slices.SortStableFunc(flat, func(a, b member) int { return cmp.Compare(a.locks[0].key, b.locks[0].key) })
 
 	seen := map[string][]*lock{}
-	for _, p := range parts {
-		if earlier := seen[p.locks[0].key]; slices.EqualFunc(earlier, p.locks, sameRequest) {
+	for _, m := range flat {
+		if slices.EqualFunc(seen[m.locks[0].key], m.locks, sameRequest) {
 			continue
 		}
-		for _, k := range p.locks {
+		for _, k := range m.locks {
 			if seen[k.key] != nil {
-				return fmt.Errorf("%w: the key %s is wanted in two modes or on two clients", ErrInvalid, quote(k.key))
+				return members, fmt.Errorf("%w: the key %s is wanted in two modes or on two clients", ErrInvalid, quote(k.key))
 			}
 		}
-		for _, k := range p.locks {
-			seen[k.key] = p.locks
+		for _, k := range m.locks {
+			seen[k.key] = m.locks
 		}
-		a.members, a.locks, a.firsts = append(a.members, p.Locker), append(a.locks, p.locks...), append(a.firsts, p.locks[0])
+		members = append(members, m)
 	}
-	a.combined = true
-	return checkCount("number of lockers", int64(len(a.members)), 1, maxParts)
+	return members, checkCount("number of lockers", int64(len(members)), 1, maxParts)
 }
 
 func sameRequest(k, l *lock) bool {
 	return k.client == l.client && k.key == l.key && k.mode == l.mode && k.capacity == l.capacity
 }
 
-func (a *all) Name() string                                { return a.name }
-func (a *all) describe() (description, error)              { return a.description, a.invalid }
-func (a *all) Lock(ctx context.Context) (*Lease, error)    { return a.acquire(ctx, a.maxWait()) }
-func (a *all) TryLock(ctx context.Context) (*Lease, error) { return a.acquire(ctx, 0) }
-
-func (a *all) WithLock(ctx context.Context, fn func(context.Context) error) error {
-	return withLock(ctx, a, fn)
-}
-
-func (a *all) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error) {
-	if err := cmp.Or(a.invalid, contextError(ctx)); err != nil {
-		return nil, &AcquireError{a.name, err}
-	}
-	ctx, cancel := withMaxWait(ctx, maxWait)
-	defer cancel()
-	var restarts restarts
-	for {
-		g := newGroup(ctx, a.name, len(a.members), len(a.members))
-		err := a.takeInOrder(ctx, g, maxWait > 0, &restarts)
-		if err == nil {
-			return g.deliver(ctx, a.locks[0]), nil
-		}
-		g.lease.discard()
-		if errors.Is(err, errRestart) {
-			err = restarts.check(ctx, maxWait > 0, err)
-		}
-		if err != nil {
-			return nil, &AcquireError{a.name, err}
-		}
-	}
-}
-
-func (a *all) takeInOrder(ctx context.Context, g *group, waits bool, r *restarts) error {
+// takeInOrder takes the members one after another. If it fails, it releases those that it has.
+func takeInOrder(ctx context.Context, call *quorum.Call, name string, members []member) (l *combinedLease, err error) {
+	l = newCombinedLease(ctx, name, len(members), len(members))
 	wait, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	g.lease.onStop(cancel)
-	var err error
-	for i, member := range a.members {
+	l.lease.onStop(cancel) // If an earlier part is lost, the wait for the next one is pointless.
+	for _, m := range members {
 		var lease *Lease
-		if lease, err = (&part{lock: a.firsts[i], parent: &g.lease}).take(wait, member, waits); err != nil {
-			break
-		}
-		if !g.add(lease) {
-			lease.discard()
+		lease, err = (&part{lock: m.locks[0], parent: &l.lease}).take(wait, m.locker, call.Waits)
+		if err != nil || !l.add(lease) {
 			break
 		}
 	}
-	if errors.Is(err, ErrLocked) {
-		r.locked = ErrLocked
-	} else if err == nil && g.ending() == nil {
-		err = g.refresh(wait)
+	if err == nil && l.stopCause() == nil {
+		err = l.refresh(wait)
 	}
-	switch cause := g.ending(); {
-	case errors.Is(cause, ErrClosed):
-		return cause
-	case cause != nil && ctx.Err() == nil:
-		return lapsed(cause)
-	default:
-		return cmp.Or(err, cause)
+	if err = call.FinishAll(err, named(name, l.stopCause()), ctx.Err()); err != nil {
+		l.lease.discard()
 	}
+	return l, err
 }

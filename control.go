@@ -44,7 +44,7 @@ func (c *Client) breakHolders(ctx context.Context, name string, anyFence bool, c
 		return 0, err
 	}
 	missed := map[int64]string{} // tokens, by fence
-	for _, holder := range lock.entries {
+	for _, holder := range lock.Entries {
 		if !chosen(holder) {
 			continue
 		}

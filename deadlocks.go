@@ -8,6 +8,7 @@ import (
 
 	"github.com/interlock/interlock/internal/deadlock"
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/scan"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -24,12 +25,12 @@ type Wait struct {
 
 // Deadlocks returns the cycles of waits that cannot end by themselves, across processes and
 // shards, and through the order of queues too. It reads every lock as [Client.List] does,
-// reports only what a second look confirms, and changes nothing.
+// reports only what a second read confirms, and changes nothing.
 //
 // A caller counts as holding the leases of its own client that its context descends from,
 // the innermost 16. So pass on the context of WithLock, or of [Lease.Context]. One that waits
 // to upgrade counts as holding its read lease, and what it held when it asked for that.
-// Time limits on waits and holds are not taken for a way out.
+// A cycle is reported even if a time limit on a wait or a hold would end it.
 func (c *Client) Deadlocks(ctx context.Context) ([]Deadlock, error) {
 	cycles, err := c.findCycles(ctx)
 	if err != nil {
@@ -50,11 +51,11 @@ func (c *Client) nameOf(k *deadlock.Lock) string { return strings.TrimPrefix(k.K
 
 func (c *Client) findCycles(ctx context.Context) ([][]deadlock.Link, error) {
 	var locks []*deadlock.Lock
-	gather := func(r reading) bool {
-		if slices.ContainsFunc(r.entries, func(e wire.Entry) bool { return e.State == wire.StateWaiting || e.State == wire.StateUpgrading }) {
-			k := &deadlock.Lock{Key: c.prefix + r.name, Entries: r.entries}
-			if r.first.CapacityEnds > 0 {
-				k.Capacity = r.first.Capacity
+	gather := func(r scan.Lock) bool {
+		if slices.ContainsFunc(r.Entries, func(e wire.Entry) bool { return e.State == wire.StateWaiting || e.State == wire.StateUpgrading }) {
+			k := &deadlock.Lock{Key: c.prefix + r.Name, Entries: r.Entries}
+			if r.FirstPage.CapacityEnds > 0 {
+				k.Capacity = r.FirstPage.Capacity
 			}
 			locks = append(locks, k)
 		}
@@ -65,24 +66,24 @@ func (c *Client) findCycles(ctx context.Context) ([][]deadlock.Link, error) {
 	}
 	_, stuck := deadlock.Find(locks)
 
-	// Locks are read at different times. Entries that are the same in two looks were all there between them.
-	type sighting struct {
+	// Locks are read at different times. Entries that are the same in two reads all existed together between those.
+	type entryID struct {
 		token string
 		state wire.EntryState
 		stamp int64
 	}
-	seen := map[sighting]bool{}
+	seen := map[entryID]bool{}
 	var names []string
 	for _, k := range stuck {
 		names = append(names, c.nameOf(k))
 		for _, e := range k.Entries {
-			seen[sighting{e.Token, e.State, e.Stamp}] = true
+			seen[entryID{e.Token, e.State, e.Stamp}] = true
 		}
 	}
 	locks = nil
 	slices.Sort(names)
-	_, err := c.readEach(ctx, names, func(r reading) bool {
-		r.entries = slices.DeleteFunc(r.entries, func(e wire.Entry) bool { return !seen[sighting{e.Token, e.State, e.Stamp}] })
+	_, err := c.reader().Each(ctx, names, func(r scan.Lock) bool {
+		r.Entries = slices.DeleteFunc(r.Entries, func(e wire.Entry) bool { return !seen[entryID{e.Token, e.State, e.Stamp}] })
 		return gather(r)
 	})
 	cycles, _ := deadlock.Find(locks)

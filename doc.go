@@ -11,7 +11,7 @@
 //
 // # Leases
 //
-// A hold is a [Lease]. It is renewed in the background for as long as the job takes,
+// A caller that has a lock has a [Lease]. It is renewed in the background for as long as the job takes,
 // and expires within one TTL if its process dies. A holder that is cut off from Redis
 // has its context cancelled before anyone else can be granted the lock, so work that
 // watches its context stops in time. A process that is paused cannot watch anything:

@@ -163,6 +163,14 @@ func (c *Client) onUnsubscribed(cause error) {
 	c.update(func(t *hold.Table) { t.OnUnsubscribed(cause) })
 }
 
+// notify puts an item into a channel with room for one, unless it has one already.
+func notify(signal chan struct{}) {
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
+
 func (c *Client) needsMessages() bool { return c.gauges().Footprint > 0 }
 
 func (c *Client) gauges() (g introspect.Gauges) {

@@ -9,13 +9,14 @@ import (
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/leader"
 	"github.com/interlock/interlock/internal/transport"
 	"github.com/interlock/interlock/internal/wire"
 )
 
 const maxValue = 1024
 
-// An Election chooses one leader at a time among the processes that stand for
+// An Election chooses one leader at a time among the processes that run for
 // its name, and lets any process see who that is. It is safe for concurrent use.
 type Election struct {
 	lock lock
@@ -33,7 +34,7 @@ type Leader struct {
 }
 
 // Election returns the election of that name. Options apply as to a [Queue], but a candidate
-// waits without a limit. The TTL is how long a dead leader stays in office, and
+// waits without a limit. The TTL is how long a dead leader keeps the others out, and
 // [WithPriority] makes a preferred leader.
 func (c *Client) Election(name string, opts ...Option) *Election {
 	e := &Election{}
@@ -48,12 +49,12 @@ func (c *Client) Election(name string, opts ...Option) *Election {
 	return e
 }
 
-// Run stands for election with a value of up to 1 KiB, such as an address, and calls lead on
+// Run runs for election with a value of up to 1 KiB, such as an address, and calls lead on
 // the caller's goroutine each time that it wins. The context of lead ends when ctx ends or
 // the lease is lost, and the lock is kept until lead has returned.
 //
-// After a lost lease it stands again, and it rides out outages. It returns ctx's error when
-// ctx ends, lead's when lead returns by itself, or an error that cannot pass.
+// If it loses the lease, it runs for election again. While Redis is down, it keeps trying. It
+// returns ctx's error when ctx ends, lead's when lead returns by itself, or a permanent error.
 func (e *Election) Run(ctx context.Context, value string, lead func(context.Context) error) error {
 	k := e.lock
 	k.spec.Params += wire.Note(wire.NoteLeader, value)
@@ -64,8 +65,8 @@ func (e *Election) Run(ctx context.Context, value string, lead func(context.Cont
 	for {
 		lease, err := enterWithLock(k.Lock(ctx))
 		if err == nil {
-			var deposed bool
-			if deposed, err = e.serve(ctx, lease, lead); !deposed {
+			var lost bool
+			if lost, err = e.runTerm(ctx, lease, lead); !lost {
 				return err
 			}
 			continue
@@ -83,15 +84,15 @@ func (e *Election) Run(ctx context.Context, value string, lead func(context.Cont
 	}
 }
 
-// serve runs one term. Unless the leader was deposed, it returns what Run is to.
-func (e *Election) serve(ctx context.Context, lease *Lease, lead func(context.Context) error) (deposed bool, err error) {
-	// Observers are told by the client, so that other locks pay nothing for them.
+// runTerm calls lead once. Unless the lease was lost, err is what Run must return.
+func (e *Election) runTerm(ctx context.Context, lease *Lease, lead func(context.Context) error) (lost bool, err error) {
+	// The leader's client tells the observers. If the scripts did that, every other kind of lock would pay for it.
 	announcement := wire.Call{Key: e.lock.key, Op: &wire.Announce{}, Priority: wire.PriorityRelease}
 	e.lock.client.post(announcement, 0)
 	defer e.lock.client.post(announcement, hold.CleanupWait)
 
 	var stopCause error
-	_ = lease.run(ctx, func(work context.Context) error { // What is of interest is known before the release.
+	_ = lease.run(ctx, func(work context.Context) error { // An error of the release makes no difference to Run.
 		e.setLeading(func(leading []*Lease) []*Lease { return append(leading, lease) })
 		defer e.setLeading(func(leading []*Lease) []*Lease {
 			return slices.DeleteFunc(leading, func(l *Lease) bool { return l == lease })
@@ -132,25 +133,10 @@ func (e *Election) Leader(ctx context.Context) (Leader, error) {
 	if err := e.lock.client.check(ctx, e.lock.invalid); err != nil {
 		return Leader{}, named(e.lock.name, err)
 	}
-	leader, _, err := e.lock.client.readLeader(ctx, e.lock.key)
-	return leader, named(e.lock.name, err)
+	r := e.lock.client.readLeader(ctx, e.lock.key)
+	return Leader(r.Leader), named(e.lock.name, r.Err)
 }
 
-// readLeader also returns how long the leader's lease has left.
-func (c *Client) readLeader(ctx context.Context, key string) (Leader, time.Duration, error) {
-	r := c.query(ctx, wire.Call{Key: key, Op: &wire.Page{Cursor: wire.FirstCursor, Size: 1}})[0]
-	if r.Status == wire.Wrong {
-		return Leader{}, 0, hold.WrongKey(key, r.Text)
-	}
-	entries, _, err := r.Entries()
-	if err = cmp.Or(r.Err, err); err != nil || len(entries) == 0 {
-		return Leader{}, 0, err
-	}
-	// A candidate that was handed the lock takes office when it has its full TTL. It may be dead.
-	holder := entries[0]
-	value, candidate := holder.Notes[wire.NoteLeader]
-	if !candidate || statusOf(holder) != StatusHolding || holder.Deadline < holder.Stamp+holder.TTL.Microseconds() {
-		return Leader{}, 0, nil
-	}
-	return Leader{value, holder.Owner, holder.Fence, time.UnixMicro(holder.Stamp)}, r.Until(holder.Deadline), nil
+func (c *Client) readLeader(ctx context.Context, key string) leader.Reading {
+	return leader.Parse(key, c.query(ctx, leader.Read(key))[0])
 }

@@ -3,7 +3,6 @@ package interlock
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"iter"
 	"slices"
@@ -12,7 +11,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/scan"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -89,72 +88,30 @@ func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
 	if err != nil {
 		return State{}, named(name, err)
 	}
-	return r.state(), nil
-}
-
-// pageSize bounds how long one read blocks the server.
-const pageSize = 128
-
-// A reading is a lock as Redis has it, with what users are not shown.
-type reading struct {
-	name    string
-	entries []wire.Entry // holders first
-	first   *wire.Result // the first page
+	return stateOf(r), nil
 }
 
 // read returns the holders of a lock, and its waiters if they are wanted.
-func (c *Client) read(ctx context.Context, name string, waiters bool) (reading, error) {
+func (c *Client) read(ctx context.Context, name string, waiters bool) (scan.Lock, error) {
 	if err := c.check(ctx, checkName(name)); err != nil {
-		return reading{}, err
+		return scan.Lock{}, err
 	}
-	return c.readOn(ctx, name, c.query(ctx, c.page(name, wire.FirstCursor))[0], waiters)
+	return c.reader().One(ctx, name, waiters)
 }
 
-func (c *Client) page(name, cursor string) wire.Call {
-	return wire.Call{Key: c.prefix + name, Op: &wire.Page{Cursor: cursor, Size: pageSize}}
+func (c *Client) reader() scan.Reader {
+	return scan.Reader{Prefix: c.prefix, Query: c.query, Run: c.interruptible, IsName: func(name string) bool { return checkName(name) == nil }}
 }
 
-// readOn completes a reading from its first page.
-func (c *Client) readOn(ctx context.Context, name string, page *wire.Result, waiters bool) (reading, error) {
-	r := reading{name: name, first: page}
-	seen := map[string]bool{} // A holder that renews between two pages is on both.
-	for {
-		switch {
-		case page.Err != nil:
-			return r, page.Err
-		case page.Status == wire.Foreign:
-			return reading{name: name, first: page}, nil
-		case page.Status != wire.Paged:
-			return r, hold.WrongKey(c.prefix+name, page.Text)
-		}
-		entries, cursor, err := page.Entries()
-		if err != nil {
-			return r, hold.WrongKey(c.prefix+name, err.Error())
-		}
-		for _, e := range entries {
-			if e.State == wire.StateWaiting && !waiters {
-				return r, nil
-			}
-			if !seen[e.Token] {
-				r.entries, seen[e.Token] = append(r.entries, e), true
-			}
-		}
-		if cursor == "" {
-			return r, nil
-		}
-		page = c.query(ctx, c.page(name, cursor))[0]
+func stateOf(r scan.Lock) State {
+	s := State{Name: r.Name, Holders: []Entry{}, Waiters: []Entry{}}
+	if r.FirstPage.Status == wire.Foreign {
+		s.Holders = append(s.Holders, Entry{Status: StatusHolding, Mode: ModeExclusive, Expires: time.UnixMicro(r.FirstPage.NextChange)})
 	}
-}
-
-func (r reading) state() State {
-	s := State{Name: r.name, Holders: []Entry{}, Waiters: []Entry{}}
-	if r.first.Status == wire.Foreign {
-		s.Holders = append(s.Holders, Entry{Status: StatusHolding, Mode: ModeExclusive, Expires: time.UnixMicro(r.first.NextChange)})
+	if capacity := r.FirstPage.Capacity; r.FirstPage.CapacityEnds > 0 {
+		s.Capacity, s.CapacityExpires = &capacity, time.UnixMicro(r.FirstPage.CapacityEnds)
 	}
-	if capacity := r.first.Capacity; r.first.CapacityEnds > 0 {
-		s.Capacity, s.CapacityExpires = &capacity, time.UnixMicro(r.first.CapacityEnds)
-	}
-	for _, stored := range r.entries {
+	for _, stored := range r.Entries {
 		e := Entry{
 			Owner: stored.Owner, Status: statusOf(stored), Mode: modes[stored.Mode], Permits: stored.Permits, Fence: stored.Fence,
 			Since: time.UnixMicro(stored.Stamp), Expires: time.UnixMicro(stored.Deadline), Metadata: stored.Metadata,
@@ -186,26 +143,18 @@ func statusOf(e wire.Entry) Status {
 
 // List yields, in no order, the state of each lock in use whose name matches a
 // Redis glob pattern; the empty pattern matches all. It scans every primary, and
-// passes over keys that are not this library's locks. An error ends the sequence.
+// skips keys that are not this library's locks. An error ends the sequence.
 // If it cannot be sure to reach every primary, that is an error.
 func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[State, error] {
 	return func(yield func(State, error) bool) {
-		if err := c.readAll(ctx, pattern, func(r reading) bool { return yield(r.state(), nil) }); err != nil {
+		if err := c.readAll(ctx, pattern, func(r scan.Lock) bool { return yield(stateOf(r), nil) }); err != nil {
 			yield(State{}, fmt.Errorf("interlock: list %q: %w", pattern, err))
 		}
 	}
 }
 
-const (
-	scanCount = 1000
-	// SCAN repeats a key when the server's table shrinks, and then soon. So List need not remember every name.
-	recentNames = 16 * scanCount
-)
-
-var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`, `]`, `\]`)
-
 // readAll reads each lock in use that matches a pattern, until visit returns false.
-func (c *Client) readAll(ctx context.Context, pattern string, visit func(reading) bool) error {
+func (c *Client) readAll(ctx context.Context, pattern string, visit func(scan.Lock) bool) error {
 	var primaries []redis.UniversalClient
 	if err := c.interruptible(ctx, func(ctx context.Context) (err error) {
 		if !c.transport.Known() {
@@ -216,52 +165,11 @@ func (c *Client) readAll(ctx context.Context, pattern string, visit func(reading
 	}); err != nil {
 		return err
 	}
-	match := globEscaper.Replace(c.prefix) + cmp.Or(pattern, "*")
-	recent, earlier := map[string]bool{}, map[string]bool{}
-	for _, primary := range primaries {
-		for cursor, more := uint64(0), true; more; more = cursor != 0 {
-			var keys, names []string
-			var next uint64
-			if err := c.interruptible(ctx, func(ctx context.Context) (err error) {
-				keys, next, err = primary.Scan(ctx, cursor, match, scanCount).Result()
-				return err
-			}); err != nil {
-				return err
-			}
-			if cursor = next; len(recent) > recentNames {
-				recent, earlier = map[string]bool{}, recent
-			}
-			for _, key := range keys {
-				if name := strings.TrimPrefix(key, c.prefix); !recent[name] && !earlier[name] && checkName(name) == nil {
-					names, recent[name] = append(names, name), true
-				}
-			}
-			if goOn, err := c.readEach(ctx, names, visit); !goOn {
-				return err
-			}
-		}
-	}
-	return nil
+	return c.reader().All(ctx, primaries, pattern, visit)
 }
 
-// readEach reads the first pages of many locks together, and visits those in use.
-func (c *Client) readEach(ctx context.Context, names []string, visit func(reading) bool) (goOn bool, err error) {
-	calls := make([]wire.Call, len(names))
-	for i, name := range names {
-		calls[i] = c.page(name, wire.FirstCursor)
-	}
-	for i, page := range c.query(ctx, calls...) {
-		switch r, err := c.readOn(ctx, names[i], page, true); {
-		case errors.Is(err, ErrWrongKey), err == nil && len(r.entries) == 0 && r.first.CapacityEnds == 0:
-		case err != nil || !visit(r):
-			return false, err
-		}
-	}
-	return true, nil
-}
-
-// interruptible runs a go-redis call that the caller can walk away from. After an
-// error, fn may still be running.
+// interruptible runs a go-redis call on another goroutine, because go-redis does not
+// return when ctx ends. After an error, fn may still be running.
 func (c *Client) interruptible(ctx context.Context, fn func(context.Context) error) error {
 	if err := c.check(ctx, nil); err != nil {
 		return err

@@ -41,7 +41,7 @@ type leaseImpl interface {
 	setUndelivered(on bool)
 
 	// The rest is for the parts of a combined lease. needsRefresh reports whether the wait for the other
-	// parts has left this one too little time. refresh then renews it, or fails with errRestart if that is not enough.
+	// parts has left this one too little time. refresh then renews it, or fails with quorum.ErrRestart if that is not enough.
 	needsRefresh() bool
 	refresh(ctx context.Context) error
 	// markLost makes it lost together with the combined lease. Unlock still releases it.
@@ -182,10 +182,12 @@ func (l *Lease) stopBeforeUnlock() {
 	}
 }
 
-// discard gives back a lease that no caller received.
+// discard gives back a lease that no caller has received. l may be nil.
 func (l *Lease) discard() {
-	l.impl.setUndelivered(true)
-	_ = l.unlock(hold.CleanupWait) // A failed release is retried, and nobody is left to tell.
+	if l != nil {
+		l.impl.setUndelivered(true)
+		_ = l.unlock(hold.CleanupWait) // A failed release is retried, and there is no caller to tell.
+	}
 }
 
 // stopCause returns why the lease's context has ended, or nil. Unlike Context, it does not create that context.

@@ -5,41 +5,54 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/interlock/interlock/internal/quorum"
+	"github.com/interlock/interlock/internal/transport"
 	"github.com/interlock/interlock/internal/wire"
 )
 
 // Majority returns a Locker that holds the same lock on more than half of several
-// independent servers, one locker and one [Client] for each. This is Redlock: it
-// survives the loss of a minority of servers. The lease lives while a majority of parts does.
+// independent servers, with one locker and one [Client] for each. This is Redlock: it
+// survives the loss of a minority of servers. The lease is live while a majority of its parts are.
 //
-// It asks all at once, and a dead or hanging minority costs it little. Lock queues on
-// every server, in the order of the callers' own clocks, for the shortest [WithMaxWait]
-// of its lockers. So nobody starves while the servers are healthy.
+// It asks all servers at once, so a dead or hanging minority delays it little. Lock queues on
+// every server, in the order of the callers' own clocks, and waits for the shortest
+// [WithMaxWait] of its lockers. So nobody starves while the servers are healthy.
 //
-// A server that restarts empty forgets its vote, and must stay away for a TTL.
+// A server that restarts empty forgets its vote, so it must stay down for a TTL.
 // Semaphores are [ErrInvalid], because a majority cannot bound them. So are
 // clients that turn out to reach one and the same lock.
 func Majority(lockers ...Locker) Locker {
-	m := &majority{voters: slices.Clone(lockers), name: "majority()"}
-	m.invalid = m.plan()
-	return m
+	m := &majority{name: "majority()", voters: slices.Clone(lockers)}
+	err := m.checkVoters()
+	// All orders its members by their first keys, which must not depend on the order of the arguments.
+	locks := slices.SortedFunc(slices.Values(m.locks), func(k, l *lock) int {
+		return cmp.Or(cmp.Compare(k.key, l.key), cmp.Compare(k.client.id, l.client.id))
+	})
+	newCall := func(call *quorum.Call) func(context.Context) (*combinedLease, error) {
+		tokenPrefix, ticket := wire.NewToken()[:wire.TokenPrefixLength], int64(0)
+		if call.Waits {
+			ticket = time.Now().Add(-locks[0].headStart).UnixMicro()
+		}
+		return func(ctx context.Context) (*combinedLease, error) {
+			return (&vote{majority: m, call: call, tokenPrefix: tokenPrefix, ticket: ticket}).run(ctx)
+		}
+	}
+	return &combinedLocker{description{locks: locks, combined: true}, m.name, err, newCall}
 }
 
 type majority struct {
-	description
-	voters     []Locker
-	voterLocks []*lock // of the voters
-	name       string
-	invalid    error
-	// checked means that a vote has waited to hear whether two clients reach one lock.
+	name   string
+	voters []Locker
+	locks  []*lock // of the voters
+	// checked means that a vote has waited to learn whether two clients reach the same server.
 	checked atomic.Bool
 }
 
-func (m *majority) plan() error {
-	m.combined = true
+func (m *majority) checkVoters() error {
 	for _, voter := range m.voters {
 		d, err := describe(voter)
 		if err != nil {
@@ -57,45 +70,109 @@ func (m *majority) plan() error {
 		case slices.ContainsFunc(m.locks, func(other *lock) bool { return other.client == k.client }):
 			return withReason(ErrInvalid, "the same client is given twice, and a server has one vote")
 		}
-		m.locks, m.voterLocks = append(m.locks, k), append(m.voterLocks, k)
+		m.locks = append(m.locks, k)
 	}
-	// All orders by the first key, which must not depend on the order of the arguments.
-	slices.SortFunc(m.locks, func(k, l *lock) int {
-		return cmp.Or(cmp.Compare(k.key, l.key), cmp.Compare(k.client.id, l.client.id))
-	})
 	return checkCount("number of lockers", int64(len(m.voters)), 1, maxParts)
 }
 
-func (m *majority) Name() string                                { return m.name }
-func (m *majority) describe() (description, error)              { return m.description, m.invalid }
-func (m *majority) Lock(ctx context.Context) (*Lease, error)    { return m.acquire(ctx, m.maxWait()) }
-func (m *majority) TryLock(ctx context.Context) (*Lease, error) { return m.acquire(ctx, 0) }
+// A vote drives a quorum.Vote, with a goroutine for each call to a server. Calls that
+// are still running when the vote is won go on, and their parts join the lease later.
+type vote struct {
+	majority    *majority
+	call        *quorum.Call
+	tokenPrefix string
+	ticket      int64
 
-func (m *majority) WithLock(ctx context.Context, fn func(context.Context) error) error {
-	return withLock(ctx, m, fn)
+	lease   *combinedLease
+	calls   sync.WaitGroup
+	changed chan struct{}
+
+	mu    sync.Mutex // A client's mutex may be held when this one is taken.
+	state *quorum.Vote[*Lease]
 }
 
-func (m *majority) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error) {
-	if err := cmp.Or(m.invalid, contextError(ctx)); err != nil {
-		return nil, &AcquireError{m.name, err}
+// update runs fn under the mutex, and makes the vote take another step.
+func (v *vote) update(fn func()) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	fn()
+	notify(v.changed)
+}
+
+func (v *vote) run(ctx context.Context) (*combinedLease, error) {
+	m := v.majority
+	v.lease, v.changed = newCombinedLease(ctx, m.name, len(m.voters), len(m.voters)/2+1), make(chan struct{}, 1)
+	v.state = quorum.NewVote(v.call, len(m.voters), quorum.Env[*Lease]{
+		StopCause: (*Lease).stopCause, IsPermanent: isPermanent, Jitter: transport.Jitter,
+		Silence: func(i int) time.Duration { return m.locks[i].client.transport.Silence(m.locks[i].key) },
+	})
+	v.state.AwaitAll = !m.checked.Load()
+	err := v.collect(ctx)
+
+	var parts []*Lease
+	v.update(func() { parts = v.state.Finish() })
+	for _, part := range parts {
+		v.lease.add(part)
 	}
-	ctx, cancel := withMaxWait(ctx, maxWait)
-	defer cancel()
-	call := ballot{majority: m, waits: maxWait > 0, tokenPrefix: wire.NewToken()[:wire.TokenPrefixLength]}
-	if call.waits {
-		call.ticket = time.Now().Add(-m.locks[0].headStart).UnixMicro()
+	if err == nil {
+		m.checked.Store(true)
+		cause := cmp.Or(v.lease.refresh(ctx), v.lease.stopCause(), contextError(ctx))
+		if cause == nil {
+			return v.lease, nil
+		}
+		err = quorum.Restart(cause)
 	}
+	v.lease.lease.discard()
+	if ctx.Err() != nil {
+		v.calls.Wait()
+		v.update(func() { err = v.state.Canceled(contextError(ctx)) })
+	}
+	return nil, err
+}
+
+// collect returns nil once the vote is won.
+func (v *vote) collect(ctx context.Context) error {
+	// The calls end with the lease. They cannot use its own context, in which each would look like a nested call.
+	calls, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	v.lease.lease.onStop(cancel)
 	for {
-		v := &vote{ballot: &call, group: newGroup(ctx, m.name, len(m.voters), len(m.voters)/2+1)}
-		err := v.run(ctx)
-		if err == nil {
-			return v.group.deliver(ctx, m.locks[0]), nil
+		v.mu.Lock()
+		step := v.state.Step(time.Now())
+		v.mu.Unlock()
+		for _, action := range step.Actions {
+			v.calls.Go(func() {
+				action.Release.discard()
+				if action.Call {
+					v.callServer(calls, action.Server)
+				}
+			})
 		}
-		if errors.Is(err, errRestart) {
-			err = call.check(ctx, call.waits, err)
+		if step.Outcome != quorum.Pending {
+			return step.Err
 		}
-		if err != nil {
-			return nil, &AcquireError{m.name, err}
+		select {
+		case <-v.changed:
+		case <-time.After(time.Until(step.WakeAt)):
+		case <-ctx.Done():
+			return contextError(ctx)
 		}
 	}
+}
+
+func (v *vote) callServer(ctx context.Context, i int) {
+	p := &part{lock: v.majority.locks[i], tokenPrefix: v.tokenPrefix, ticket: v.ticket}
+	p.onQueued = func() { v.update(func() { v.state.OnQueued(i) }) }
+	lease, err := p.take(ctx, v.majority.voters[i], v.call.Waits)
+	if cause := (*AcquireError)(nil); errors.As(err, &cause) {
+		err = cause.Err
+	}
+	var release, late *Lease
+	v.update(func() { release, late = v.state.OnReturn(time.Now(), i, lease, err) })
+	if lease != nil {
+		lease.onStop(func(error) { notify(v.changed) })
+	}
+	if late != nil {
+		v.lease.add(late)
+	}
+	release.discard()
 }

@@ -4,155 +4,129 @@ import (
 	"context"
 	"iter"
 	"time"
+
+	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/leader"
 )
 
 // Observe yields the present leader and then each change, in rising terms; it may skip some.
-// A new leader or a resignation is seen within a few round trips. A dead leader's absence is
+// A new leader or a resignation is seen within a few round trips. That a leader has died is
 // seen at the end of its lease, or up to a second later if its TTL is under 1.5 s.
 //
-// It rides out outages, and ends by yielding ctx's error or one that cannot pass.
+// While Redis is down it keeps trying. It ends by yielding ctx's error, or a permanent one.
 func (e *Election) Observe(ctx context.Context) iter.Seq2[Leader, error] {
 	return func(yield func(Leader, error) bool) {
-		k := &e.lock
-		if err := k.client.check(ctx, k.invalid); err != nil {
+		k, c := &e.lock, e.lock.client
+		err := c.check(ctx, k.invalid)
+		if err != nil {
 			yield(Leader{}, named(k.name, err))
 			return
 		}
-		w, seen := k.client.watch(k.key)
-		defer k.client.unwatch(w)
-		for shown := int64(-1); ; {
-			v := k.client.viewAfter(ctx, w, seen)
+		w, observer := c.addObserver(k.key)
+		defer c.removeObserver(w)
+		for {
+			r := c.nextReading(ctx, w, observer)
 			switch {
 			case ctx.Err() != nil:
 				yield(Leader{}, ctx.Err())
 				return
-			case v.err != nil:
-				yield(Leader{}, named(k.name, v.err))
-				return
-			case v.leader.Term != shown && !yield(v.leader, nil):
+			case !yield(Leader(r.Leader), named(k.name, r.Err)) || r.Err != nil:
 				return
 			}
-			seen, shown = v.look, v.leader.Term
 		}
 	}
 }
 
-// lookInterval is the least time between two looks that no message asked for.
-const lookInterval = time.Second
-
-// A watch follows one election for all of a client's observers.
+// A watch drives a leader.Watch, on a goroutine that exists while the election has observers.
 type watch struct {
-	key   string
-	poked chan struct{}
-	stop  context.CancelFunc
+	key    string
+	prompt chan struct{}
+	stop   context.CancelFunc
 
 	// The client's mutex guards the rest.
+	state     leader.Watch
 	observers int
-	looks     int // how many have begun
-	latest    view
-	changed   chan struct{} // closed when latest is replaced
+	changed   chan struct{} // is closed and replaced after each read
 }
 
-// A view is what one look found.
-type view struct {
-	look   int // counts from 1
-	leader Leader
-	err    error // one that cannot pass
+func (c *Client) addObserver(key string) (w *watch, observer *leader.Observer) {
+	c.update(func(*hold.Table) {
+		if c.watches[key] == nil {
+			ctx, stop := c.withClosing(context.Background())
+			c.watches[key] = &watch{key: key, prompt: make(chan struct{}, 1), stop: stop, changed: make(chan struct{})}
+			c.inbox.Add(c.channel) // The table judges the subscription by this channel.
+			c.inbox.Add(key)
+			go c.runWatch(ctx, c.watches[key])
+		}
+		w = c.watches[key]
+		w.observers++
+		observer = w.state.NewObserver()
+		w.readNow()
+	})
+	return w, observer
 }
 
-// watch adds an observer. The looks that have begun so far, which it counts, may be too old to show it.
-func (c *Client) watch(key string) (w *watch, looks int) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if w = c.watches[key]; w == nil {
-		ctx, stop := c.withClosing(context.Background())
-		w = &watch{key: key, poked: make(chan struct{}, 1), stop: stop, changed: make(chan struct{})}
-		c.watches[key] = w
-		c.inbox.Add(key)
-		go c.follow(ctx, w)
-	}
-	w.observers++
-	w.readNow()
-	return w, w.looks
+func (c *Client) removeObserver(w *watch) {
+	c.update(func(*hold.Table) {
+		w.observers--
+		if w.observers == 0 {
+			w.stop()
+			delete(c.watches, w.key)
+			c.inbox.Remove(w.key)
+		}
+	})
 }
 
-func (c *Client) unwatch(w *watch) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if w.observers--; w.observers == 0 {
-		w.stop()
-		delete(c.watches, w.key)
-		c.inbox.Remove(w.key)
-	}
-}
-
-// readNow has a watch, if there is one, look now.
+// readNow makes a watch, which may be nil, read its election.
 func (w *watch) readNow() {
 	if w != nil {
-		select {
-		case w.poked <- struct{}{}:
-		default:
-		}
+		notify(w.prompt)
 	}
 }
 
-// viewAfter waits for a view that is later than the look given, and returns the latest.
-func (c *Client) viewAfter(ctx context.Context, w *watch, look int) view {
-	for {
+// nextReading waits until the observer has something to yield.
+func (c *Client) nextReading(ctx context.Context, w *watch, observer *leader.Observer) (r leader.Reading) {
+	for ok := false; !ok; {
 		if err := c.check(ctx, nil); err != nil {
-			return view{err: err}
+			return leader.Reading{Err: err}
 		}
-		c.mu.Lock()
-		latest, changed := w.latest, w.changed
-		c.mu.Unlock()
-		if latest.look > look {
-			return latest
-		}
-		select {
-		case <-changed:
-		case <-ctx.Done():
-		case <-c.running.Done():
+		var changed chan struct{}
+		c.update(func(*hold.Table) {
+			r, ok = w.state.Next(observer)
+			changed = w.changed
+		})
+		if !ok {
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			case <-c.running.Done():
+			}
 		}
 	}
+	return r
 }
 
-// follow looks at an election after each message, and every second in case one was lost.
-func (c *Client) follow(ctx context.Context, w *watch) {
-	var term int64
-	unannounced := false // no message has come for the present leader
-	for pause := lookInterval; ; {
-		poked := false
+// runWatch reads an election after each message, and regularly in case a message was lost.
+func (c *Client) runWatch(ctx context.Context, w *watch) {
+	for step := (leader.Step{ReadAfter: leader.ReadInterval}); ; {
+		prompted := false
 		select {
-		case <-w.poked:
-			poked = true
-		case <-time.After(pause):
-			if unannounced {
-				c.inbox.Restart() // A subscription can go deaf without an error.
-			}
+		case <-w.prompt:
+			prompted = true
+		case <-time.After(step.ReadAfter):
 		case <-ctx.Done():
 			return
 		}
-		c.mu.Lock()
-		w.looks++
-		look := w.looks
-		c.mu.Unlock()
-
-		leader, left, err := c.readLeader(ctx, w.key)
-		unannounced = !poked && leader.Term > term
-		if pause = lookInterval; left < 2*lookInterval {
-			pause = max(pause, left+time.Millisecond) // That look falls on the end of the lease.
-		}
-		if ctx.Err() != nil || err != nil && !isPermanent(err) {
+		c.update(func(t *hold.Table) { w.state.StartRead(t.Now) })
+		r := c.readLeader(ctx, w.key)
+		if ctx.Err() != nil || r.Err != nil && !isPermanent(r.Err) {
 			continue
 		}
-		if leader.Term < term {
-			leader = Leader{} // A failover has brought back the entry of an earlier leader.
-		}
-		term = max(term, leader.Term)
-
-		c.mu.Lock()
-		close(w.changed)
-		w.latest, w.changed = view{look, leader, err}, make(chan struct{})
-		c.mu.Unlock()
+		c.update(func(t *hold.Table) {
+			step = w.state.OnRead(r, prompted)
+			t.ExpectMessage(step.MessageSince, leader.ReadInterval)
+			close(w.changed)
+			w.changed = make(chan struct{})
+		})
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/quorum"
 )
 
 // A singleLease is a lease on one lock. It exists from the start of the call that asks for
@@ -258,7 +259,7 @@ func (s *singleLease) refresh(ctx context.Context) error {
 	}
 	left, err := s.renew(ctx, s.lock.ttl)
 	if err == nil && left < s.state.Spec.MinUsableTTL() {
-		return fmt.Errorf("%w: the maximum hold of %v of %s left only %v", errRestart, s.lock.maxHold, quote(s.lock.name), left.Round(time.Millisecond))
+		return fmt.Errorf("%w: the maximum hold of %v of %s left only %v", quorum.ErrRestart, s.lock.maxHold, quote(s.lock.name), left.Round(time.Millisecond))
 	}
 	return err
 }

@@ -1,0 +1,227 @@
+package quorum
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/interlock/interlock/internal/hold"
+)
+
+// A call brings the same ticket to every server. So all queues have the same order, and all servers
+// hand the lock to the same contender. But their first grants may be split between contenders. Therefore
+// a contender that has a minority yields it from time to time: it queues again with its ticket, and then
+// releases its part. The earliest contender gets its own parts back, and those of the others too.
+const (
+	firstYield, maxYield = 20 * time.Millisecond, time.Second
+	// tieTimeout is how long TryLock waits for a silent server whose vote would decide.
+	tieTimeout = 250 * time.Millisecond
+	// retryPause is about how long a vote waits before it asks a server again after an error.
+	retryPause = 100 * time.Millisecond
+)
+
+// An Env answers a vote's questions about the world. P is the driver's type for a part, whose zero value means none.
+type Env[P comparable] struct {
+	// StopCause returns why the context of a part has ended, or nil.
+	StopCause func(part P) error
+	// Silence returns for how long the client of a server has been waiting for any answer from it.
+	Silence     func(server int) time.Duration
+	IsPermanent func(error) bool
+	Jitter      func(time.Duration) time.Duration
+}
+
+// A Vote collects parts of a Majority until it has more than half.
+type Vote[P comparable] struct {
+	// AwaitAll makes a vote that has its majority wait a moment for the other servers. One
+	// of them may report that two clients reach the same server, which then has voted twice.
+	AwaitAll bool
+
+	call       *Call
+	env        Env[P]
+	servers    []server[P]
+	yieldAt    time.Time // zero unless the vote is split
+	yieldPause time.Duration
+	finished   bool
+}
+
+// server is what a vote knows about one server. While it yields, it has both a part and a call.
+type server[P comparable] struct {
+	part        P
+	state       callState
+	err         error // of the last call
+	silentSince time.Time
+	retryAt     time.Time
+}
+
+type callState uint8
+
+const (
+	noCall callState = iota
+	calling
+	callQueued
+)
+
+// NewVote returns a vote that has not asked any server yet.
+func NewVote[P comparable](call *Call, servers int, env Env[P]) *Vote[P] {
+	return &Vote[P]{call: call, env: env, servers: make([]server[P], servers), yieldPause: firstYield}
+}
+
+// An Action is work for the driver on one server. The order matters: with the part still
+// held, a TryLock would be refused by the caller's own part.
+type Action[P comparable] struct {
+	Server  int
+	Release P    // first, release this part, if it is not zero
+	Call    bool // then ask the server for a part, and report that with OnQueued and OnReturn
+}
+
+// A Step is the state of a vote after an event.
+type Step[P comparable] struct {
+	Outcome Outcome
+	Err     error     // if Lost
+	WakeAt  time.Time // if Pending: when to call Step again without an event
+	Actions []Action[P]
+}
+
+// OnQueued is called when the call to a server has joined its queue.
+func (v *Vote[P]) OnQueued(server int) {
+	v.servers[server].state, v.servers[server].err = callQueued, nil
+}
+
+// OnReturn is called when the call to a server has returned a part or an error. It returns
+// a part that must be released, and one that should join the lease because the vote has finished.
+func (v *Vote[P]) OnReturn(now time.Time, server int, part P, err error) (release, late P) {
+	var none P
+	s := &v.servers[server]
+	s.state, s.err, s.retryAt = noCall, err, now.Add(v.env.Jitter(retryPause))
+	switch {
+	case !v.finished:
+		release, s.part = s.part, part
+	case s.part != none: // The part that it was yielding belongs to the lease now.
+		release = part
+	default:
+		late = part
+	}
+	return release, late
+}
+
+// Finish ends the vote, and returns its parts.
+func (v *Vote[P]) Finish() (parts []P) {
+	var none P
+	v.finished = true
+	for _, s := range v.servers {
+		if s.part != none {
+			parts = append(parts, s.part)
+		}
+	}
+	return parts
+}
+
+// Canceled returns the error of a vote whose context has ended. The driver first waits for the calls to
+// return, because only those know whether they were waiting behind another library's lock, which has no queue.
+func (v *Vote[P]) Canceled(ctxErr error) error {
+	for _, s := range v.servers {
+		if errors.Is(s.err, hold.ErrLocked) {
+			v.call.Locked = cmp.Or(v.call.Locked, hold.ErrLocked)
+		}
+	}
+	return hold.Join(v.call.Locked, ctxErr)
+}
+
+// Step is called at the start, after each event, when a part stops, and at WakeAt.
+func (v *Vote[P]) Step(now time.Time) (step Step[P]) {
+	var none P
+	var t tally
+	var expired error
+	yielding := !v.yieldAt.IsZero() && !now.Before(v.yieldAt)
+	for i := range v.servers {
+		s, action := &v.servers[i], Action[P]{Server: i}
+		if s.part != none && (s.state == callQueued || v.env.StopCause(s.part) != nil) {
+			expired, action.Release, s.part = cmp.Or(expired, v.env.StopCause(s.part)), s.part, none
+		}
+		mayRetry := s.err == nil || v.call.Waits && !v.env.IsPermanent(s.err) && !now.Before(s.retryAt)
+		action.Call = s.state == noCall && (s.part == none && mayRetry || s.part != none && yielding)
+		if action.Call {
+			s.state, s.silentSince = calling, now.Add(-v.env.Silence(i))
+		}
+		if action.Call || action.Release != none {
+			step.Actions = append(step.Actions, action)
+		}
+		v.count(&t, s)
+	}
+	v.call.Locked = cmp.Or(t.refusal, v.call.Locked)
+	if expired != nil {
+		step.Err = v.call.Check(Restart(expired), nil)
+	}
+	if step.Err == nil {
+		step.WakeAt, step.Err = v.decide(now, t, yielding)
+	}
+	switch {
+	case step.Err != nil:
+		step.Outcome = Lost
+	case !step.WakeAt.After(now):
+		step.Outcome = Won
+	case t.failed > 0 && step.WakeAt.Sub(now) > retryPause:
+		step.WakeAt = now.Add(retryPause)
+	}
+	return step
+}
+
+// A tally counts the servers by their latest answers.
+type tally struct {
+	granted, refused, failed int
+	unusable                 int // those of the failed that waiting cannot help
+	refusal, failure         error
+	silentSince              time.Time // the latest among the servers that have not answered
+}
+
+func (v *Vote[P]) count(t *tally, s *server[P]) {
+	var none P
+	switch {
+	case s.part != none:
+		t.granted++
+	case s.state == callQueued || errors.Is(s.err, hold.ErrLocked):
+		t.refused, t.refusal = t.refused+1, cmp.Or(s.err, t.refusal, hold.ErrLocked)
+	case s.err != nil:
+		t.failed++
+		if v.env.IsPermanent(s.err) || errors.Is(s.err, hold.ErrQueueFull) {
+			t.unusable++
+		}
+		// A duplicate server is reported first. Then comes an error that may end by itself, so that callers try again.
+		if t.failure == nil || errors.Is(s.err, hold.ErrDuplicateServer) || v.env.IsPermanent(t.failure) && !errors.Is(t.failure, hold.ErrDuplicateServer) {
+			t.failure = s.err
+		}
+	case s.silentSince.After(t.silentSince):
+		t.silentSince = s.silentSince
+	}
+}
+
+// decide returns an error if the vote is lost. Otherwise it returns until when the vote must go on, which is not after now if it is won.
+func (v *Vote[P]) decide(now time.Time, t tally, yielding bool) (until time.Time, err error) {
+	need, waits := len(v.servers)/2+1, v.call.Waits
+	spare := len(v.servers) - need
+	switch {
+	case errors.Is(t.failure, hold.ErrDuplicateServer):
+		return now, t.failure
+	case t.granted >= need && v.AwaitAll:
+		return t.silentSince.Add(hold.CleanupWait), nil
+	case t.granted >= need:
+		return now, nil
+	case t.unusable > spare, t.failed > spare && (!waits || v.call.Locked == nil):
+		return now, fmt.Errorf("no majority: %d of %d servers failed: %w", t.failed, len(v.servers), t.failure)
+	case !waits && t.refused > spare:
+		return now, t.refusal
+	case !waits && t.refused > 0 && (t.granted+t.refused >= need || t.silentSince.IsZero()):
+		if until = t.silentSince.Add(tieTimeout); until.After(now) {
+			return until, nil
+		}
+		return now, t.refusal
+	case waits && t.granted > 0 && t.refused > 0:
+		if yielding || v.yieldAt.IsZero() {
+			v.yieldAt, v.yieldPause = now.Add(v.env.Jitter(v.yieldPause)), min(2*v.yieldPause, maxYield)
+		}
+		return v.yieldAt, nil
+	}
+	v.yieldAt = time.Time{}
+	return now.Add(maxYield), nil
+}
