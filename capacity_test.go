@@ -9,28 +9,28 @@ import (
 )
 
 func TestRaisedCapacityAdmitsWaitersAtOnce(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n, operator := w.Ready(never), w.Node()
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n, operator := w.Ready(longTTL), w.Node()
 		pool := n.Semaphore("pool", 1)
 		w.Lock(pool)
-		var line []*locktest.Attempt
-		for range 41 { // That is more than one call admits.
-			line = append(line, n.Enqueue(pool))
+		var waiters []*locktest.Call
+		for range 41 { // That is more waiters than one script call admits.
+			waiters = append(waiters, n.Enqueue(pool))
 		}
 		start := time.Now()
 		w.OK(operator.SetCapacity(background, "pool", 41, time.Hour))
-		for _, next := range line[:40] {
+		for _, next := range waiters[:40] {
 			next.Granted()
 		}
 		w.Took(start, 0, 0)
-		line[40].StillWaiting()
+		waiters[40].StillWaiting()
 		w.Taken(n.Semaphore("pool", 1000))
 	})
 }
 
 func TestLoweredCapacityTakesNothingFromHolders(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		pool := n.Semaphore("pool", 5)
 		first, second, third := w.Lock(pool), w.Lock(pool), w.Lock(pool)
 		w.OK(n.SetCapacity(background, "pool", 2, time.Hour))
@@ -45,7 +45,7 @@ func TestLoweredCapacityTakesNothingFromHolders(t *testing.T) {
 
 func TestZeroCapacityPausesUntilItIsReset(t *testing.T) {
 	test := func(w *locktest.World) {
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		w.OK(n.ResetCapacity(background, "pool"))
 		w.OK(n.SetCapacity(background, "pool", 0, time.Hour))
 		pool := n.Semaphore("pool", 2)
@@ -59,25 +59,25 @@ func TestZeroCapacityPausesUntilItIsReset(t *testing.T) {
 		w.Unlock(first.Lease)
 		w.Empty()
 	}
-	locktest.Everywhere(t, test)
+	locktest.OnBothServers(t, test)
 	t.Run("twemproxy", func(t *testing.T) { test(locktest.ShardedWorld(t)) })
 }
 
 func TestRequestLargerThanASetCapacityRunsAlone(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		pool := n.Semaphore("pool", 10)
 		w.OK(n.SetCapacity(background, "pool", 3, time.Hour))
 		lease := w.Lock(pool)
 		large, small := n.EnqueuePermits(pool, 5), n.Enqueue(pool)
 		w.Unlock(lease)
-		w.Agrees(n, large.Granted())
+		w.HeldInRedis(n, large.Granted())
 		serveInOrder(w, large.Lease, small)
 	})
 }
 
 func TestSetCapacityLastsItsTimeAndLeavesNoKey(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Ready()
 		pool := n.Semaphore("pool", 1)
 		w.OK(n.SetCapacity(background, "pool", 2, time.Hour))
@@ -87,7 +87,7 @@ func TestSetCapacityLastsItsTimeAndLeavesNoKey(t *testing.T) {
 		time.Sleep(2 * ms)
 		w.Assert(w.Admin.DBSize(background).Val() == 0, "the setting left a key")
 
-		// Its end admits waiters, also when it was set or shortened after they came.
+		// When the setting expires, waiters are admitted, even if it was set or shortened after they joined.
 		for _, d := range []time.Duration{10 * ms, 1500 * ms, 30 * time.Second} {
 			w.OK(n.SetCapacity(background, "pool", 0, 30*24*time.Hour))
 			waiter := n.Enqueue(pool)
@@ -101,13 +101,13 @@ func TestSetCapacityLastsItsTimeAndLeavesNoKey(t *testing.T) {
 }
 
 func TestSetCapacityIsShown(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		for _, capacity := range []int64{0, 1_000_000_000} {
 			w.OK(n.SetCapacity(background, "pool", capacity, time.Hour))
 			s := n.State("pool")
 			w.Assert(s.Capacity != nil && *s.Capacity == capacity && time.Until(s.CapacityExpires).Round(10*time.Minute) == time.Hour, "got %+v", s)
-			w.Assert(len(n.Names("*")) == 1, "List passes over it")
+			w.Assert(len(n.Names("*")) == 1, "List skips it")
 		}
 		w.OK(n.ResetCapacity(background, "pool"))
 		s := n.State("pool")
@@ -117,7 +117,7 @@ func TestSetCapacityIsShown(t *testing.T) {
 }
 
 func TestCapacityLeavesOtherPeoplesKeysAlone(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
 		n := w.Node()
 		for name, ttl := range map[string]time.Duration{"data": 0, "their lock": time.Hour} {
 			w.OK(w.Admin.Set(background, "interlock:"+name, "theirs", ttl).Err())
@@ -129,7 +129,7 @@ func TestCapacityLeavesOtherPeoplesKeysAlone(t *testing.T) {
 }
 
 func TestCapacityRefusesBadInputAndAClosedClient(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Node()
 		w.Invalid(n.SetCapacity(background, "pool", -1, time.Hour), `"pool"`, "-1", "0 to 1000000000")
 		w.Invalid(n.SetCapacity(background, "pool", 1_000_000_001, time.Hour), "1000000001")

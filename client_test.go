@@ -16,14 +16,14 @@ import (
 
 func TestBadInputIsRefusedBeforeAnyIO(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
+	locktest.EachKind(t, locktest.RunVirtual, func(w *locktest.World, kind locktest.Kind) {
 		n := w.Node()
 		refused := func(err error, parts ...string) {
 			w.Helper()
 			w.Is(err, interlock.ErrInvalid)
-			w.Says(err, parts...)
+			w.ErrorContains(err, parts...)
 		}
-		with := func(opts ...interlock.Option) error { return failure(kind(n, "job", opts...).Lock(background)) }
+		with := func(opts ...interlock.Option) error { return errorOf(kind(n, "job", opts...).Lock(background)) }
 		refused(with(interlock.WithTTL(30)), `"job"`, "30ns", "10ms", "30 days")
 		refused(with(interlock.WithTTL(31*24*time.Hour)), "744h")
 		refused(with(interlock.WithMaxWait(-time.Second)), "-1s")
@@ -36,27 +36,27 @@ func TestBadInputIsRefusedBeforeAnyIO(t *testing.T) {
 		refused(with(interlock.WithReplicas(1, 0)), "timeout is 0s")
 		refused(with(interlock.WithMetadata(map[string]string{"k": strings.Repeat("v", 4096)})), "4097", "4096")
 		refused(with(nil), "nil")
-		refused(failure(kind(n, "").TryLock(background)), "0", "1 to 1024")
-		refused(kind(n, strings.Repeat("n", 1025)).WithLock(background, nothing), "1025")
-		refused(failure(kind(n, "job").Lock(nil)), "context") //nolint:staticcheck // That is the bad input.
-		refused(failure(n.Semaphore("pool", 0).Lock(background)), "capacity is 0")
-		refused(failure(n.Semaphore("pool", 1_000_000_001).Lock(background)), "1000000001")
-		refused(failure(n.Semaphore("pool", 5).Acquire(background, 6)), "6", "1 to 5")
-		refused(n.Semaphore("pool", 5).WithPermits(background, 0, nothing), "0", "1 to 5")
-		refused(failure(new(interlock.Mutex).Lock(background)), "Client")
+		refused(errorOf(kind(n, "").TryLock(background)), "0", "1 to 1024")
+		refused(kind(n, strings.Repeat("n", 1025)).WithLock(background, noWork), "1025")
+		refused(errorOf(kind(n, "job").Lock(nil)), "context") //nolint:staticcheck // That is the bad input.
+		refused(errorOf(n.Semaphore("pool", 0).Lock(background)), "capacity is 0")
+		refused(errorOf(n.Semaphore("pool", 1_000_000_001).Lock(background)), "1000000001")
+		refused(errorOf(n.Semaphore("pool", 5).Acquire(background, 6)), "6", "1 to 5")
+		refused(n.Semaphore("pool", 5).WithPermits(background, 0, noWork), "0", "1 to 5")
+		refused(errorOf(new(interlock.Mutex).Lock(background)), "Client")
 		w.Assert(n.Commands.Load() == 0, "bad input reached Redis")
 
 		for part, opt := range map[string]interlock.ClientOption{
 			"257": interlock.WithOwner(strings.Repeat("o", 257)), "observer": interlock.WithObserver(nil),
 			"option": nil, "30ns": interlock.WithTTL(30),
 		} {
-			refused(failure(kind(w.Node(opt), "job").Lock(background)), part)
+			refused(errorOf(kind(w.Node(opt), "job").Lock(background)), part)
 		}
 		largest := w.Node(interlock.WithOwner(strings.Repeat("\xff", 256)))
 		lease := w.Lock(kind(largest, strings.Repeat("n", 1024), interlock.WithTTL(30*24*time.Hour),
 			interlock.WithMetadata(map[string]string{"k": strings.Repeat("\n", 4095)})))
 		refused(lease.Extend(background, 30), "30ns", "10ms")
-		w.Agrees(n, lease)
+		w.HeldInRedis(n, lease)
 	})
 }
 
@@ -67,9 +67,9 @@ func TestUnsafeRedisClientsAreRefused(t *testing.T) {
 	defer ring.Close()
 	for rdb, reason := range map[redis.UniversalClient]string{ring: "second holder", nil: "nil", (*redis.Client)(nil): "nil"} {
 		c := interlock.New(rdb)
-		err := failure(c.Mutex("job").Lock(background))
+		err := errorOf(c.Mutex("job").Lock(background))
 		w.Is(err, interlock.ErrInvalid)
-		w.Says(err, reason)
+		w.ErrorContains(err, reason)
 		_, err = c.Inspect(background, "job")
 		w.Is(err, interlock.ErrInvalid)
 		w.OK(c.Close())
@@ -78,7 +78,7 @@ func TestUnsafeRedisClientsAreRefused(t *testing.T) {
 
 func TestClose(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Node(never)
+		n := w.Node(longTTL)
 		lease := w.Lock(kind(n, "job"))
 		waiter := n.Enqueue(kind(n, "job"))
 		w.OK(n.Close())
@@ -86,7 +86,7 @@ func TestClose(t *testing.T) {
 		w.Is(context.Cause(lease.Context()), interlock.ErrClosed)
 		w.Is(lease.Err(), interlock.ErrClosed)
 		w.Is(lease.Unlock(background), interlock.ErrClosed, interlock.ErrNotHeld)
-		w.Is(failure(kind(n, "job").Lock(background)), interlock.ErrClosed)
+		w.Is(errorOf(kind(n, "job").Lock(background)), interlock.ErrClosed)
 		_, err := n.Inspect(background, "job")
 		w.Is(err, interlock.ErrClosed)
 		w.OK(n.Close())
@@ -97,7 +97,7 @@ func TestClose(t *testing.T) {
 
 func TestCloseNeverReleasesUnderRunningWork(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n, rival := w.Ready(never), w.Ready(never)
+		n, rival := w.Ready(longTTL), w.Ready(longTTL)
 		work, finish := w.Running(kind(n, "job"))
 		_, finishAll := w.Running(interlock.All(kind(n, "a"), kind(n, "b")))
 		_, finishLate := w.Running(kind(n, "short", interlock.WithTTL(time.Second)))
@@ -115,12 +115,12 @@ func TestCloseNeverReleasesUnderRunningWork(t *testing.T) {
 }
 
 func TestCloseIsPromptWhenRedisHangs(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		w.Lock(n.Mutex("job"))
 		n.Proxy.BlackHole(true)
 		start := time.Now()
-		w.Says(n.Close(), "left to expire")
+		w.ErrorContains(n.Close(), "left to expire")
 		w.Took(start, 0, 2*time.Second)
 	})
 }
@@ -128,8 +128,8 @@ func TestCloseIsPromptWhenRedisHangs(t *testing.T) {
 // In virtual time this hangs if the later call waits on a mutex, as a user's test would.
 func TestALaterCloseWaitsForTheFirst(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.RunVirtual(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		w.Lock(n.Mutex("job"))
 		n.Proxy.BlackHole(true)
 		start := time.Now()
@@ -137,13 +137,13 @@ func TestALaterCloseWaitsForTheFirst(t *testing.T) {
 		first.StillWaiting()
 		w.OK(n.Close())
 		w.Took(start, time.Second, 2*time.Second)
-		w.Says(first.Result(), "left to expire")
+		w.ErrorContains(first.Result(), "left to expire")
 	})
 }
 
 func TestCloseCleansUpAfterAnAcquireInFlight(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		request := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 		call := w.Begin(n.Mutex("job").Lock)
 		w.Wait(request.Caught, "the request")
@@ -151,7 +151,7 @@ func TestCloseCleansUpAfterAnAcquireInFlight(t *testing.T) {
 		w.Is(call.Result(), interlock.ErrClosed)
 		request.Release()
 		w.OK(closing.Result())
-		n.Die()
+		n.Crash()
 		w.Empty()
 	})
 }
@@ -165,7 +165,7 @@ func TestShutdownLetsHoldersFinish(t *testing.T) {
 		w.Is(waiter.Result(), interlock.ErrClosed)
 		w.Wait(lease.Context().Done(), "the lease's context to end")
 		w.Is(context.Cause(lease.Context()), interlock.ErrClosed)
-		w.Is(failure(kind(n, "other").TryLock(background)), interlock.ErrClosed)
+		w.Is(errorOf(kind(n, "other").TryLock(background)), interlock.ErrClosed)
 
 		n.Await(interlock.EventExtended, 4)
 		w.OK(lease.Err())
@@ -177,8 +177,8 @@ func TestShutdownLetsHoldersFinish(t *testing.T) {
 }
 
 func TestShutdownReleasesWhenItsContextEnds(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Node(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Node(longTTL)
 		lease := w.Lock(n.Mutex("job"))
 		w.Is(n.Shutdown(w.Timeout(50*ms)), context.DeadlineExceeded)
 		w.Is(lease.Err(), interlock.ErrClosed)

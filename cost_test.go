@@ -15,7 +15,7 @@ import (
 )
 
 func TestUncontendedIsOneRoundTripEachWay(t *testing.T) {
-	locktest.EachKind(t, locktest.Busily, func(w *locktest.World, kind locktest.Kind) {
+	locktest.EachKind(t, locktest.Alone, func(w *locktest.World, kind locktest.Kind) {
 		n := w.Ready()
 		sent := n.Commands.Load()
 		lease := w.Lock(kind(n, "job"))
@@ -34,14 +34,14 @@ func TestHandOverNeedsNoRequestFromTheWaiter(t *testing.T) {
 		b.Proxy.Trap(locktest.Renew, redistest.SwallowRequest)
 		b.Proxy.Trap(locktest.Acquire, redistest.SwallowRequest)
 		w.Unlock(lease)
-		w.Agrees(a, waiter.Granted())
+		w.HeldInRedis(a, waiter.Granted())
 		// In real time a heartbeat or the claim may fall due. There, the traps show that the grant needed neither.
 		w.Assert(w.Mem == nil || b.Commands.Load() == sent, "the waiter sent %d commands", b.Commands.Load()-sent)
 	})
 }
 
 func TestAThousandWaitersAreQuiet(t *testing.T) {
-	locktest.Busily(t, func(w *locktest.World) {
+	locktest.Alone(t, func(w *locktest.World) {
 		w.Lock(w.Ready().Mutex("job"))
 		nodes := []*locktest.Node{w.Ready(), w.Ready(), w.Ready(), w.Ready()}
 		for i := range 1000 {
@@ -64,7 +64,7 @@ func TestAThousandWaitersAreQuiet(t *testing.T) {
 }
 
 func TestIdleClientKeepsNothing(t *testing.T) {
-	locktest.Busily(t, func(w *locktest.World) {
+	locktest.Alone(t, func(w *locktest.World) {
 		n := w.NodeOn(redis.NewClient(w.Admin.Options()))
 		use := func(first, count int) {
 			for i := first; i < first+count; i++ {
@@ -95,15 +95,15 @@ func TestManyNamesOnTwoConnections(t *testing.T) {
 	w := locktest.RealWorld(t)
 	w.Tune = func(o *redis.Options) { o.PoolSize, o.PipelinePoolSize = 2, -1 }
 	holder, waiter := w.Ready(interlock.WithTTL(6*time.Second)), w.Ready()
-	leases, waits := make([]*interlock.Lease, names), make([]*locktest.Attempt, names)
+	leases, waits := make([]*interlock.Lease, names), make([]*locktest.Call, names)
 	w.Together(names, func(i int) (err error) {
 		l := locktest.Kinds[i%4].Make(waiter, fmt.Sprint(i))
 		leases[i], err = locktest.Kinds[i%4].Make(holder, l.Name()).Lock(background)
-		waits[i] = w.Do(func(ctx context.Context) error { return l.WithLock(ctx, nothing) })
+		waits[i] = w.Do(func(ctx context.Context) error { return l.WithLock(ctx, noWork) })
 		return err
 	})
 	waiter.Await(interlock.EventQueued, names)
-	time.Sleep(6 * time.Second) // Every lease now stands on its renewals.
+	time.Sleep(6 * time.Second) // By now every lease is alive only because it was renewed.
 	w.Together(names, func(i int) error { return leases[i].Unlock(background) })
 	for _, wait := range waits {
 		w.OK(wait.Result())

@@ -13,8 +13,8 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// under has a caller that holds a lease wait for another lock.
-func under(n *locktest.Node, lease *interlock.Lease, l interlock.Locker) *locktest.Attempt {
+// waitWhileHolding makes a caller that holds a lease wait for another lock.
+func waitWhileHolding(n *locktest.Node, lease *interlock.Lease, l interlock.Locker) *locktest.Call {
 	return n.EnqueueCall(func(ctx context.Context) (*interlock.Lease, error) {
 		nested, cancel := context.WithCancel(lease.Context())
 		defer cancel()
@@ -23,7 +23,7 @@ func under(n *locktest.Node, lease *interlock.Lease, l interlock.Locker) *lockte
 	})
 }
 
-// hasDeadlocks checks the cycles, which are spelled like "a>b b>a" from their least name, and returns them.
+// hasDeadlocks checks the cycles and returns them. A cycle is written like "a>b b>a", starting at its smallest name.
 func hasDeadlocks(w *locktest.World, n *locktest.Node, want ...string) []interlock.Deadlock {
 	w.Helper()
 	deadlocks, err := n.Deadlocks(background)
@@ -32,7 +32,7 @@ func hasDeadlocks(w *locktest.World, n *locktest.Node, want ...string) []interlo
 	for _, d := range deadlocks {
 		var waits []string
 		for i, wait := range d {
-			w.Assert(wait.Wants == d[(i+1)%len(d)].Holds, "%+v is no cycle", d)
+			w.Assert(wait.Wants == d[(i+1)%len(d)].Holds, "%+v is not a cycle", d)
 			waits = append(waits, wait.Holds+">"+wait.Wants)
 		}
 		first := slices.Index(waits, slices.Min(waits))
@@ -45,13 +45,13 @@ func hasDeadlocks(w *locktest.World, n *locktest.Node, want ...string) []interlo
 
 func TestDeadlockBetweenProcessesIsFoundAndBroken(t *testing.T) {
 	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
-		alice, bob, operator := w.Ready(never, interlock.WithOwner("alice")), w.Ready(never, interlock.WithOwner("bob")), w.Node()
+		alice, bob, operator := w.Ready(longTTL, interlock.WithOwner("alice")), w.Ready(longTTL, interlock.WithOwner("bob")), w.Node()
 		hasDeadlocks(w, operator)
 		a, b := w.Lock(kind(alice, "a")), w.Lock(kind(bob, "b"))
-		under(alice, a, kind(alice, "b"))
-		bob.Enqueue(kind(bob, "b")) // It is stuck, but no part of the cycle.
+		waitWhileHolding(alice, a, kind(alice, "b"))
+		bob.Enqueue(kind(bob, "b")) // This caller is stuck, but is not part of the cycle.
 		hasDeadlocks(w, operator)
-		bobs := under(bob, b, kind(bob, "a"))
+		bobs := waitWhileHolding(bob, b, kind(bob, "a"))
 		cycle := hasDeadlocks(w, operator, "a>b b>a")[0]
 		w.Assert(slices.Contains(cycle, interlock.Wait{Owner: "alice", Holds: "a", Wants: "b", Fence: a.Fence()}) &&
 			slices.Contains(cycle, interlock.Wait{Owner: "bob", Holds: "b", Wants: "a", Fence: b.Fence()}), "got %+v", cycle)
@@ -65,9 +65,9 @@ func TestDeadlockBetweenProcessesIsFoundAndBroken(t *testing.T) {
 }
 
 func TestDeadlocksChangesNothing(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		n := w.Ready(never, interlock.WithReentry(interlock.ReentryWait))
-		under(n, w.Lock(n.Mutex("a")), n.Mutex("a"))
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n := w.Ready(longTTL, interlock.WithReentry(interlock.ReentryWait))
+		waitWhileHolding(n, w.Lock(n.Mutex("a")), n.Mutex("a"))
 		before := w.Stored("a")
 		hasDeadlocks(w, n, "a>a")
 		w.Assert(w.Stored("a") == before, "%s became %s", before, w.Stored("a"))
@@ -82,24 +82,24 @@ func TestDeadlockAcrossShards(t *testing.T) {
 	names, shards := []string{"{a}", "{b}", "{c}"}, map[int]bool{}
 	for i, name := range names {
 		_, shard := c.Locate(name)
-		shards[shard], nodes = true, append(nodes, locktest.ClusterNode(w, c, never))
+		shards[shard], nodes = true, append(nodes, locktest.ClusterNode(w, c, longTTL))
 		leases = append(leases, w.Lock(nodes[i].Mutex(name)))
 	}
 	w.Assert(len(shards) == 3, "the names share a shard")
 	for i, n := range nodes {
 		hasDeadlocks(w, n)
-		under(n, leases[i], n.Mutex(names[(i+1)%3]))
+		waitWhileHolding(n, leases[i], n.Mutex(names[(i+1)%3]))
 	}
 	hasDeadlocks(w, nodes[0], "{a}>{b} {b}>{c} {c}>{a}")
 }
 
 func TestDeadlockThroughTheOrderOfAQueue(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b, c := w.Ready(never), w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b, c := w.Ready(longTTL), w.Ready(longTTL), w.Ready(longTTL)
 		read, job := w.Lock(a.RWMutex("doc").RLocker()), w.Lock(b.Mutex("job"))
-		under(a, read, a.Mutex("job"))
+		waitWhileHolding(a, read, a.Mutex("job"))
 		writer := c.Enqueue(c.RWMutex("doc"))
-		reader := under(b, job, b.RWMutex("doc").RLocker()) // Only the writer keeps it out.
+		reader := waitWhileHolding(b, job, b.RWMutex("doc").RLocker()) // Only the writer keeps it out.
 		hasDeadlocks(w, c, "doc>job job>doc")
 		writer.Cancel()
 		reader.Granted()
@@ -107,29 +107,29 @@ func TestDeadlockThroughTheOrderOfAQueue(t *testing.T) {
 	})
 }
 
-func TestDeadlockOfPermitsNeedsEveryWayOutClosed(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		n := w.Ready(never)
+func TestDeadlockOfPermitsNeedsEveryHolderStuck(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		pool := n.Semaphore("pool", 2)
 		first, second, job := w.Lock(pool), w.Lock(pool), w.Lock(n.Mutex("job"))
-		under(n, job, pool)
-		under(n, first, n.Mutex("job"))
+		waitWhileHolding(n, job, pool)
+		waitWhileHolding(n, first, n.Mutex("job"))
 		hasDeadlocks(w, n)
-		under(n, second, n.Mutex("job"))
+		waitWhileHolding(n, second, n.Mutex("job"))
 		hasDeadlocks(w, n, "job>pool pool>job")
 	})
 }
 
 func TestDeadlockThroughEveryKindOfWait(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never, longTurn), w.Ready(never, longTurn)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL, longTurn), w.Ready(longTTL, longTurn)
 		w.Unlock(w.Lock(a.Mutex("turn1"))) // The next lease has a fence that Redis has not seen.
 		mine, theirs := w.Lock(a.Mutex("turn1")), w.Lock(b.Mutex("turn2"))
-		under(a, mine, a.Mutex("turn2"))
-		under(b, theirs, b.Mutex("turn1"))
+		waitWhileHolding(a, mine, a.Mutex("turn2"))
+		waitWhileHolding(b, theirs, b.Mutex("turn1"))
 
 		runner, job := w.Runner(a.Once("once", time.Hour)), w.Lock(b.Queue("job"))
-		under(a, interlock.FromContext(runner.Work), a.Queue("job"))
+		waitWhileHolding(a, interlock.FromContext(runner.Work), a.Queue("job"))
 		b.EnqueueCall(func(context.Context) (*interlock.Lease, error) {
 			_, _, err := b.Once("once", time.Hour).Do(job.Context(), returning(""))
 			return nil, err
@@ -138,17 +138,17 @@ func TestDeadlockThroughEveryKindOfWait(t *testing.T) {
 		// All holds its first part while it waits for the second.
 		second := w.Lock(b.Queue("part2"))
 		a.Enqueue(interlock.All(a.Queue("part1"), a.Queue("part2")))
-		under(b, second, b.Queue("part1"))
+		waitWhileHolding(b, second, b.Queue("part1"))
 		hasDeadlocks(w, a, "job>once once>job", "part1>part2 part2>part1", "turn1>turn2 turn2>turn1")
 	})
 }
 
 func TestDeadlockOfAnUpgrade(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		job := w.Lock(a.Mutex("job"))
 		read := w.Must(a.RWMutex("doc").RLock(job.Context()))
-		under(b, w.Lock(b.RWMutex("doc").RLocker()), b.Mutex("job"))
+		waitWhileHolding(b, w.Lock(b.RWMutex("doc").RLocker()), b.Mutex("job"))
 		hasDeadlocks(w, b)
 		a.Upgrading(read)
 		hasDeadlocks(w, b, "doc>job job>doc")
@@ -156,24 +156,24 @@ func TestDeadlockOfAnUpgrade(t *testing.T) {
 }
 
 func TestDeadlocksSeesTheInnermostSixteenLeases(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		innermost := w.Lock(a.Mutex("0"))
 		for i := 1; i <= 16; i++ {
 			innermost = w.Must(a.Mutex(fmt.Sprint(i)).Lock(innermost.Context()))
 		}
 		job := w.Lock(b.Mutex("job"))
-		under(a, innermost, a.Mutex("job"))
-		under(b, job, b.Mutex("0"))
+		waitWhileHolding(a, innermost, a.Mutex("job"))
+		waitWhileHolding(b, job, b.Mutex("0"))
 		hasDeadlocks(w, b)
-		under(b, job, b.Mutex("1"))
+		waitWhileHolding(b, job, b.Mutex("1"))
 		hasDeadlocks(w, b, "1>job job>1")
 	})
 }
 
 func TestNoDeadlockWithoutACallerThatHoldsAndWaits(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		for name, wait := range map[string]func(held *interlock.Lease, wanted interlock.Locker){
 			"unrelated goroutines": func(_ *interlock.Lease, wanted interlock.Locker) { a.Enqueue(wanted) },
 			"released under a minimum hold": func(held *interlock.Lease, wanted interlock.Locker) {
@@ -185,16 +185,16 @@ func TestNoDeadlockWithoutACallerThatHoldsAndWaits(t *testing.T) {
 				w.Detach(held)
 			},
 			"dead": func(held *interlock.Lease, wanted interlock.Locker) {
-				under(a, held, wanted)
+				waitWhileHolding(a, held, wanted)
 				a.Proxy.Refuse(true)
 				time.Sleep(3 * time.Second)
 				hasDeadlocks(w, b)
-				a.Die()
-				a = w.Ready(never)
+				a.Crash()
+				a = w.Ready(longTTL)
 			},
 		} {
 			mine, theirs := w.Lock(a.Mutex(name, interlock.WithMinHold(time.Hour))), w.Lock(b.Mutex(name+" too"))
-			under(b, theirs, b.Mutex(name))
+			waitWhileHolding(b, theirs, b.Mutex(name))
 			wait(mine, a.Mutex(name+" too"))
 			hasDeadlocks(w, b)
 		}
@@ -208,21 +208,21 @@ func outliving(w *locktest.World, lease *interlock.Lease, l interlock.Locker) fu
 	return func(context.Context) (*interlock.Lease, error) { return l.Lock(ctx) }
 }
 
-func TestDeadlocksReportsOnlyWhatASecondLookConfirms(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		n, operator := w.Ready(never), w.Ready()
+func TestDeadlocksReportsOnlyWhatASecondScanConfirms(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n, operator := w.Ready(longTTL), w.Ready()
 		a, b := w.Lock(n.Mutex("a")), w.Lock(n.Mutex("b"))
-		under(n, a, n.Mutex("b"))
-		quitter := under(n, b, n.Mutex("a"))
+		waitWhileHolding(n, a, n.Mutex("b"))
+		leaving := waitWhileHolding(n, b, n.Mutex("a"))
 		hasDeadlocks(w, operator, "a>b b>a")
 
 		operator.Proxy.Delay(10 * ms)
-		firstLook := operator.Proxy.Trap(locktest.Page, redistest.StallReply)
-		firstLook.Release()
+		firstScan := operator.Proxy.Trap(locktest.Page, redistest.StallReply)
+		firstScan.Release()
 		change := w.Do(func(context.Context) error {
-			<-firstLook.Answered
+			<-firstScan.Answered
 			time.Sleep(ms)
-			quitter.Cancel()
+			leaving.Cancel()
 			return nil
 		})
 		hasDeadlocks(w, operator)
@@ -231,7 +231,7 @@ func TestDeadlocksReportsOnlyWhatASecondLookConfirms(t *testing.T) {
 }
 
 func TestDeadlocksRefusesBadInputAndAClosedClient(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Node()
 		_, err := n.Deadlocks(nil) //nolint:staticcheck // That is the bad input.
 		w.Invalid(err, "context")

@@ -13,8 +13,8 @@ import (
 	"github.com/interlock/interlock/internal/locktest"
 )
 
-// surroundings are what the manual's snippets take for granted.
-const surroundings = `package snippets
+// snippetContext declares what the snippets in the manual use without declaring it.
+const snippetContext = `package snippets
 
 import (
 	"context"
@@ -55,7 +55,7 @@ func manual(w *locktest.World) map[string]string {
 }
 
 func TestSnippetsCompile(t *testing.T) {
-	w, source := &locktest.World{T: t}, surroundings
+	w, source := &locktest.World{T: t}, snippetContext
 	for file, text := range manual(w) {
 		for _, at := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatchIndex(text, -1) {
 			source += fmt.Sprintf("\nfunc _() error {\n//line %s:%d\n%s\nreturn nil\n}\n", file, 1+strings.Count(text[:at[2]], "\n"), text[at[2]:at[3]])
@@ -73,7 +73,7 @@ func TestSnippetsCompile(t *testing.T) {
 	w.Assert(err == nil, "%v\n%s", err, out)
 }
 
-func TestLinksLeadSomewhere(t *testing.T) {
+func TestLinkTargetsExist(t *testing.T) {
 	w := &locktest.World{T: t}
 	for file, text := range manual(w) {
 		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllStringSubmatch(regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, ""), -1) {

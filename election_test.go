@@ -19,8 +19,8 @@ func leaderOf(w *locktest.World, e *interlock.Election) interlock.Leader {
 }
 
 func TestCandidatesLeadInTurn(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b, c := w.Ready(never, interlock.WithOwner("alice")), w.Ready(never, interlock.WithMaxWait(0)), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b, c := w.Ready(longTTL, interlock.WithOwner("alice")), w.Ready(longTTL, interlock.WithMaxWait(0)), w.Ready(longTTL)
 		first, second, follower := a.Election("boss"), b.Election("boss"), c.Election("boss")
 		observer := w.Observe(follower)
 		w.Assert(observer.Sees(0) == interlock.Leader{} && leaderOf(w, follower) == interlock.Leader{}, "somebody leads already")
@@ -28,7 +28,7 @@ func TestCandidatesLeadInTurn(t *testing.T) {
 
 		const value = "10.0.0.1:80 &!done=\n\xff"
 		start := time.Now()
-		alice := w.Stand(first, value)
+		alice := w.RunForElection(first, value)
 		term := alice.Elected().Fence()
 		leader := observer.Sees(term)
 		w.Assert(leader.Value == value && leader.Owner == "alice" && leader.Since.Sub(start).Abs() < time.Minute, "got %+v", leader)
@@ -60,7 +60,7 @@ func TestCandidatesLeadInTurn(t *testing.T) {
 }
 
 func TestLeaderKeepsTheLockUntilLeadHasReturned(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a, b := w.Ready(), w.Ready()
 		ctx, cancel := context.WithCancel(background)
 		w.Is(a.Election("boss").Run(ctx, "a", func(term context.Context) error {
@@ -87,11 +87,11 @@ func TestLeaderKeepsTheLockUntilLeadHasReturned(t *testing.T) {
 	})
 }
 
-func TestDeposedLeaderStandsAgain(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+func TestDeposedLeaderRunsForElectionAgain(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		election := a.Election("boss")
-		alice := w.Stand(election, "alice")
+		alice := w.RunForElection(election, "alice")
 		lease := alice.Elected()
 		bob := b.EnqueueCandidate(b.Election("boss"), "bob")
 		_, err := b.BreakAll(background, "boss")
@@ -106,12 +106,12 @@ func TestDeposedLeaderStandsAgain(t *testing.T) {
 	})
 }
 
-func TestElectionRidesOutOutages(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+func TestElectionKeepsTryingDuringOutages(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Node()
 		election := n.Election("boss")
 		n.Proxy.Refuse(true)
-		candidate, observer := w.Stand(election, "a"), w.Observe(election)
+		candidate, observer := w.RunForElection(election, "a"), w.Observe(election)
 		for range 2 {
 			time.Sleep(time.Minute)
 			w.Is(election.IsLeader(background), interlock.ErrNotHeld)
@@ -129,14 +129,14 @@ func TestElectionRidesOutOutages(t *testing.T) {
 }
 
 func TestObserverSeesADeadLeaderGoAtTheEndOfItsLease(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		follower := w.Ready()
 		observer := w.Observe(follower.Election("boss"))
 		for _, ttl := range []time.Duration{1600 * ms, 3 * time.Second, 15 * time.Second} {
 			n := w.Ready(interlock.WithTTL(ttl))
-			observer.Sees(w.Stand(n.Election("boss"), "a").Elected().Fence())
+			observer.Sees(w.RunForElection(n.Election("boss"), "a").Elected().Fence())
 			time.Sleep(7777 * ms)
-			n.Die()
+			n.Crash()
 			start, left := time.Now(), time.Until(follower.State("boss").Holders[0].Expires)
 			observer.Sees(0)
 			w.Took(start, left, left+2*ms)
@@ -145,25 +145,25 @@ func TestObserverSeesADeadLeaderGoAtTheEndOfItsLease(t *testing.T) {
 }
 
 func TestDeadCandidateIsNeverShownAsLeader(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a, b, c := w.Ready(), w.Ready(), w.Ready()
 		observer := w.Observe(c.Election("boss"))
 		lease := w.Lock(a.Mutex("boss"))
 		w.Assert(leaderOf(w, c.Election("boss")) == interlock.Leader{}, "a Mutex is shown as leader")
 		b.EnqueueCandidate(b.Election("boss"), "dead")
-		heir := a.EnqueueCandidate(a.Election("boss"), "heir")
-		b.Die()
+		nextHolder := a.EnqueueCandidate(a.Election("boss"), "heir")
+		b.Crash()
 		w.Unlock(lease)
-		observer.Sees(heir.Elected().Fence())
+		observer.Sees(nextHolder.Elected().Fence())
 		w.Assert(len(observer.Shown()) == 2, "got %+v", observer.Shown())
 	})
 }
 
 func TestObserversAreQuietAndOutliveLostMessages(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a, b := w.Ready(interlock.WithTTL(time.Second)), w.Ready()
 		election := a.Election("boss")
-		candidate := w.Stand(election, "a")
+		candidate := w.RunForElection(election, "a")
 		term := candidate.Elected().Fence()
 		var observers []*locktest.Observer
 		for range 20 {
@@ -189,17 +189,17 @@ func TestObserversAreQuietAndOutliveLostMessages(t *testing.T) {
 	})
 }
 
-func TestObserverReplacesASubscriptionThatWentDeaf(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+func TestObserverReplacesASubscriptionThatGetsNoMessages(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a, b := w.Ready(), w.Node()
 		observer := w.Observe(b.Election("boss"))
 		observer.Sees(0)
 		time.Sleep(ms)
 		b.Proxy.BlackHole(true)
-		candidate := w.Stand(a.Election("boss"), "a")
+		candidate := w.RunForElection(a.Election("boss"), "a")
 		term := candidate.Elected().Fence()
 		time.Sleep(ms)
-		b.Proxy.BlackHole(false) // The connection that lost the message stays silent.
+		b.Proxy.BlackHole(false) // The connection that lost the message forwards nothing more.
 		observer.Sees(term)
 
 		time.Sleep(1500 * ms)
@@ -210,46 +210,47 @@ func TestObserverReplacesASubscriptionThatWentDeaf(t *testing.T) {
 	})
 }
 
-func TestSlowObserverSkipsToThePresent(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+func TestSlowObserverSkipsToTheCurrentLeader(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		quick := w.Observe(b.Election("boss"))
 		var shown []string
 		for leader, err := range b.Election("boss").Observe(background) {
 			w.OK(err)
-			if shown = append(shown, leader.Value); len(shown) == 2 {
+			shown = append(shown, leader.Value)
+			if len(shown) == 2 {
 				break
 			}
 			w.OK(a.Election("boss").Run(background, "skipped", func(term context.Context) error {
 				quick.Sees(interlock.FromContext(term).Fence())
 				return nil
 			}))
-			quick.Sees(w.Stand(a.Election("boss"), "present").Elected().Fence())
+			quick.Sees(w.RunForElection(a.Election("boss"), "present").Elected().Fence())
 		}
 		w.Assert(shown[0] == "" && shown[1] == "present", "got %q", shown)
 	})
 }
 
 func TestPriorityMakesAPreferredLeader(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		n := w.Ready(never)
-		incumbent := w.Stand(n.Election("boss"), "incumbent")
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
+		incumbent := w.RunForElection(n.Election("boss"), "incumbent")
 		lease := incumbent.Elected()
 		n.EnqueueCandidate(n.Election("boss"), "plain")
 		preferred := n.EnqueueCandidate(n.Election("boss", interlock.WithPriority(time.Hour)), "preferred")
-		w.Agrees(n, lease)
+		w.HeldInRedis(n, lease)
 		w.OK(incumbent.Resign(nil))
 		preferred.Elected()
 	})
 }
 
-func TestElectionEndsOnAnErrorThatCannotPass(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+func TestElectionEndsOnAPermanentError(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		w.OK(w.Admin.HSet(background, "interlock:hash", "a", "b").Err())
 		fails := func(e *interlock.Election, target error) {
 			w.Helper()
-			w.Is(w.Stand(e, "").Result(), target)
+			w.Is(w.RunForElection(e, "").Result(), target)
 			w.Is(w.Observe(e).Result(), target)
 			_, err := e.Leader(background)
 			w.Is(err, target)
@@ -257,13 +258,13 @@ func TestElectionEndsOnAnErrorThatCannotPass(t *testing.T) {
 		fails(n.Election("hash"), interlock.ErrWrongKey)
 
 		election := n.Election("boss")
-		leader := w.Stand(election, "a")
+		leader := w.RunForElection(election, "a")
 		lease := leader.Elected()
-		w.Is(election.Run(lease.Context(), "nested", nothing), interlock.ErrDeadlock)
+		w.Is(election.Run(lease.Context(), "nested", noWork), interlock.ErrDeadlock)
 		waiter, observer := n.EnqueueCandidate(election, "b"), w.Observe(election)
 		observer.Sees(lease.Fence())
 		w.OK(n.Close())
-		for _, call := range []*locktest.Attempt{leader.Attempt, waiter.Attempt, observer.Attempt} {
+		for _, call := range []*locktest.Call{leader.Call, waiter.Call, observer.Call} {
 			w.Is(call.Result(), interlock.ErrClosed)
 		}
 		fails(election, interlock.ErrClosed)
@@ -273,11 +274,11 @@ func TestElectionEndsOnAnErrorThatCannotPass(t *testing.T) {
 }
 
 func TestElectionRefusesBadInput(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Node()
 		refuses := func(ctx context.Context, e *interlock.Election, part string) {
 			w.Helper()
-			w.Invalid(e.Run(ctx, "", nothing), part)
+			w.Invalid(e.Run(ctx, "", noWork), part)
 			w.Invalid(e.IsLeader(ctx), part)
 			_, err := e.Leader(ctx)
 			w.Invalid(err, part)
@@ -293,12 +294,12 @@ func TestElectionRefusesBadInput(t *testing.T) {
 		refuses(background, n.Election("boss", interlock.WithTTL(0)), "TTL")
 		refuses(background, new(interlock.Election), "Client")
 		refuses(nil, election, "context")
-		w.Invalid(election.Run(background, strings.Repeat("v", 1025), nothing), `"boss"`, "1025", "0 to 1024")
+		w.Invalid(election.Run(background, strings.Repeat("v", 1025), noWork), `"boss"`, "1025", "0 to 1024")
 		w.Invalid(election.Run(background, "", nil), "function")
 		w.Assert(n.Commands.Load() == 0, "bad input reached Redis")
 
 		largest := strings.Repeat("\xff", 1024)
-		w.Stand(election, largest).Elected()
+		w.RunForElection(election, largest).Elected()
 		w.Assert(leaderOf(w, election).Value == largest, "the value was changed")
 	})
 }

@@ -13,8 +13,8 @@ import (
 
 func TestNeverRanWhenTheLockWasNotAcquired(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
-		n, closed, cutOff := w.Ready(never), w.Node(), w.Node()
+	locktest.EachKind(t, locktest.RunVirtual, func(w *locktest.World, kind locktest.Kind) {
+		n, closed, cutOff := w.Ready(longTTL), w.Node(), w.Node()
 		w.Lock(n.Mutex("taken"))
 		w.OK(closed.Close())
 		cutOff.Proxy.Refuse(true)
@@ -29,28 +29,28 @@ func TestNeverRanWhenTheLockWasNotAcquired(t *testing.T) {
 			"All":        interlock.All(kind(n, "job"), kind(n, "taken", try)),
 			"Majority":   interlock.Majority(n.Mutex("taken", try)),
 		} {
-			err := l.WithLock(background, nothing)
+			err := l.WithLock(background, noWork)
 			w.Assert(interlock.NeverRan(err), "%s: NeverRan is false for %v", what, err)
 			w.Assert(interlock.NeverRan(fmt.Errorf("the job: %w", err)), "%s: NeverRan is false once the caller wraps it", what)
 		}
-		w.Assert(interlock.NeverRan(n.RWMutex("taken", try).WithRLock(background, nothing)), "NeverRan is false for WithRLock")
-		w.Assert(interlock.NeverRan(n.Semaphore("pool", 2).WithPermits(background, 3, nothing)), "NeverRan is false for WithPermits")
-		w.Assert(!interlock.NeverRan(nil) && !interlock.NeverRan(interlock.ErrLocked), "NeverRan is true for an error of no call")
+		w.Assert(interlock.NeverRan(n.RWMutex("taken", try).WithRLock(background, noWork)), "NeverRan is false for WithRLock")
+		w.Assert(interlock.NeverRan(n.Semaphore("pool", 2).WithPermits(background, 3, noWork)), "NeverRan is false for WithPermits")
+		w.Assert(!interlock.NeverRan(nil) && !interlock.NeverRan(interlock.ErrLocked), "NeverRan is true for an error that no call returned")
 	})
 }
 
 func TestNeverRanIsFalseForWhateverTheWorkReturns(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never, interlock.WithMaxWait(0))
+	locktest.EachKind(t, locktest.RunVirtual, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL, interlock.WithMaxWait(0))
 		w.Lock(kind(n, "inner"))
-		inner := func(ctx context.Context) error { return kind(n, "inner").WithLock(ctx, nothing) }
+		inner := func(ctx context.Context) error { return kind(n, "inner").WithLock(ctx, noWork) }
 		works := map[string]func(context.Context) error{
 			"an inner WithLock": inner,
-			"an inner TryLock":  func(ctx context.Context) error { return failure(kind(n, "inner").TryLock(ctx)) },
+			"an inner TryLock":  func(ctx context.Context) error { return errorOf(kind(n, "inner").TryLock(ctx)) },
 			"a wrapped error":   func(ctx context.Context) error { return fmt.Errorf("step 2: %w", inner(ctx)) },
 			"a joined error":    func(ctx context.Context) error { return errors.Join(errors.New("step 1"), inner(ctx)) },
-			"the same name":     func(context.Context) error { return n.Queue("outer").WithLock(background, nothing) },
+			"the same name":     func(context.Context) error { return n.Queue("outer").WithLock(background, noWork) },
 		}
 		for _, outer := range []func(context.Context, func(context.Context) error) error{
 			kind(n, "outer").WithLock,
@@ -75,7 +75,7 @@ func TestNeverRanIsFalseForWhateverTheWorkReturns(t *testing.T) {
 
 func TestNilAndZeroLeasesAreNotHeld(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		rw := w.Node().RWMutex("doc")
 		for _, lease := range []*interlock.Lease{nil, {}} {
 			w.Assert(lease.Fence() == 0 && lease.Name() == "" && lease.Parts() == nil, "it has a fence, a name or parts")
@@ -93,15 +93,15 @@ func TestNilAndZeroLeasesAreNotHeld(t *testing.T) {
 
 func TestZeroClientIsInvalid(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		c := new(interlock.Client)
 		for _, l := range []interlock.Locker{
 			c.Mutex("job"), c.Queue("job"), c.Semaphore("job", 1), c.RWMutex("job"), c.RWMutex("job").RLocker(),
 			interlock.All(c.Mutex("job")), interlock.Majority(c.Mutex("job")),
 		} {
-			w.Is(failure(l.Lock(background)), interlock.ErrInvalid)
-			w.Is(failure(l.TryLock(background)), interlock.ErrInvalid)
-			w.Is(l.WithLock(background, nothing), interlock.ErrInvalid)
+			w.Is(errorOf(l.Lock(background)), interlock.ErrInvalid)
+			w.Is(errorOf(l.TryLock(background)), interlock.ErrInvalid)
+			w.Is(l.WithLock(background, noWork), interlock.ErrInvalid)
 		}
 		_, err := c.Inspect(background, "job")
 		w.Is(err, interlock.ErrInvalid)
@@ -109,7 +109,7 @@ func TestZeroClientIsInvalid(t *testing.T) {
 		w.Is(err, interlock.ErrInvalid)
 		_, err = c.BreakAll(background, "job")
 		w.Is(err, interlock.ErrInvalid)
-		w.Is(failure(c.Resume(background, w.Detach(w.Lock(w.Node().Mutex("job"))))), interlock.ErrInvalid)
+		w.Is(errorOf(c.Resume(background, w.Detach(w.Lock(w.Node().Mutex("job"))))), interlock.ErrInvalid)
 		var errs []error
 		for _, err := range c.List(background, "*") {
 			errs = append(errs, err)

@@ -45,7 +45,7 @@ func ExampleQueue() {
 	locks := interlock.New(rdb)
 	defer locks.Close()
 
-	// Wait in line for up to a minute, behind at most 100 others.
+	// Wait in the queue for up to a minute, behind at most 100 others.
 	printer := locks.Queue("printer", interlock.WithMaxWait(time.Minute), interlock.WithMaxWaiters(100))
 	_ = printer.WithLock(context.Background(), func(context.Context) error {
 		fmt.Println("my turn")

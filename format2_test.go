@@ -13,13 +13,13 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// recordFormat2 plays the scene of testdata/format2.json, which has all that format 2 adds.
+// recordFormat2 runs the scenario of testdata/format2.json, which uses everything that format 2 adds.
 func recordFormat2(w *locktest.World) recording {
 	n := w.Ready(interlock.WithOwner("old release"), interlock.WithTTL(time.Minute), interlock.WithMetadata(map[string]string{"job": "a b"}))
 	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second))) // Getting ready takes a varying time.
 
 	n.Proxy.Trap(locktest.Acquire, redistest.SwallowRequest)
-	w.Is(failure(n.Mutex("marked").Lock(w.Timeout(ms))), context.DeadlineExceeded)
+	w.Is(errorOf(n.Mutex("marked").Lock(w.Timeout(ms))), context.DeadlineExceeded)
 	outer := w.Lock(n.Mutex("thin"))
 	_, _, err := n.Once("record", time.Hour).Do(background, func(context.Context) ([]byte, error) { return []byte("a result"), nil })
 	w.OK(err)
@@ -28,7 +28,7 @@ func recordFormat2(w *locktest.World) recording {
 	time.Sleep(ms)
 	n.EnqueuePermits(n.Semaphore("paused", 3, interlock.WithPriority(time.Second)), 2)
 	handle := w.Detach(w.Lock(n.Mutex("detached")))
-	w.Do(func(context.Context) error { return n.Mutex("detached").WithLock(outer.Context(), nothing) })
+	w.Do(func(context.Context) error { return n.Mutex("detached").WithLock(outer.Context(), noWork) })
 	w.Do(func(ctx context.Context) error {
 		return n.Election("election").Run(ctx, "node 1", func(ctx context.Context) error {
 			<-ctx.Done()
@@ -42,17 +42,17 @@ func recordFormat2(w *locktest.World) recording {
 
 func TestWritesFormat2(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		got := recordFormat2(w)
 		text, err := json.MarshalIndent(got, "", "  ")
 		w.OK(err)
-		w.Assert(slices.Equal(got.anonymous(), recorded(w, 2).anonymous()), "got\n%s", text)
+		w.Assert(slices.Equal(got.withoutRandomIDs(), recorded(w, 2).withoutRandomIDs()), "got\n%s", text)
 	})
 }
 
-func TestCarriesOnFromFormat2(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		r, n := recorded(w, 2), w.Ready(never)
+func TestContinuesFromFormat2(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		r, n := recorded(w, 2), w.Ready(longTTL)
 		load(w, r, time.Now().UnixMicro()-r.Now)
 
 		paused := n.State("paused")

@@ -20,8 +20,8 @@ import (
 	"github.com/interlock/interlock/internal/locktest"
 )
 
-// A recording is what a release left in Redis. Those in testdata are never
-// rewritten: every later release must carry on from them.
+// A recording is what a release left in Redis. The recordings in testdata are never rewritten, because
+// every later release must be able to continue from them.
 type recording struct {
 	Now    int64               `json:"now"` // microseconds
 	Locks  map[string][]string `json:"locks"`
@@ -36,7 +36,7 @@ func recorded(w *locktest.World, format int) (r recording) {
 	return r
 }
 
-// recordFormat1 plays the scene of testdata/format1.json. In virtual time it differs only in its tokens.
+// recordFormat1 runs the scenario of testdata/format1.json. In virtual time, two runs differ only in their tokens.
 func recordFormat1(w *locktest.World) recording {
 	n := w.Ready(interlock.WithOwner("old release"), interlock.WithTTL(time.Minute), interlock.WithMetadata(map[string]string{"job": "a b"}))
 	time.Sleep(time.Until(time.Now().Truncate(time.Second).Add(time.Second))) // Getting ready takes a varying time.
@@ -70,8 +70,8 @@ func snapshot(w *locktest.World, handle string) recording {
 	return r
 }
 
-// anonymous leaves out tokens and client ids, which are random.
-func (r recording) anonymous() (members []string) {
+// withoutRandomIDs leaves out tokens and client ids, which are random.
+func (r recording) withoutRandomIDs() (members []string) {
 	random := regexp.MustCompile(`^([dqw]\d{16}|[stv])[\w-]{22}|([ =])[\w-]{22}( |$)`)
 	for name, lock := range r.Locks {
 		for _, member := range lock {
@@ -88,10 +88,10 @@ func (r recording) anonymous() (members []string) {
 // Old releases must be able to read what this one writes.
 func TestWritesFormat1(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
-		got, want := recordFormat1(w).anonymous(), recorded(w, 1).anonymous()
+	locktest.RunVirtual(t, func(w *locktest.World) {
+		got, want := recordFormat1(w).withoutRandomIDs(), recorded(w, 1).withoutRandomIDs()
 		for i := range got {
-			got[i], _, _ = strings.Cut(got[i], "&!") // They take notes for metadata.
+			got[i], _, _ = strings.Cut(got[i], "&!") // Old releases treat notes as metadata.
 		}
 		w.Assert(slices.Equal(got, want), "got\n%q\nwant\n%q", got, want)
 	})
@@ -116,9 +116,9 @@ func load(w *locktest.World, r recording, shift int64) {
 	}
 }
 
-func TestCarriesOnFromFormat1(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		r, n := recorded(w, 1), w.Ready(never)
+func TestContinuesFromFormat1(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		r, n := recorded(w, 1), w.Ready(longTTL)
 		load(w, r, time.Now().UnixMicro()-r.Now)
 		breakHolder := func(name string, i int) {
 			broken, err := n.Break(background, name, n.State(name).Holders[i].Fence)
@@ -148,14 +148,14 @@ func TestCarriesOnFromFormat1(t *testing.T) {
 
 func TestResumesAVersion1Handle(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		r, n := recorded(w, 1), w.Node()
 		load(w, r, 0)
 		time.Sleep(time.Until(time.UnixMicro(r.Now)))
 		fence := n.State("detached").Holders[0].Fence
 		lease := w.Must(n.Resume(background, r.Handle))
 		w.Assert(lease.Fence() == fence, "the fence changed")
-		w.Says(lease.Extend(background, 2*time.Hour), "maximum hold of 1h")
+		w.ErrorContains(lease.Extend(background, 2*time.Hour), "maximum hold of 1h")
 		w.Unlock(lease)
 		w.Free(n.Mutex("detached"))
 	})
@@ -164,7 +164,7 @@ func TestResumesAVersion1Handle(t *testing.T) {
 func TestOtherPeoplesKeysAreLeftAlone(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
 		const key = "interlock:job"
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		zset := func(members ...string) func() error {
 			return func() (err error) {
 				for _, member := range members {
@@ -189,9 +189,9 @@ func TestOtherPeoplesKeysAreLeftAlone(t *testing.T) {
 			w.OK(errors.Join(w.Admin.Del(background, key).Err(), put()))
 			before := stored()
 
-			err := failure(kind(n, "job").Lock(background))
+			err := errorOf(kind(n, "job").Lock(background))
 			w.Is(err, interlock.ErrWrongKey)
-			w.Says(err, key, what)
+			w.ErrorContains(err, key, what)
 			_, err = n.Inspect(background, "job")
 			w.Is(err, interlock.ErrWrongKey)
 			_, err = n.BreakAll(background, "job")
@@ -206,10 +206,10 @@ func TestOtherPeoplesKeysAreLeftAlone(t *testing.T) {
 
 func TestAnotherLibrarysLockCountsAsHeld(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never, interlock.WithPrefix(""))
+		n := w.Ready(longTTL, interlock.WithPrefix(""))
 		w.OK(w.Admin.Set(background, "job", "their token", 1000*time.Hour).Err())
 		w.Taken(kind(n, "job"))
-		w.Is(failure(kind(n, "job").Lock(w.Timeout(time.Second))), interlock.ErrLocked, context.DeadlineExceeded)
+		w.Is(errorOf(kind(n, "job").Lock(w.Timeout(time.Second))), interlock.ErrLocked, context.DeadlineExceeded)
 		broken, err := n.BreakAll(background, "job")
 		w.Assert(broken == 0 && err == nil && len(n.State("job").Holders) == 1, "broke %d: %v", broken, err)
 		w.Assert(w.Admin.Get(background, "job").Val() == "their token" && w.Admin.PTTL(background, "job").Val() > 999*time.Hour, "their lock changed")

@@ -18,14 +18,14 @@ import (
 )
 
 func TestAllTakesEveryLockOrNone(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		all := interlock.All(a.Semaphore("c", 1), interlock.All(b.Queue("b"), a.Mutex("a")), a.RWMutex("d").RLocker(), a.Queue("a"))
 		lease := w.Lock(all)
 		var names []string
 		for _, part := range lease.Parts() {
 			names = append(names, part.Name())
-			w.Agrees(a, part)
+			w.HeldInRedis(a, part)
 		}
 		w.Assert(fmt.Sprint(names) == "[a b c d]" && lease.Fence() == 0 && lease.Name() == all.Name(), "parts %v, fence %d", names, lease.Fence())
 		w.OK(lease.Extend(background, 2*time.Hour))
@@ -34,18 +34,18 @@ func TestAllTakesEveryLockOrNone(t *testing.T) {
 		w.Is(lease.Unlock(background), interlock.ErrNotHeld)
 		w.Empty()
 
-		// A rollback is no grant that a caller received, so the minimum hold does not apply.
+		// The caller never received a part that is rolled back, so the minimum hold does not apply.
 		blocker := w.Lock(b.Mutex("z"))
 		all = interlock.All(a.Mutex("a", interlock.WithMinHold(time.Hour)), a.Mutex("z"))
 		w.Taken(all)
-		w.Is(failure(all.Lock(w.Timeout(time.Second))), interlock.ErrLocked, context.DeadlineExceeded)
+		w.Is(errorOf(all.Lock(w.Timeout(time.Second))), interlock.ErrLocked, context.DeadlineExceeded)
 		w.Unlock(blocker)
 		w.Empty()
 	})
 }
 
 func TestCombinedLeaseHasTheDeadlineOfThePartsThatItNeeds(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		lock := func(ttl time.Duration) interlock.Locker {
 			return locktest.VirtualWorld(w.T).Node().Mutex(ttl.String(), interlock.WithTTL(ttl))
 		}
@@ -60,7 +60,7 @@ func TestCombinedLeaseHasTheDeadlineOfThePartsThatItNeeds(t *testing.T) {
 	})
 }
 
-// A delayedLocker returns its lease only at the time that it is sent.
+// A delayedLocker delays returning its lease until a time that the test sends to it.
 type delayedLocker struct {
 	interlock.Locker
 	until chan time.Time
@@ -75,7 +75,7 @@ func (d delayedLocker) Lock(ctx context.Context) (*interlock.Lease, error) {
 // After a pause, a late vote may be handled before the timer of a part that has expired. Virtual time has no
 // pauses, so here the two are due at the same instant, and the rounds run them in both orders.
 func TestLateVoteDoesNotHideThatTheMajorityExpired(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		v := newVoter([]*locktest.World{w, locktest.VirtualWorld(w.T), locktest.VirtualWorld(w.T)})
 		for range 30 {
 			late := delayedLocker{v[2].Mutex("job"), make(chan time.Time)}
@@ -90,7 +90,7 @@ func TestLateVoteDoesNotHideThatTheMajorityExpired(t *testing.T) {
 
 func TestAllRefusesConflicts(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		a, b := w.Node(), w.Node()
 		var many []interlock.Locker
 		for i := range 1001 {
@@ -100,20 +100,20 @@ func TestAllRefusesConflicts(t *testing.T) {
 			{a.Mutex("job"), b.Mutex("job")}, {a.RWMutex("job"), a.RWMutex("job").RLocker()},
 			{a.Mutex("a"), a.Mutex("b", interlock.WithTTL(30))}, many,
 		} {
-			w.Is(failure(interlock.All(lockers...).Lock(background)), interlock.ErrInvalid)
+			w.Is(errorOf(interlock.All(lockers...).Lock(background)), interlock.ErrInvalid)
 		}
 		w.Assert(a.Commands.Load() == 0, "bad input reached Redis")
 	})
 }
 
 func TestAllInOppositeOrders(t *testing.T) {
-	locktest.Busily(t, func(w *locktest.World) {
-		nodes := []*locktest.Node{w.Node(never), w.Node(never)}
+	locktest.Alone(t, func(w *locktest.World) {
+		nodes := []*locktest.Node{w.Node(longTTL), w.Node(longTTL)}
 		ctx := w.Timeout(time.Minute)
 		w.Together(2, func(i int) (err error) {
 			both := []interlock.Locker{nodes[i].Mutex("a"), nodes[i].Queue("b")}
 			for range w.Rounds(200) {
-				err = errors.Join(err, interlock.All(both[i], both[1-i]).WithLock(ctx, nothing))
+				err = errors.Join(err, interlock.All(both[i], both[1-i]).WithLock(ctx, noWork))
 			}
 			return err
 		})
@@ -122,8 +122,8 @@ func TestAllInOppositeOrders(t *testing.T) {
 }
 
 func TestAllAndALostPart(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		breakA := func() {
 			broken, err := b.BreakAll(background, "a")
 			w.Assert(broken == 1, "broke %d: %v", broken, err)
@@ -134,11 +134,11 @@ func TestAllAndALostPart(t *testing.T) {
 		a.Await(interlock.EventQueued, 2)
 		w.Unlock(blocker)
 		lease := call.Granted()
-		w.Agrees(b, lease.Parts()[0])
+		w.HeldInRedis(b, lease.Parts()[0])
 
 		breakA()
 		w.Lost(lease)
-		w.Lost(lease.Parts()[1]) // So it is not renewed for ever.
+		w.Lost(lease.Parts()[1]) // This keeps it from being renewed forever.
 		w.Taken(b.Mutex("b"))    // The work may still be stopping.
 		w.Is(lease.Unlock(background), interlock.ErrLeaseLost)
 		w.Empty()
@@ -147,7 +147,7 @@ func TestAllAndALostPart(t *testing.T) {
 
 func TestAllAfterALongWait(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		n := w.Ready()
 		for _, opt := range []interlock.Option{interlock.WithRenewal(false), interlock.WithMaxHold(15 * time.Second)} {
 			blocker := w.Lock(n.Mutex("b"))
@@ -161,14 +161,14 @@ func TestAllAfterALongWait(t *testing.T) {
 		w.Lock(n.Mutex("b"))
 		start := time.Now()
 		restarting := interlock.All(n.Mutex("a", interlock.WithMaxHold(time.Second)), n.Mutex("b", interlock.WithMaxWait(2500*ms)))
-		w.Is(failure(restarting.Lock(w.Timeout(time.Minute))), interlock.ErrLocked, context.DeadlineExceeded)
+		w.Is(errorOf(restarting.Lock(w.Timeout(time.Minute))), interlock.ErrLocked, context.DeadlineExceeded)
 		w.Took(start, 2500*ms, 2500*ms)
 	})
 }
 
 func TestCloseDuringAllAppliesNoMinimumHold(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n, other := w.Ready(never, interlock.WithMinHold(time.Hour)), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n, other := w.Ready(longTTL, interlock.WithMinHold(time.Hour)), w.Ready(longTTL)
 		w.Lock(other.Mutex("b"))
 		call := n.Enqueue(interlock.All(n.Mutex("a"), n.Mutex("b")))
 		w.OK(n.Close())
@@ -177,16 +177,16 @@ func TestCloseDuringAllAppliesNoMinimumHold(t *testing.T) {
 	})
 }
 
-func TestLostAllSparesAHoldThatItShares(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never, interlock.WithReentry(interlock.ReentryShare))
+func TestLostAllKeepsAHoldThatItShares(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL, interlock.WithReentry(interlock.ReentryShare))
 		outer := w.Lock(n.Mutex("a"))
 		whole := w.Must(interlock.All(n.Mutex("a"), n.Mutex("b")).Lock(outer.Context()))
 		_, err := n.BreakAll(background, "b")
 		w.OK(err)
 		w.Lost(whole)
 		w.Is(whole.Unlock(background), interlock.ErrLeaseLost)
-		w.Agrees(n, outer)
+		w.HeldInRedis(n, outer)
 		w.Unlock(outer)
 		w.Empty()
 	})
@@ -204,16 +204,16 @@ func (c countingLocker) Lock(ctx context.Context) (*interlock.Lease, error) {
 
 func TestAllGoesThroughWrappers(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		calls := 0
-		w.OK(interlock.All(countingLocker{w.Node().Mutex("job"), &calls}).WithLock(background, nothing))
+		w.OK(interlock.All(countingLocker{w.Node().Mutex("job"), &calls}).WithLock(background, noWork))
 		w.Assert(calls == 1, "the wrapper was called %d times", calls)
 	})
 }
 
 // fiveServers runs a test with five independent servers. The first is w's own.
 func fiveServers(t *testing.T, test func(w *locktest.World, servers []*locktest.World)) {
-	locktest.Everywhere(t, func(w *locktest.World) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
 		servers := []*locktest.World{w}
 		for range 4 {
 			if w.Mem == nil {
@@ -250,14 +250,14 @@ func (v voter) hang() {
 	}
 }
 
-func TestMajorityOutlivesAMinority(t *testing.T) {
+func TestMajoritySurvivesTheLossOfAMinority(t *testing.T) {
 	fiveServers(t, func(w *locktest.World, servers []*locktest.World) {
-		a, b := newVoter(servers, never), newVoter(servers, never)
+		a, b := newVoter(servers, longTTL), newVoter(servers, longTTL)
 		lease := w.Lock(a.majority())
 		w.Until("the late votes join", func() bool { return len(lease.Parts()) == 5 })
 		w.Assert(lease.Fence() == 0 && lease.Name() == "job", "fence %d, name %q", lease.Fence(), lease.Name())
 		w.Taken(b.majority())
-		w.Is(failure(a.majority().Lock(lease.Context())), interlock.ErrDeadlock)
+		w.Is(errorOf(a.majority().Lock(lease.Context())), interlock.ErrDeadlock)
 		for _, n := range b[:2] {
 			_, err := n.BreakAll(background, "job")
 			w.OK(err)
@@ -284,7 +284,7 @@ func TestMajorityWithServersDown(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			fiveServers(t, func(w *locktest.World, servers []*locktest.World) {
-				v := newVoter(servers, never)
+				v := newVoter(servers, longTTL)
 				fail(servers[3], v[3])
 				fail(servers[4], v[4])
 				start := time.Now()
@@ -295,9 +295,9 @@ func TestMajorityWithServersDown(t *testing.T) {
 				w.Took(start, 0, 50*ms)
 
 				fail(servers[2], v[2])
-				err := failure(v.majority().Lock(background))
+				err := errorOf(v.majority().Lock(background))
 				w.IsNot(err, interlock.ErrLocked)
-				w.Says(err, "3 of 5")
+				w.ErrorContains(err, "3 of 5")
 				servers[0].Empty()
 				servers[1].Empty()
 			})
@@ -307,7 +307,7 @@ func TestMajorityWithServersDown(t *testing.T) {
 
 func TestMajorityHolderIsToldBeforeARivalWins(t *testing.T) {
 	fiveServers(t, func(w *locktest.World, servers []*locktest.World) {
-		a, b := newVoter(servers, interlock.WithTTL(time.Second)), newVoter(servers, never)
+		a, b := newVoter(servers, interlock.WithTTL(time.Second)), newVoter(servers, longTTL)
 		work, finish := w.Running(a.majority())
 		a[:3].hang()
 		w.Lock(b.majority())
@@ -318,7 +318,7 @@ func TestMajorityHolderIsToldBeforeARivalWins(t *testing.T) {
 
 func TestMajorityRecoversFromASplitVote(t *testing.T) {
 	fiveServers(t, func(w *locktest.World, servers []*locktest.World) {
-		voters := []voter{newVoter(servers, never), newVoter(servers, never), newVoter(servers, never)}
+		voters := []voter{newVoter(servers, longTTL), newVoter(servers, longTTL), newVoter(servers, longTTL)}
 		for i, v := range voters {
 			// Each is nearest to one of the three servers that answer, and wins that one first.
 			v[3:].hang()
@@ -326,7 +326,7 @@ func TestMajorityRecoversFromASplitVote(t *testing.T) {
 			v[(i+2)%3].Proxy.Delay(10 * ms)
 		}
 		var inside atomic.Int32
-		ctx := w.Timeout(redistest.Patience)
+		ctx := w.Timeout(redistest.WaitLimit)
 		w.Together(3, func(i int) (err error) {
 			for range 3 {
 				err = errors.Join(err, voters[i].majority().WithLock(ctx, func(context.Context) error {
@@ -348,22 +348,22 @@ func TestMajorityRecoversFromASplitVote(t *testing.T) {
 
 func TestMajorityCrowdGetsThroughWithAServerDown(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		servers := []*locktest.World{w, locktest.VirtualWorld(w.T), locktest.VirtualWorld(w.T)}
 		var voters []voter
 		for i := range 8 {
-			voters = append(voters, newVoter(servers, never))
+			voters = append(voters, newVoter(servers, longTTL))
 			voters[i][i%2].Proxy.Delay(ms)
 			voters[i][2:].hang()
 		}
 		ctx := w.Timeout(10 * time.Second)
-		w.Together(len(voters), func(i int) error { return voters[i].majority().WithLock(ctx, nothing) })
+		w.Together(len(voters), func(i int) error { return voters[i].majority().WithLock(ctx, noWork) })
 	})
 }
 
 func TestCombinedCallsGiveUpOnAnOutage(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		v := newVoter([]*locktest.World{w, locktest.VirtualWorld(w.T), locktest.VirtualWorld(w.T)}, interlock.WithMaxHold(3*time.Second))
 		v[1:].hang()
 		for _, l := range []interlock.Locker{v.majority(), interlock.All(v[0].Mutex("a"), v[1].Mutex("b"))} {
@@ -374,7 +374,7 @@ func TestCombinedCallsGiveUpOnAnOutage(t *testing.T) {
 
 func TestMajorityAfterASlowVote(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		v := newVoter([]*locktest.World{w, locktest.VirtualWorld(w.T)}, interlock.WithTTL(500*ms), interlock.WithRenewal(false))
 		vote := v[1].Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 		time.AfterFunc(450*ms, vote.Release)
@@ -382,30 +382,30 @@ func TestMajorityAfterASlowVote(t *testing.T) {
 	})
 }
 
-func TestVotesThatNeverLeftAreNotCleanedUp(t *testing.T) {
+func TestVotesThatWereNeverSentAreNotCleanedUp(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		n := w.NodeOn(redis.NewClient(memredis.Options(func() (net.Conn, error) {
 			return nil, &net.OpError{Op: "dial", Err: errors.New("refused")}
-		})), never)
-		w.Is(failure(n.Mutex("job").TryLock(w.Timeout(ms))), context.DeadlineExceeded)
+		})), longTTL)
+		w.Is(errorOf(n.Mutex("job").TryLock(w.Timeout(ms))), context.DeadlineExceeded)
 		w.Until("nothing is being retried", func() bool { return n.Gauges().Footprint == 0 })
 	})
 }
 
 func TestMajorityWaitsNoLongerThanAsked(t *testing.T) {
 	fiveServers(t, func(w *locktest.World, servers []*locktest.World) {
-		v := newVoter(servers, never)
+		v := newVoter(servers, longTTL)
 		w.Lock(v.majority())
 		start := time.Now()
-		w.Is(failure(v.majority(interlock.WithMaxWait(time.Second)).Lock(background)), interlock.ErrLocked, context.DeadlineExceeded)
+		w.Is(errorOf(v.majority(interlock.WithMaxWait(time.Second)).Lock(background)), interlock.ErrLocked, context.DeadlineExceeded)
 		w.Took(start, time.Second, time.Second)
 	})
 }
 
 func TestMajorityRefusesWhatItCannotBound(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		a, b := w.Node(), w.Node()
 		for reason, lockers := range map[string][]interlock.Locker{
 			"semaphore":   {a.Semaphore("job", 2), b.Semaphore("job", 2)},
@@ -413,9 +413,9 @@ func TestMajorityRefusesWhatItCannotBound(t *testing.T) {
 			"mix":         {a.RWMutex("job"), b.RWMutex("job").RLocker()},
 			"single":      {interlock.All(a.Mutex("job")), b.Mutex("job")},
 		} {
-			err := failure(interlock.Majority(lockers...).Lock(background))
+			err := errorOf(interlock.Majority(lockers...).Lock(background))
 			w.Is(err, interlock.ErrInvalid)
-			w.Says(err, reason)
+			w.ErrorContains(err, reason)
 		}
 	})
 }

@@ -21,10 +21,10 @@ import (
 )
 
 func TestInspect(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
 		const owner = "web 1\n\xff"
 		metadata := map[string]string{"a key": "a&b=c\n\xff", "": ""}
-		n := w.Ready(never, interlock.WithOwner(owner))
+		n := w.Ready(longTTL, interlock.WithOwner(owner))
 		w.Assert(n.State("pool").String() == `"pool": free`, "got %v", n.State("pool"))
 		start := time.Now().Truncate(time.Microsecond)
 		w.Lock(n.Semaphore("pool", 5, interlock.WithTTL(2*time.Second), interlock.WithRenewal(false)))
@@ -48,8 +48,8 @@ func TestInspect(t *testing.T) {
 }
 
 func TestList(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Node(never, interlock.WithPrefix("a[*]:"))
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Node(longTTL, interlock.WithPrefix("a[*]:"))
 		for _, name := range []string{"job:1", "job:2", "report"} {
 			w.Lock(n.Mutex(name))
 		}
@@ -68,7 +68,7 @@ func TestList(t *testing.T) {
 
 func TestBreak(t *testing.T) {
 	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
-		n, operator := w.Ready(never), w.Ready()
+		n, operator := w.Ready(longTTL), w.Ready()
 		lease := w.Lock(kind(n, "job"))
 		first, second := n.Enqueue(kind(n, "job")), n.Enqueue(kind(n, "job"))
 		broken, err := operator.Break(background, "job", lease.Fence()+1)
@@ -80,7 +80,7 @@ func TestBreak(t *testing.T) {
 		broken, err = operator.Break(background, "job", lease.Fence())
 		w.Assert(broken && err == nil, "got %v, %v", broken, err)
 		w.Lost(lease)
-		w.Says(lease.Unlock(background), "broken")
+		w.ErrorContains(lease.Unlock(background), "broken")
 		first.Granted()
 		w.Took(start, 0, 0)
 
@@ -89,13 +89,13 @@ func TestBreak(t *testing.T) {
 		count, err := operator.BreakAll(background, "job")
 		w.Assert(count == 1 && err == nil, "got %v, %v", count, err)
 		w.Lost(first.Lease)
-		w.Agrees(operator, second.Granted())
+		w.HeldInRedis(operator, second.Granted())
 	})
 }
 
 func TestBreakBeforeTheHolderSubscribes(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Node(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Node(longTTL)
 		subscription := n.Proxy.Trap("subscribe", redistest.StallRequest)
 		lease := w.Lock(n.Mutex("job"))
 		_, err := w.Node().BreakAll(background, "job")
@@ -106,8 +106,8 @@ func TestBreakBeforeTheHolderSubscribes(t *testing.T) {
 }
 
 func TestBreakFollowsAResumedHold(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n, operator := w.Ready(never), w.Ready()
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n, operator := w.Ready(longTTL), w.Ready()
 		lease := w.Lock(n.Mutex("job"))
 		handle := w.Detach(lease)
 		page := operator.Proxy.Trap(locktest.Page, redistest.StallReply)
@@ -115,7 +115,7 @@ func TestBreakFollowsAResumedHold(t *testing.T) {
 			_, err := operator.Break(ctx, "job", lease.Fence())
 			return err
 		})
-		w.Wait(page.Answered, "the operator to have looked")
+		w.Wait(page.Answered, "the operator to have read the lock")
 		resumed := w.Must(n.Resume(background, handle))
 		page.Release()
 		w.OK(call.Result())
@@ -123,14 +123,14 @@ func TestBreakFollowsAResumedHold(t *testing.T) {
 	})
 }
 
-func TestEventsTellTheWholeStory(t *testing.T) {
+func TestEventsReportEveryStep(t *testing.T) {
 	type key struct{}
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		var story []string
 		var log bytes.Buffer
-		rival := w.Ready(never)
-		n := w.Node(never,
+		rival := w.Ready(longTTL)
+		n := w.Node(longTTL,
 			interlock.WithLogger(slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))),
 			interlock.WithObserver(func(ctx context.Context, e interlock.Event) {
 				story = append(story, fmt.Sprint(e.Kind, " ", e.Name, " ", e.Mode, " ", e.Fence > 0, e.Position, e.Waited, e.Held, e.Err != nil, ctx.Value(key{})))
@@ -138,7 +138,7 @@ func TestEventsTellTheWholeStory(t *testing.T) {
 		rw, ctx := n.RWMutex("doc"), context.WithValue(background, key{}, 7)
 
 		blocker := w.Lock(rival.Mutex("doc"))
-		w.Is(failure(rw.TryLock(ctx)), interlock.ErrLocked)
+		w.Is(errorOf(rw.TryLock(ctx)), interlock.ErrLocked)
 		call := n.EnqueueCall(func(context.Context) (*interlock.Lease, error) { return rw.RLock(ctx) })
 		time.Sleep(2 * time.Second)
 		w.Unlock(blocker)
@@ -168,7 +168,7 @@ lost doc exclusive true 0 0s 0s true 7`
 }
 
 func TestBadObserverCostsNoLease(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
 		stuck := make(chan struct{})
 		defer close(stuck)
 		opts := []interlock.ClientOption{interlock.WithTTL(1500 * ms)}
@@ -182,7 +182,7 @@ func TestBadObserverCostsNoLease(t *testing.T) {
 		waiter := n.Enqueue(n.Mutex("job"))
 		w.Unlock(first)
 		n.Await(interlock.EventExtended, 4)
-		w.Agrees(n, waiter.Granted())
+		w.HeldInRedis(n, waiter.Granted())
 		n.Proxy.BlackHole(true)
 		w.Lost(waiter.Lease)
 	})

@@ -15,8 +15,8 @@ import (
 
 func TestReentryRules(t *testing.T) {
 	const shares, fresh, deadlock = "shares", "is granted", "deadlocks"
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		locker := func(mode interlock.Mode, opts ...interlock.Option) interlock.Locker {
 			return map[interlock.Mode]interlock.Locker{
 				interlock.ModeExclusive: n.Queue("job", opts...),
@@ -48,9 +48,9 @@ func TestReentryRules(t *testing.T) {
 				}
 				w.Assert(got == want, "%s inside %s with strategy %d %s, and should be one that %s", rule.inner, rule.outer, reentry, got, want)
 				if rule.outer == read && rule.inner == write {
-					w.Says(err, "Upgrade")
+					w.ErrorContains(err, "Upgrade")
 				}
-				w.Agrees(n, outer)
+				w.HeldInRedis(n, outer)
 				w.Unlock(between, outer)
 			}
 		}
@@ -59,8 +59,8 @@ func TestReentryRules(t *testing.T) {
 }
 
 func TestSharedHoldGoesWithItsLastLease(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never, interlock.WithReentry(interlock.ReentryShare))
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL, interlock.WithReentry(interlock.ReentryShare))
 		m := n.Mutex("job")
 		outer := w.Lock(m)
 		sent := n.Commands.Load()
@@ -70,14 +70,14 @@ func TestSharedHoldGoesWithItsLastLease(t *testing.T) {
 		w.Is(middle.Unlock(background), interlock.ErrNotHeld)
 		w.Assert(n.Commands.Load() == sent, "sharing took a round trip")
 		w.OK(inner.Context().Err())
-		w.Agrees(n, inner)
-		w.Is(failure(m.TryLock(context.WithoutCancel(outer.Context()))), interlock.ErrLocked)
+		w.HeldInRedis(n, inner)
+		w.Is(errorOf(m.TryLock(context.WithoutCancel(outer.Context()))), interlock.ErrLocked)
 		w.Unlock(inner)
 		w.Empty()
 
 		outer = w.Lock(m)
 		inner = w.Must(m.Lock(outer.Context()))
-		w.Is(failure(w.Node().Mutex("job").TryLock(outer.Context())), interlock.ErrLocked)
+		w.Is(errorOf(w.Node().Mutex("job").TryLock(outer.Context())), interlock.ErrLocked)
 		_, err := n.BreakAll(background, "job")
 		w.OK(err)
 		w.Lost(outer)
@@ -86,18 +86,18 @@ func TestSharedHoldGoesWithItsLastLease(t *testing.T) {
 }
 
 func TestReentryExtendRenews(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
 		n := w.Ready()
 		outer := w.Lock(n.Mutex("job", interlock.WithTTL(time.Minute)))
-		w.Must(n.Mutex("job", never, interlock.WithReentry(interlock.ReentryExtend)).Lock(outer.Context()))
+		w.Must(n.Mutex("job", longTTL, interlock.WithReentry(interlock.ReentryExtend)).Lock(outer.Context()))
 		w.Assert(time.Until(outer.Deadline()) > 50*time.Minute, "the hold was not extended")
-		w.Agrees(n, outer)
+		w.HeldInRedis(n, outer)
 	})
 }
 
-func TestReentryWaitQueuesLikeAStranger(t *testing.T) {
+func TestReentryWaitQueuesLikeAnyOtherCaller(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never, interlock.WithReentry(interlock.ReentryWait))
+		n := w.Ready(longTTL, interlock.WithReentry(interlock.ReentryWait))
 		outer := w.Lock(kind(n, "job"))
 		inner := n.EnqueueCall(func(context.Context) (*interlock.Lease, error) {
 			return kind(n, "job").Lock(context.WithoutCancel(outer.Context()))
@@ -108,25 +108,25 @@ func TestReentryWaitQueuesLikeAStranger(t *testing.T) {
 }
 
 func TestNestedRequestsNeverQueue(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		pool, doc := n.Semaphore("pool", 3), n.RWMutex("doc")
 		permit, read := w.Lock(pool), w.Lock(doc.RLocker())
-		w.Is(failure(pool.Acquire(permit.Context(), 3)), interlock.ErrDeadlock)
+		w.Is(errorOf(pool.Acquire(permit.Context(), 3)), interlock.ErrDeadlock)
 		n.EnqueuePermits(pool, 3)
-		w.Is(failure(pool.Lock(permit.Context())), interlock.ErrDeadlock)
+		w.Is(errorOf(pool.Lock(permit.Context())), interlock.ErrDeadlock)
 		n.Enqueue(doc)
-		w.OK(doc.WithRLock(read.Context(), nothing))
+		w.OK(doc.WithRLock(read.Context(), noWork))
 
 		w.Is(interlock.All(n.Mutex("a"), n.Mutex("b")).WithLock(background, func(ctx context.Context) error {
-			return n.Mutex("b").WithLock(ctx, nothing)
+			return n.Mutex("b").WithLock(ctx, noWork)
 		}), interlock.ErrDeadlock)
 	})
 }
 
 func TestDetachAndResume(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		web, worker := w.Ready(never), w.Ready(never, interlock.WithOwner("worker"))
+		web, worker := w.Ready(longTTL), w.Ready(longTTL, interlock.WithOwner("worker"))
 		lease := w.Lock(kind(web, "job \xff", interlock.WithMetadata(map[string]string{"order": "7"})))
 		waiter := worker.Enqueue(kind(worker, lease.Name()))
 		handle := w.Detach(lease)
@@ -136,14 +136,14 @@ func TestDetachAndResume(t *testing.T) {
 		w.Is(err, interlock.ErrNotHeld)
 		w.OK(web.Close())
 
-		w.Is(failure(w.Node(interlock.WithPrefix("other:")).Resume(background, handle)), interlock.ErrInvalid)
-		w.Is(failure(worker.Resume(background, handle, interlock.WithTTL(30))), interlock.ErrInvalid)
-		w.Is(failure(worker.Resume(background, handle[:len(handle)-1])), interlock.ErrInvalid)
+		w.Is(errorOf(w.Node(interlock.WithPrefix("other:")).Resume(background, handle)), interlock.ErrInvalid)
+		w.Is(errorOf(worker.Resume(background, handle, interlock.WithTTL(30))), interlock.ErrInvalid)
+		w.Is(errorOf(worker.Resume(background, handle[:len(handle)-1])), interlock.ErrInvalid)
 		resumed := w.Must(worker.Resume(background, handle+"\n"))
 		holder := worker.State(lease.Name()).Holders[0]
 		w.Assert(resumed.Fence() == lease.Fence() && holder.Owner == "worker" && holder.Metadata["order"] == "7", "got %+v", holder)
-		w.Is(failure(worker.Resume(background, handle)), interlock.ErrLeaseLost)
-		w.Agrees(worker, resumed)
+		w.Is(errorOf(worker.Resume(background, handle)), interlock.ErrLeaseLost)
+		w.HeldInRedis(worker, resumed)
 
 		waiter.StillWaiting()
 		w.Unlock(w.Must(worker.Resume(background, w.Detach(resumed))))
@@ -153,11 +153,11 @@ func TestDetachAndResume(t *testing.T) {
 }
 
 func TestOneOfTwoResumes(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		nodes := []*locktest.Node{w.Ready(never), w.Ready(never)}
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		nodes := []*locktest.Node{w.Ready(longTTL), w.Ready(longTTL)}
 		for _, fault := range []redistest.Fault{redistest.LoseReply, redistest.SwallowReply, redistest.LoseRequest} {
 			handle := w.Detach(w.Lock(kind(nodes[0], "job")))
-			var calls []*locktest.Attempt
+			var calls []*locktest.Call
 			for _, n := range nodes {
 				n.Proxy.Trap(locktest.Transfer, fault)
 				calls = append(calls, w.Begin(func(ctx context.Context) (*interlock.Lease, error) { return n.Resume(ctx, handle) }))
@@ -166,7 +166,7 @@ func TestOneOfTwoResumes(t *testing.T) {
 				calls[0], calls[1] = calls[1], calls[0]
 			}
 			w.Is(calls[1].Result(), interlock.ErrLeaseLost)
-			w.Agrees(nodes[0], calls[0].Granted())
+			w.HeldInRedis(nodes[0], calls[0].Granted())
 			w.Unlock(calls[0].Lease)
 		}
 		w.Empty()
@@ -174,8 +174,8 @@ func TestOneOfTwoResumes(t *testing.T) {
 }
 
 func TestFailedResumeGivesTheHoldBack(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		handle := w.Detach(w.Lock(n.Mutex("job")))
 		claim := n.Proxy.Trap(locktest.Renew, redistest.SwallowRequest)
 		call := w.Begin(func(ctx context.Context) (*interlock.Lease, error) { return n.Resume(ctx, handle) })
@@ -183,16 +183,16 @@ func TestFailedResumeGivesTheHoldBack(t *testing.T) {
 		n.Proxy.Trap(locktest.Transfer, redistest.SwallowRequest)
 		call.Cancel()
 		w.Is(call.Result(), context.Canceled)
-		w.Agrees(n, w.Must(n.Resume(background, handle)))
+		w.HeldInRedis(n, w.Must(n.Resume(background, handle)))
 	})
 }
 
-func TestHandleLapsesAndKeepsItsLimits(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+func TestHandleExpiresAndKeepsItsLimits(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		handle := w.Detach(w.Lock(n.Mutex("job", interlock.WithTTL(time.Second))))
 		w.Unlock(w.Lock(n.Mutex("job")))
-		w.Is(failure(n.Resume(background, handle)), interlock.ErrLeaseLost)
+		w.Is(errorOf(n.Resume(background, handle)), interlock.ErrLeaseLost)
 
 		start := time.Now()
 		handle = w.Detach(w.Lock(n.Mutex("job", interlock.WithMaxHold(time.Second))))
@@ -208,11 +208,11 @@ func TestHandleLapsesAndKeepsItsLimits(t *testing.T) {
 
 func TestReleaseOfAResumedHoldOutlastsAnOutage(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		n := w.Ready()
-		lease := w.Must(n.Resume(background, w.Detach(w.Lock(n.Mutex("job", never)))))
+		lease := w.Must(n.Resume(background, w.Detach(w.Lock(n.Mutex("job", longTTL)))))
 		n.Proxy.Refuse(true)
-		w.Says(lease.Unlock(background), "no answer")
+		w.ErrorContains(lease.Unlock(background), "no answer")
 		time.Sleep(time.Minute)
 		n.Proxy.Refuse(false)
 		w.Empty()
@@ -221,16 +221,16 @@ func TestReleaseOfAResumedHoldOutlastsAnOutage(t *testing.T) {
 
 func TestFailedResumeOutlastsAnOutage(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		n := w.Ready()
-		handle := w.Detach(w.Lock(n.Mutex("job", never)))
+		handle := w.Detach(w.Lock(n.Mutex("job", longTTL)))
 		transfer := n.Proxy.Trap(locktest.Transfer, redistest.SwallowReply)
 		call := w.Begin(func(ctx context.Context) (*interlock.Lease, error) { return n.Resume(ctx, handle) })
 		w.Wait(transfer.Answered, "the hold to have moved")
 		n.Proxy.Refuse(true)
 		start := time.Now()
 		w.IsNot(call.Result(), interlock.ErrLeaseLost)
-		w.IsNot(failure(n.Resume(background, handle)), interlock.ErrLeaseLost)
+		w.IsNot(errorOf(n.Resume(background, handle)), interlock.ErrLeaseLost)
 		w.Took(start, 0, 5*time.Second)
 		time.Sleep(time.Minute)
 		n.Proxy.Refuse(false)
@@ -240,8 +240,8 @@ func TestFailedResumeOutlastsAnOutage(t *testing.T) {
 }
 
 func TestResumedLeaseKeepsItsMode(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		rw := n.RWMutex("doc")
 		lease := w.Lock(rw.RLocker())
 		w.OK(rw.Upgrade(background, lease))
@@ -254,8 +254,8 @@ func TestResumedLeaseKeepsItsMode(t *testing.T) {
 }
 
 func TestFailedDetachKeepsTheLease(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		w.Is(n.Mutex("job").WithLock(background, func(ctx context.Context) error {
 			_, err := interlock.FromContext(ctx).Detach(ctx)
 			return err
@@ -266,14 +266,14 @@ func TestFailedDetachKeepsTheLease(t *testing.T) {
 		_, err := lease.Detach(background)
 		w.Assert(err != nil && !errors.Is(err, interlock.ErrLeaseLost), "got %v", err)
 		n.Proxy.Refuse(false)
-		w.Agrees(n, lease)
+		w.HeldInRedis(n, lease)
 		w.Unlock(lease)
 	})
 }
 
 func TestSyncLocker(t *testing.T) {
 	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
-		n, other := w.Ready(never), w.Ready(never)
+		n, other := w.Ready(longTTL), w.Ready(longTTL)
 		problems := make(chan error, 100)
 		locker := interlock.SyncLocker(kind(n, "job"), func(err error) { problems <- err })
 		count := 0
@@ -319,8 +319,8 @@ func lockPanic(l sync.Locker) (err error) {
 }
 
 func TestSyncLockerOfASharedLock(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		readers := interlock.SyncLocker(n.RWMutex("doc").RLocker(), nil)
 		readers.Lock()
 		readers.Lock()

@@ -18,8 +18,8 @@ import (
 func farFromLocks(tb testing.TB, n int, roundTrip time.Duration) (*interlock.Client, *tripCounter) {
 	tb.Helper()
 	server := redistest.Start(tb)
-	// Copies of two holds keep the other leases out of this process's heap.
-	originals := interlock.New(server.Admin, never, interlock.WithPrefix("original:"))
+	// The locks are copies of two keys, so that this process's heap does not hold a lease for each.
+	originals := interlock.New(server.Admin, longTTL, interlock.WithPrefix("original:"))
 	defer originals.Close()
 	for _, lock := range []interlock.Locker{originals.Mutex("0"), originals.Semaphore("1", 2)} {
 		if _, err := lock.Lock(background); err != nil {

@@ -13,18 +13,18 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// This is the contract that every kind of lock keeps, on both back ends and through twemproxy.
+// These tests are the contract of every kind of lock. They run on miniredis, on a real server and through twemproxy.
 
 func TestOneHolderAtATime(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Node(never, interlock.WithOwner("alice")), w.Node(never)
+		a, b := w.Node(longTTL, interlock.WithOwner("alice")), w.Node(longTTL)
 		shared := kind(a, "job")
 		lease := w.Lock(shared)
 		w.Assert(shared.Name() == "job" && lease.Name() == "job" && lease.Parts() == nil, "names %q and %q", shared.Name(), lease.Name())
 		w.Taken(shared)
-		err := failure(kind(b, "job").TryLock(background))
+		err := errorOf(kind(b, "job").TryLock(background))
 		w.Is(err, interlock.ErrLocked)
-		w.Says(err, `"job"`, "alice")
+		w.ErrorContains(err, `"job"`, "alice")
 		var acquireErr *interlock.AcquireError
 		w.Assert(errors.As(err, &acquireErr) && acquireErr.Name == "job", "got %#v, want an AcquireError", err)
 		w.Free(kind(b, "other"))
@@ -44,7 +44,7 @@ func TestOneHolderAtATime(t *testing.T) {
 
 func TestFencesRise(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Node(never)
+		n := w.Node(longTTL)
 		var last int64
 		for range 20 {
 			lease := w.Lock(kind(n, "job"))
@@ -60,7 +60,7 @@ func TestFencesRise(t *testing.T) {
 
 func TestExpiredHolderCannotTouchItsSuccessor(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(), w.Ready(never)
+		a, b := w.Ready(), w.Ready(longTTL)
 		start := time.Now()
 		stale := w.Lock(kind(a, "job", interlock.WithTTL(300*ms), interlock.WithRenewal(false)))
 		next := w.Lock(kind(b, "job"))
@@ -78,7 +78,7 @@ func TestExpiredHolderCannotTouchItsSuccessor(t *testing.T) {
 // Here the holder does not know that its key is gone, so Redis must check the token.
 func TestRedisChecksTheToken(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(never)
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		for _, misuse := range []func(*interlock.Lease) error{
 			func(l *interlock.Lease) error { return l.Unlock(background) },
 			func(l *interlock.Lease) error { return l.Extend(background, time.Minute) },
@@ -86,7 +86,7 @@ func TestRedisChecksTheToken(t *testing.T) {
 			stale := w.Lock(kind(a, "job"))
 			w.OK(w.Admin.Del(background, "interlock:job").Err())
 			next := w.Lock(kind(b, "job"))
-			time.Sleep(ms) // The shortcuts need a clock that has moved.
+			time.Sleep(ms) // The scripts take their fast paths only after the clock has advanced.
 			w.Is(misuse(stale), interlock.ErrLeaseLost)
 			w.Taken(kind(a, "job"))
 			w.Unlock(next)
@@ -95,10 +95,10 @@ func TestRedisChecksTheToken(t *testing.T) {
 }
 
 func TestUnlockRacesWithTries(t *testing.T) {
-	locktest.EachKind(t, locktest.Busily, func(w *locktest.World, kind locktest.Kind) {
-		nodes := []*locktest.Node{w.Node(never), w.Node(never), w.Node(never)}
+	locktest.EachKind(t, locktest.Alone, func(w *locktest.World, kind locktest.Kind) {
+		nodes := []*locktest.Node{w.Node(longTTL), w.Node(longTTL), w.Node(longTTL)}
 		var inside atomic.Int32
-		ctx := w.Timeout(redistest.Patience)
+		ctx := w.Timeout(redistest.WaitLimit)
 		w.Together(3, func(i int) error {
 			l := kind(nodes[i], "job")
 			take := l.TryLock
@@ -127,10 +127,10 @@ func TestUnlockRacesWithTries(t *testing.T) {
 	})
 }
 
-func TestFailedAttemptChangesNothing(t *testing.T) {
+func TestFailedTryChangesNothing(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
-		tryInVain := func() {
+		n := w.Ready(longTTL)
+		tryAndFail := func() {
 			before := w.Stored("job")
 			w.Taken(kind(n, "job", interlock.WithTTL(2*time.Hour)))
 			w.Assert(w.Stored("job") == before, "%s became %s", before, w.Stored("job"))
@@ -138,13 +138,13 @@ func TestFailedAttemptChangesNothing(t *testing.T) {
 			w.Assert(ttl > 0 && ttl <= time.Hour+ms, "the key expires in %v", ttl)
 		}
 		w.Lock(kind(n, "job"))
-		tryInVain()
-		w.Thicken("job")
-		tryInVain()
+		tryAndFail()
+		w.MakeSet("job")
+		tryAndFail()
 	})
 }
 
-func TestTwoBuyersOneCopy(t *testing.T) {
+func TestTwoBuyersOneItem(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
 		w.OK(w.Admin.Set(background, "stock", 1, 0).Err())
 		buyers := []*locktest.Node{w.Node(), w.Node()}
@@ -167,9 +167,9 @@ func TestTwoBuyersOneCopy(t *testing.T) {
 
 func TestWaitersAreServedInOrder(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		nodes := []*locktest.Node{w.Node(never), w.Node(never), w.Node(never)}
+		nodes := []*locktest.Node{w.Node(longTTL), w.Node(longTTL), w.Node(longTTL)}
 		lease := w.Lock(kind(nodes[0], "job"))
-		var line []*locktest.Attempt
+		var line []*locktest.Call
 		for i := range 9 {
 			line = append(line, nodes[i%3].Enqueue(kind(nodes[i%3], "job")))
 			position := nodes[i%3].Await(interlock.EventQueued, i/3+1).Position
@@ -188,7 +188,7 @@ func TestWaitersAreServedInOrder(t *testing.T) {
 
 func TestWaiterKeepsItsPlaceForAnHour(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		a, b := w.Node(), w.Node()
 		lease := w.Lock(a.Queue("job"))
 		first := b.Enqueue(b.Queue("job"))
@@ -203,8 +203,8 @@ func TestWaiterKeepsItsPlaceForAnHour(t *testing.T) {
 }
 
 func TestCancelAtTheHandOver(t *testing.T) {
-	locktest.EachKind(t, locktest.Busily, func(w *locktest.World, kind locktest.Kind) {
-		a, b, c := w.Ready(never), w.Ready(never), w.Ready(never)
+	locktest.EachKind(t, locktest.Alone, func(w *locktest.World, kind locktest.Kind) {
+		a, b, c := w.Ready(longTTL), w.Ready(longTTL), w.Ready(longTTL)
 		for range w.Rounds(100) {
 			lease := w.Lock(kind(a, "job"))
 			quitter, next := b.Enqueue(kind(b, "job")), c.Enqueue(kind(c, "job"))
@@ -223,9 +223,9 @@ func TestCancelAtTheHandOver(t *testing.T) {
 	})
 }
 
-func TestCancelAfterAGrantThatWasNotHeard(t *testing.T) {
+func TestCancelAfterAGrantThatWasNotReceived(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(never, interlock.WithMinHold(time.Hour))
+		a, b := w.Ready(longTTL), w.Ready(longTTL, interlock.WithMinHold(time.Hour))
 		lease := w.Lock(kind(a, "job"))
 		b.Proxy.LoseMessages(true)
 		b.Proxy.Trap(locktest.Renew, redistest.StallRequest)
@@ -241,7 +241,7 @@ func TestCancelAfterAGrantThatWasNotHeard(t *testing.T) {
 
 func TestReleaseBeforeTheWaiterSubscribes(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Node(never)
+		a, b := w.Ready(longTTL), w.Node(longTTL)
 		lease := w.Lock(kind(a, "job"))
 		subscription := b.Proxy.Trap("subscribe", redistest.StallRequest)
 		waiter := b.Enqueue(kind(b, "job"))
@@ -255,7 +255,7 @@ func TestReleaseBeforeTheWaiterSubscribes(t *testing.T) {
 
 func TestGrantOvertakesTheReplyThatQueued(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(never)
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		lease := w.Lock(kind(a, "job"))
 		reply := b.Proxy.Trap(locktest.Acquire, redistest.StallReply)
 		waiter := w.Begin(kind(b, "job").Lock)
@@ -271,12 +271,12 @@ func TestGrantOvertakesTheReplyThatQueued(t *testing.T) {
 
 func TestWaitLongerThanTheTTL(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(interlock.WithTTL(time.Second))
+		a, b := w.Ready(longTTL), w.Ready(interlock.WithTTL(time.Second))
 		lease := w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))
 		time.Sleep(3 * time.Second)
 		w.Unlock(lease)
-		w.Agrees(a, waiter.Granted())
+		w.HeldInRedis(a, waiter.Granted())
 	})
 }
 
@@ -288,11 +288,11 @@ func TestUnlockRacesWithRenewal(t *testing.T) {
 		w.Wait(renewal.Caught, "a renewal")
 		w.Unlock(lease)
 		renewal.Release()
-		w.Wait(renewal.Answered, "the renewal to land")
+		w.Wait(renewal.Answered, "the renewal to reach Redis")
 		w.Assert(len(n.State("job").Holders) == 0, "the renewal revived the hold")
 
 		for range w.Rounds(100) {
-			lease := w.Lock(kind(n, "job", never))
+			lease := w.Lock(kind(n, "job", longTTL))
 			extension := w.Do(func(ctx context.Context) error { return lease.Extend(ctx, time.Hour) })
 			w.Unlock(lease)
 			if err := extension.Result(); err != nil {
@@ -308,7 +308,7 @@ func TestUnlockRacesWithRenewal(t *testing.T) {
 
 func TestUnlockOutlivesItsContext(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Node(never)
+		n := w.Node(longTTL)
 		cancelled, cancel := context.WithCancel(background)
 		cancel()
 		for _, ctx := range []context.Context{cancelled, w.Timeout(-time.Second)} {
@@ -321,7 +321,7 @@ func TestUnlockOutlivesItsContext(t *testing.T) {
 func TestContextBoundsOnlyTheWait(t *testing.T) {
 	type key struct{}
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		ctx, cancel := context.WithCancel(context.WithValue(background, key{}, "value"))
 		lease := w.Must(kind(n, "job").Lock(ctx))
 		cancel()
@@ -330,16 +330,16 @@ func TestContextBoundsOnlyTheWait(t *testing.T) {
 		w.Assert(interlock.FromContext(ctx) == nil, "the acquiring context has a lease")
 
 		sent := n.Commands.Load()
-		err := failure(kind(n, "free").Lock(ctx))
+		err := errorOf(kind(n, "free").Lock(ctx))
 		w.Is(err, context.Canceled)
 		w.IsNot(err, interlock.ErrLocked)
 		w.Assert(n.Commands.Load() == sent, "a context that was over sent a request")
 
 		start := time.Now()
-		w.Is(failure(kind(n, "job").Lock(w.Timeout(time.Second))), interlock.ErrLocked, context.DeadlineExceeded)
+		w.Is(errorOf(kind(n, "job").Lock(w.Timeout(time.Second))), interlock.ErrLocked, context.DeadlineExceeded)
 		w.Took(start, time.Second, time.Second)
-		w.Is(failure(kind(n, "job", interlock.WithMaxWait(time.Second)).Lock(background)), interlock.ErrLocked, context.DeadlineExceeded)
-		w.Is(failure(kind(n, "job", interlock.WithMaxWait(0)).Lock(background)), interlock.ErrLocked)
+		w.Is(errorOf(kind(n, "job", interlock.WithMaxWait(time.Second)).Lock(background)), interlock.ErrLocked, context.DeadlineExceeded)
+		w.Is(errorOf(kind(n, "job", interlock.WithMaxWait(0)).Lock(background)), interlock.ErrLocked)
 		w.Took(start, 2*time.Second, 2*time.Second)
 		w.Unlock(lease)
 		w.Empty()
@@ -353,13 +353,13 @@ func TestContextBoundsOnlyTheWait(t *testing.T) {
 
 func TestWithLock(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		l := kind(n, "job")
 		failed := errors.New("the job failed")
 		var inner context.Context
 		err := l.WithLock(background, func(ctx context.Context) error {
 			inner = ctx
-			w.Agrees(n, interlock.FromContext(ctx))
+			w.HeldInRedis(n, interlock.FromContext(ctx))
 			return failed
 		})
 		w.Assert(err == failed, "got %v, want fn's own error", err) //nolint:errorlint // It must not be wrapped.
@@ -393,7 +393,7 @@ func TestWithLock(t *testing.T) {
 
 func TestWithLockReportsLoss(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		err := kind(n, "job", interlock.WithTTL(300*ms), interlock.WithRenewal(false)).WithLock(background, func(ctx context.Context) error {
 			w.Wait(ctx.Done(), "fn's context to end")
 			w.Is(context.Cause(ctx), interlock.ErrLeaseLost)
@@ -412,7 +412,7 @@ func TestRenewalAndExtension(t *testing.T) {
 		n := w.Ready(interlock.WithTTL(1500 * ms))
 		lease := w.Lock(kind(n, "job"))
 		n.Await(interlock.EventExtended, 4) // That is more than a TTL.
-		w.Agrees(n, lease)
+		w.HeldInRedis(n, lease)
 
 		start := time.Now()
 		w.OK(lease.Extend(background, time.Hour))
@@ -420,7 +420,7 @@ func TestRenewalAndExtension(t *testing.T) {
 		sent := n.Commands.Load()
 		w.Until("two more renewals", func() bool { return n.Commands.Load() >= sent+2 })
 		w.Assert(lease.Deadline().Sub(start) >= time.Hour, "the deadline is %v ahead", lease.Deadline().Sub(start))
-		w.Agrees(n, lease)
+		w.HeldInRedis(n, lease)
 		w.Assert(w.Admin.PTTL(background, "interlock:job").Val() > 59*time.Minute, "the key expires before the lease")
 		w.Unlock(lease)
 		w.Empty()
@@ -429,7 +429,7 @@ func TestRenewalAndExtension(t *testing.T) {
 
 func TestHandedOverLeaseWithoutRenewalLastsOneTTL(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
+	locktest.EachKind(t, locktest.RunVirtual, func(w *locktest.World, kind locktest.Kind) {
 		n := w.Ready()
 		lease := w.Lock(kind(n, "job"))
 		waiter := n.Enqueue(kind(n, "job", interlock.WithRenewal(false)))
@@ -445,22 +445,22 @@ func TestHandedOverLeaseWithoutRenewalLastsOneTTL(t *testing.T) {
 
 func TestMaxHold(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		start := time.Now()
 		hung := w.Lock(kind(n, "job", interlock.WithTTL(time.Second), interlock.WithMaxHold(1500*ms)))
 		err := hung.Extend(background, time.Hour)
 		w.Is(err, interlock.ErrInvalid)
-		w.Says(err, "maximum hold of 1.5s")
+		w.ErrorContains(err, "maximum hold of 1.5s")
 		w.Lock(kind(n, "job"))
 		w.Took(start, 1500*ms, 1510*ms)
 		w.Lost(hung)
-		w.Says(hung.Err(), "maximum hold")
+		w.ErrorContains(hung.Err(), "maximum hold")
 	})
 }
 
 func TestMinHold(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never, interlock.WithMinHold(500*ms)), w.Ready(never)
+		a, b := w.Ready(longTTL, interlock.WithMinHold(500*ms)), w.Ready(longTTL)
 		start := time.Now()
 		lease := w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))
@@ -475,9 +475,9 @@ func TestMinHold(t *testing.T) {
 	})
 }
 
-func TestOneRunATick(t *testing.T) {
+func TestOneRunPerTick(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
+	locktest.EachKind(t, locktest.RunVirtual, func(w *locktest.World, kind locktest.Kind) {
 		replicas := []*locktest.Node{w.Ready(), w.Ready(), w.Ready()}
 		var runs [5]atomic.Int32
 		start := time.Now()
@@ -504,23 +504,23 @@ func TestOneRunATick(t *testing.T) {
 
 func TestQueueFull(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never, interlock.WithMaxWaiters(2)), w.Ready(never)
+		a, b := w.Ready(longTTL, interlock.WithMaxWaiters(2)), w.Ready(longTTL)
 		w.Lock(kind(a, "job"))
-		w.Is(failure(kind(a, "job", interlock.WithMaxWaiters(0)).Lock(background)), interlock.ErrQueueFull)
+		w.Is(errorOf(kind(a, "job", interlock.WithMaxWaiters(0)).Lock(background)), interlock.ErrQueueFull)
 		a.Enqueue(kind(a, "job"))
 		b.Enqueue(kind(b, "job"))
-		w.Is(failure(kind(a, "job").Lock(background)), interlock.ErrQueueFull)
+		w.Is(errorOf(kind(a, "job").Lock(background)), interlock.ErrQueueFull)
 
-		b.Die()
-		w.Until("the dead waiter lapses", func() bool { return len(a.State("job").Waiters) == 1 })
+		b.Crash()
+		w.Until("the dead waiter expires", func() bool { return len(a.State("job").Waiters) == 1 })
 		a.Enqueue(kind(a, "job"))
-		w.Is(failure(kind(a, "job").Lock(background)), interlock.ErrQueueFull)
+		w.Is(errorOf(kind(a, "job").Lock(background)), interlock.ErrQueueFull)
 	})
 }
 
 func TestOneNameIsOneLock(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Node(never)
+		n := w.Node(longTTL)
 		lease := w.Lock(kind(n, "\x00any {bytes}\xff\n"))
 		w.Taken(n.Mutex(lease.Name()))
 		w.Free(kind(w.Node(interlock.WithPrefix("other:")), lease.Name()))

@@ -16,9 +16,9 @@ const ms = time.Millisecond
 // Short names for what nearly every test uses.
 var (
 	background = context.Background()
-	never      = locktest.Never
-	failure    = locktest.Failure
-	nothing    = locktest.Nothing
+	longTTL    = locktest.LongTTL
+	errorOf    = locktest.ErrorOf
+	noWork     = locktest.NoWork
 )
 
 // These serve the examples.

@@ -19,9 +19,9 @@ var (
 
 func TestOnceRunsOneAndAnswersAll(t *testing.T) {
 	test := func(w *locktest.World) {
-		nodes := []*locktest.Node{w.Ready(never), w.Ready(never), w.Ready(never)}
+		nodes := []*locktest.Node{w.Ready(longTTL), w.Ready(longTTL), w.Ready(longTTL)}
 		runner := w.Runner(nodes[0].Once("job", time.Hour))
-		w.Agrees(nodes[1], interlock.FromContext(runner.Work))
+		w.HeldInRedis(nodes[1], interlock.FromContext(runner.Work))
 		var waiters []*locktest.OnceCall
 		for i := range 9 {
 			waiters = append(waiters, nodes[i%3].EnqueueOnce(nodes[i%3].Once("job", time.Hour), "theirs"))
@@ -31,7 +31,7 @@ func TestOnceRunsOneAndAnswersAll(t *testing.T) {
 		w.Is(context.Cause(runner.Work), interlock.ErrNotHeld)
 		for _, waiter := range waiters {
 			waiter.Got("result")
-			waiter.Output[0] = 'X' // Each has a copy of its own.
+			waiter.Output[0] = 'X' // Each caller has its own copy of the result.
 		}
 		w.Took(start, 0, 0)
 		nodes[1].Await(interlock.EventSkipped, 3)
@@ -41,15 +41,15 @@ func TestOnceRunsOneAndAnswersAll(t *testing.T) {
 		w.Once(nodes[1].Once("job", time.Hour), returning("late")).Got("result")
 		w.Assert(w.Mem == nil || nodes[1].Commands.Load() == sent+1, "a later caller sent %d commands", nodes[1].Commands.Load()-sent)
 	}
-	locktest.Everywhere(t, test)
+	locktest.OnBothServers(t, test)
 	t.Run("twemproxy", func(t *testing.T) { test(locktest.ShardedWorld(t)) })
 }
 
 func TestOnceRecordStaysForItsTime(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a, b := w.Ready(interlock.WithMinHold(48*time.Hour)), w.Ready()
 		runner := w.Runner(a.Once("job", time.Hour))
-		time.Sleep(time.Minute) // That takes renewals, and is not part of the time.
+		time.Sleep(time.Minute) // The work needs renewals, and its duration does not count towards the record's TTL.
 		runner.Return("first", nil).Made("first")
 		w.OK(a.Close())
 		time.Sleep(time.Hour - ms)
@@ -61,9 +61,9 @@ func TestOnceRecordStaysForItsTime(t *testing.T) {
 	})
 }
 
-func TestOnceAnswersWaitersWhoHearAfterTheRecordHasGone(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b, c := w.Ready(never), w.Ready(never), w.Ready(never)
+func TestOnceAnswersWaitersNotifiedAfterTheRecordExpired(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b, c := w.Ready(longTTL), w.Ready(longTTL), w.Ready(longTTL)
 		runner := w.Runner(a.Once("job", 10*ms))
 		first, second := b.EnqueueOnce(b.Once("job", 10*ms), "b"), c.EnqueueOnce(c.Once("job", 10*ms), "c")
 		b.Proxy.Delay(50 * ms)
@@ -76,11 +76,11 @@ func TestOnceAnswersWaitersWhoHearAfterTheRecordHasGone(t *testing.T) {
 }
 
 func TestOncePassesFailedWorkOn(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never, interlock.WithMinHold(time.Hour)), w.Ready(never)
-		for name, heir := range map[string]*locktest.Node{"same client": a, "other client": b} {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL, interlock.WithMinHold(time.Hour)), w.Ready(longTTL)
+		for name, nextHolder := range map[string]*locktest.Node{"same client": a, "other client": b} {
 			runner := w.Runner(a.Once(name, time.Hour))
-			next, last := heir.EnqueueOnce(heir.Once(name, time.Hour), "next"), heir.EnqueueOnce(heir.Once(name, time.Hour), "last")
+			next, last := nextHolder.EnqueueOnce(nextHolder.Once(name, time.Hour), "next"), nextHolder.EnqueueOnce(nextHolder.Once(name, time.Hour), "last")
 			err := runner.Return("half", errWork).Result()
 			w.Assert(err == errWork && runner.Ran, "got %v, want fn's own error", err) //nolint:errorlint // It must not be wrapped.
 			next.Made("next")
@@ -101,20 +101,20 @@ func TestOncePassesFailedWorkOn(t *testing.T) {
 }
 
 func TestOncePassesOnTheWorkOfADeadProcess(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(interlock.WithTTL(5*time.Second)), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(interlock.WithTTL(5*time.Second)), w.Ready(longTTL)
 		start := time.Now()
 		w.Runner(a.Once("job", time.Hour))
-		heir := b.EnqueueOnce(b.Once("job", time.Hour), "heir")
-		a.Die()
-		heir.Made("heir")
+		nextHolder := b.EnqueueOnce(b.Once("job", time.Hour), "heir")
+		a.Crash()
+		nextHolder.Made("heir")
 		w.Took(start, 5*time.Second, 5010*ms)
 	})
 }
 
 func TestOnceRunnerThatLostItsLeaseRecordsNothing(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		for name, lose := range map[string]func(name string){
 			"told":    func(name string) { _, err := a.BreakAll(background, name); w.OK(err) },
 			"unaware": func(name string) { w.OK(w.Admin.Del(background, "interlock:"+name).Err()) },
@@ -124,8 +124,8 @@ func TestOnceRunnerThatLostItsLeaseRecordsNothing(t *testing.T) {
 			successor := w.Runner(b.Once(name, time.Hour))
 			err := stale.Return("stale", nil).Result()
 			w.Is(err, interlock.ErrLeaseLost)
-			w.Assert(stale.Ran && !interlock.NeverRan(err), "the stale runner is said not to have run")
-			w.Agrees(b, interlock.FromContext(successor.Work))
+			w.Assert(stale.Ran && !interlock.NeverRan(err), "the stale runner is reported as not having run")
+			w.HeldInRedis(b, interlock.FromContext(successor.Work))
 			successor.Return("fresh", nil).Made("fresh")
 			w.Once(a.Once(name, time.Hour), returning("late")).Got("fresh")
 		}
@@ -138,13 +138,13 @@ func TestOnceRunnerThatLostItsLeaseRecordsNothing(t *testing.T) {
 }
 
 func TestOnceRecordsSuccessWhateverEndsMeanwhile(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
 		for name, end := range map[string]func(*locktest.Node, *locktest.Runner){
 			"context":  func(_ *locktest.Node, r *locktest.Runner) { r.Cancel() },
 			"Close":    func(n *locktest.Node, _ *locktest.Runner) { w.OK(n.Close()) },
 			"Shutdown": func(n *locktest.Node, _ *locktest.Runner) { w.Do(n.Shutdown) },
 		} {
-			n := w.Ready(never)
+			n := w.Ready(longTTL)
 			runner := w.Runner(n.Once(name, time.Hour))
 			end(n, runner)
 			w.Wait(runner.Work.Done(), "fn's context to end")
@@ -155,8 +155,8 @@ func TestOnceRecordsSuccessWhateverEndsMeanwhile(t *testing.T) {
 }
 
 func TestOnceResultIsAnyBytesUpToItsLimit(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		var everyByte []byte
 		for i := range 256 {
 			everyByte = append(everyByte, byte(255-i))
@@ -168,21 +168,21 @@ func TestOnceResultIsAnyBytesUpToItsLimit(t *testing.T) {
 		}
 		call := w.Once(a.Once("job", time.Hour), returning(largest+"!"))
 		w.Invalid(call.Result(), `"job"`, "262145", "262144")
-		w.Assert(call.Ran && !interlock.NeverRan(call.Err), "fn is said not to have run")
+		w.Assert(call.Ran && !interlock.NeverRan(call.Err), "fn is reported as not having run")
 		w.Free(b.Mutex("job"))
 	})
 }
 
 func TestOnceObeysTheWaitOptions(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		runner := w.Runner(a.Once("job", time.Hour))
 		for _, n := range []*locktest.Node{a, b} {
 			for _, maxWait := range []time.Duration{0, time.Second} {
 				start := time.Now()
 				call := w.Once(n.Once("job", time.Hour, interlock.WithMaxWait(maxWait)), returning("impatient"))
 				w.Is(call.Result(), interlock.ErrLocked)
-				w.Assert(!call.Ran && interlock.NeverRan(call.Err), "fn is said to have run")
+				w.Assert(!call.Ran && interlock.NeverRan(call.Err), "fn is reported as having run")
 				w.Took(start, maxWait, maxWait)
 			}
 		}
@@ -199,8 +199,8 @@ func TestOnceObeysTheWaitOptions(t *testing.T) {
 }
 
 func TestOnceInsideItselfIsADeadlock(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		once := w.Ready(never, interlock.WithReentry(interlock.ReentryShare)).Once("job", time.Hour)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		once := w.Ready(longTTL, interlock.WithReentry(interlock.ReentryShare)).Once("job", time.Hour)
 		runner := w.Runner(once)
 		_, _, inner := once.Do(runner.Work, returning("inner"))
 		w.Is(inner, interlock.ErrDeadlock)
@@ -209,8 +209,8 @@ func TestOnceInsideItselfIsADeadlock(t *testing.T) {
 }
 
 func TestOnceLeaseKeepsItsModeAndItsProcess(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		runner := w.Runner(n.Once("job", time.Hour))
 		lease := interlock.FromContext(runner.Work)
 		w.Invalid(n.RWMutex("job").Downgrade(background, lease), "Once")
@@ -222,8 +222,8 @@ func TestOnceLeaseKeepsItsModeAndItsProcess(t *testing.T) {
 }
 
 func TestOnceRecordIsAnExclusiveHoldToOtherKinds(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		once := a.Once("job", time.Hour)
 		lease := w.Lock(b.Mutex("job"))
 		call := a.EnqueueOnce(once, "result")
@@ -234,12 +234,12 @@ func TestOnceRecordIsAnExclusiveHoldToOtherKinds(t *testing.T) {
 		behind.Got("result")
 		for _, l := range []interlock.Locker{b.Mutex("job"), b.Semaphore("job", 5), b.RWMutex("job").RLocker()} {
 			w.Taken(l)
-			w.Says(failure(l.TryLock(background)), "record of a Once")
+			w.ErrorContains(errorOf(l.TryLock(background)), "record of a Once")
 		}
 		stranger.StillWaiting()
 		w.OK(once.Forget(background))
 
-		// The record has gone, so one who comes now must not be given its result.
+		// The record is gone, so a new caller must not get its result.
 		again := a.EnqueueOnce(once, "again")
 		w.Unlock(stranger.Granted())
 		again.Made("again")
@@ -247,13 +247,13 @@ func TestOnceRecordIsAnExclusiveHoldToOtherKinds(t *testing.T) {
 }
 
 func TestOnceForgetDropsOnlyARecord(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		mine, theirs := a.Once("job", time.Hour), b.Once("job", time.Hour)
 		w.OK(theirs.Forget(background))
 		runner := w.Runner(mine)
 		w.OK(errors.Join(mine.Forget(background), theirs.Forget(background)))
-		w.Agrees(b, interlock.FromContext(runner.Work))
+		w.HeldInRedis(b, interlock.FromContext(runner.Work))
 		runner.Return("first", nil).Made("first")
 		w.OK(theirs.Forget(background))
 		w.Empty()
@@ -266,7 +266,7 @@ func TestOnceForgetDropsOnlyARecord(t *testing.T) {
 }
 
 func TestOnceRefusesBadInputAndAClosedClient(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Node()
 		do := func(o *interlock.Once, fn func(context.Context) ([]byte, error)) error {
 			call := w.Once(o, fn)

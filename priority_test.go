@@ -12,7 +12,7 @@ import (
 var urgent = interlock.WithPriority(time.Hour)
 
 // serveInOrder unlocks a lease, and checks that the waiters follow one by one.
-func serveInOrder(w *locktest.World, lease *interlock.Lease, line ...*locktest.Attempt) {
+func serveInOrder(w *locktest.World, lease *interlock.Lease, line ...*locktest.Call) {
 	w.Helper()
 	for _, next := range line {
 		next.StillWaiting()
@@ -25,21 +25,21 @@ func serveInOrder(w *locktest.World, lease *interlock.Lease, line ...*locktest.A
 
 func TestPriorityOvertakesWaitersButNoHolder(t *testing.T) {
 	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(never, interlock.WithOwner("urgent"))
+		a, b := w.Ready(longTTL), w.Ready(longTTL, interlock.WithOwner("urgent"))
 		lease := w.Lock(kind(a, "job"))
 		first, second := a.Enqueue(kind(a, "job")), a.Enqueue(kind(a, "job"))
 		high, highest := b.Enqueue(kind(b, "job", urgent)), b.Enqueue(kind(b, "job", interlock.WithPriority(24*time.Hour)))
 		w.Assert(b.Await(interlock.EventQueued, 2).Position == 1 && a.State("job").Waiters[1].Owner == "urgent", "got %+v", a.State("job"))
 		w.Taken(kind(b, "job", urgent))
-		w.Agrees(b, lease)
+		w.HeldInRedis(b, lease)
 		serveInOrder(w, lease, highest, high, first, second)
 		w.Empty()
 	})
 }
 
 func TestPriorityPassesOnlyThoseWhoWaitedLess(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never, interlock.WithPriority(10*time.Second))
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL, interlock.WithPriority(10*time.Second))
 		lease := w.Lock(a.Queue("job"))
 		old := a.Enqueue(a.Queue("job"))
 		time.Sleep(2 * ms)
@@ -54,8 +54,8 @@ func TestPriorityPassesOnlyThoseWhoWaitedLess(t *testing.T) {
 }
 
 func TestPriorityEntersPastABlockedHeadButTryLockDoesNot(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		for _, sharing := range []func(...interlock.Option) interlock.Locker{
 			func(o ...interlock.Option) interlock.Locker { return n.RWMutex("job", o...).RLocker() },
 			func(o ...interlock.Option) interlock.Locker { return n.Semaphore("job", 2, o...) },
@@ -69,10 +69,11 @@ func TestPriorityEntersPastABlockedHeadButTryLockDoesNot(t *testing.T) {
 	})
 }
 
-// The heartbeat takes the head's ticket for a sign of who has been served, and a priority moves that back.
+// A heartbeat uses the first waiter's ticket to tell who has been served, and a waiter with priority
+// lowers that ticket.
 func TestPriorityDoesNotHideAGrantWhoseMessageWasLost(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		lease := w.Lock(a.Queue("job"))
 		served := b.Enqueue(b.Queue("job"))
 		b.Proxy.LoseMessages(true)
@@ -85,12 +86,12 @@ func TestPriorityDoesNotHideAGrantWhoseMessageWasLost(t *testing.T) {
 	})
 }
 
-func TestPriorityCutsThroughAStandingBacklog(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		batch, interactive := w.Ready(never), w.Ready(never, urgent)
+func TestPriorityOvertakesAConstantBacklog(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		batch, interactive := w.Ready(longTTL), w.Ready(longTTL, urgent)
 		pool := batch.Semaphore("pool", 3)
 		running := []*interlock.Lease{w.Lock(pool), w.Lock(pool), w.Lock(pool)}
-		var backlog []*locktest.Attempt
+		var backlog []*locktest.Call
 		for range 10 {
 			backlog = append(backlog, batch.Enqueue(pool))
 		}
@@ -108,8 +109,8 @@ func TestPriorityCutsThroughAStandingBacklog(t *testing.T) {
 }
 
 func TestEndlessPriorityCallsStarveNobody(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		batch, interactive := w.Ready(never), w.Ready(never, interlock.WithPriority(time.Second))
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		batch, interactive := w.Ready(longTTL), w.Ready(longTTL, interlock.WithPriority(time.Second))
 		lease := w.Lock(interactive.Queue("job"))
 		start := time.Now()
 		call := w.Do(func(ctx context.Context) error {
@@ -129,10 +130,10 @@ func TestEndlessPriorityCallsStarveNobody(t *testing.T) {
 }
 
 func TestPriorityOutOfRangeIsInvalid(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Node()
 		for _, d := range []time.Duration{-ms, 25 * time.Hour} {
-			w.Invalid(failure(n.Queue("job", interlock.WithPriority(d)).Lock(background)), d.String(), "0s to 24h")
+			w.Invalid(errorOf(n.Queue("job", interlock.WithPriority(d)).Lock(background)), d.String(), "0s to 24h")
 		}
 		w.Assert(n.Commands.Load() == 0, "bad input reached Redis")
 	})

@@ -14,8 +14,8 @@ import (
 )
 
 func TestConsecutiveReadersEnterTogether(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Node(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Node(longTTL)
 		rw := n.RWMutex("doc")
 		first, second := w.Must(rw.RLock(background)), w.Must(rw.TryRLock(background))
 		w.Assert(first.Fence() < second.Fence(), "fences %d and %d", first.Fence(), second.Fence())
@@ -29,18 +29,18 @@ func TestConsecutiveReadersEnterTogether(t *testing.T) {
 		w.Unlock(third.Granted(), fourth.Granted())
 		lastReader.StillWaiting()
 		w.Unlock(lastWriter.Granted())
-		w.OK(rw.WithRLock(background, nothing))
+		w.OK(rw.WithRLock(background, noWork))
 		w.Unlock(lastReader.Granted())
 		w.Empty()
 	})
 }
 
 func TestMoreReadersThanOneCallAdmits(t *testing.T) {
-	locktest.Busily(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.Alone(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		rw := n.RWMutex("doc")
 		lease := w.Lock(rw)
-		readers := make([]*locktest.Attempt, 200)
+		readers := make([]*locktest.Call, 200)
 		for i := range readers {
 			readers[i] = w.Begin(rw.RLock)
 		}
@@ -58,21 +58,21 @@ func TestMoreReadersThanOneCallAdmits(t *testing.T) {
 }
 
 func TestEveryReaderHasItsOwnLease(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
 		long, short, writer := w.Ready(), w.Ready(), w.Ready()
 		start := time.Now()
 		w.Lock(long.RWMutex("doc", interlock.WithTTL(5*time.Second), interlock.WithRenewal(false)).RLocker())
 		w.Lock(short.RWMutex("doc", interlock.WithTTL(1500*ms)).RLocker())
 		short.Await(interlock.EventExtended, 1)
-		short.Die()
+		short.Crash()
 		w.Lock(writer.RWMutex("doc"))
 		w.Took(start, 5*time.Second, 5010*ms)
 	})
 }
 
 func TestReadersEnterWhenTheWriterAheadGivesUp(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		rw := n.RWMutex("doc")
 		w.Lock(rw.RLocker())
 		writer, first, second := n.Enqueue(rw), n.Enqueue(rw.RLocker()), n.Enqueue(rw.RLocker())
@@ -85,8 +85,8 @@ func TestReadersEnterWhenTheWriterAheadGivesUp(t *testing.T) {
 }
 
 func TestUpgradeGoesAheadOfTheQueue(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		mine, other := w.Lock(a.RWMutex("doc").RLocker()), w.Lock(b.RWMutex("doc").RLocker())
 		writer := b.Enqueue(b.RWMutex("doc"))
 		upgrade := a.Upgrading(mine)
@@ -95,7 +95,7 @@ func TestUpgradeGoesAheadOfTheQueue(t *testing.T) {
 		w.Unlock(other)
 		w.OK(upgrade.Result())
 		w.Took(start, 0, 0)
-		w.Agrees(b, mine)
+		w.HeldInRedis(b, mine)
 		w.Assert(b.ModeOf("doc") == interlock.ModeExclusive && mine.Fence() > other.Fence(), "got %v", b.State("doc"))
 		writer.StillWaiting()
 		w.Unlock(mine)
@@ -104,20 +104,20 @@ func TestUpgradeGoesAheadOfTheQueue(t *testing.T) {
 }
 
 func TestUpgradeWaitsOutADeadReader(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(interlock.WithTTL(400*ms), interlock.WithRenewal(false))
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(interlock.WithTTL(400*ms), interlock.WithRenewal(false))
 		start := time.Now()
 		mine := w.Lock(a.RWMutex("doc").RLocker())
 		w.Lock(b.RWMutex("doc").RLocker())
-		b.Die()
+		b.Crash()
 		w.OK(a.RWMutex("doc").Upgrade(background, mine))
 		w.Took(start, 400*ms, 410*ms)
 	})
 }
 
 func TestUpgradeThatTimesOutStillReads(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		rw := a.RWMutex("doc")
 		mine, other := w.Lock(rw.RLocker()), w.Lock(b.RWMutex("doc").RLocker())
 		fence, start := mine.Fence(), time.Now()
@@ -127,14 +127,14 @@ func TestUpgradeThatTimesOutStillReads(t *testing.T) {
 		w.Is(a.RWMutex("doc", interlock.WithMaxWait(time.Second)).Upgrade(background, mine), interlock.ErrLocked, context.DeadlineExceeded)
 		w.Is(a.RWMutex("doc", interlock.WithMaxWait(0)).Upgrade(background, mine), interlock.ErrLocked)
 		w.Unlock(w.Lock(rw.RLocker()), other)
-		w.Agrees(b, mine)
+		w.HeldInRedis(b, mine)
 		w.Assert(b.ModeOf("doc") == interlock.ModeRead && mine.Fence() == fence, "got %v", b.State("doc"))
 	})
 }
 
 func TestUpgradeGrantedAsItIsCancelled(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never, interlock.WithRenewal(false)), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL, interlock.WithRenewal(false)), w.Ready(longTTL)
 		mine := w.Lock(a.RWMutex("doc").RLocker())
 		a.Proxy.Delay(100 * ms)
 		upgrade := a.Upgrading(mine)
@@ -145,13 +145,13 @@ func TestUpgradeGrantedAsItIsCancelled(t *testing.T) {
 		time.Sleep(2 * time.Second) // Only a renewal is left to tell Redis.
 		a.Proxy.Refuse(false)
 		w.Unlock(reader.Granted())
-		w.Agrees(b, mine)
+		w.HeldInRedis(b, mine)
 	})
 }
 
 func TestSecondUpgraderIsRefused(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		first, second := w.Lock(a.RWMutex("doc").RLocker()), w.Lock(b.RWMutex("doc").RLocker())
 		upgrade := a.Upgrading(first)
 		w.Is(a.RWMutex("doc").Upgrade(background, first), interlock.ErrDeadlock)
@@ -163,8 +163,8 @@ func TestSecondUpgraderIsRefused(t *testing.T) {
 }
 
 func TestUpgradeEndsWithItsLease(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		w.Lock(b.RWMutex("doc").RLocker())
 		for want, end := range map[error]func(*interlock.Lease){
 			interlock.ErrNotHeld: func(l *interlock.Lease) { w.Unlock(l) },
@@ -186,14 +186,14 @@ func TestUpgradeEndsWithItsLease(t *testing.T) {
 }
 
 func TestDowngradeAdmitsTheReadersAtTheHead(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		rw := n.RWMutex("doc")
 		lease := w.Lock(rw)
 		reader, writer, late := n.Enqueue(rw.RLocker()), n.Enqueue(rw), n.Enqueue(rw.RLocker())
 		w.OK(rw.Downgrade(background, lease))
 		w.Unlock(reader.Granted())
-		w.Agrees(n, lease)
+		w.HeldInRedis(n, lease)
 		writer.StillWaiting()
 		late.StillWaiting()
 		w.Unlock(lease)
@@ -203,7 +203,7 @@ func TestDowngradeAdmitsTheReadersAtTheHead(t *testing.T) {
 
 func TestOtherRequestsDoNotCrowdOutRenewal(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		n := w.Ready(interlock.WithTTL(time.Second))
 		rw := n.RWMutex("doc")
 		lease := w.Lock(rw)
@@ -216,8 +216,8 @@ func TestOtherRequestsDoNotCrowdOutRenewal(t *testing.T) {
 }
 
 func TestUpgradeAndReentry(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		rw := n.RWMutex("doc")
 		permit, mine := w.Lock(n.Semaphore("doc", 1)), w.Lock(rw.RLocker())
 		w.Is(rw.Upgrade(permit.Context(), mine), interlock.ErrDeadlock)
@@ -231,26 +231,26 @@ func TestUpgradeAndReentry(t *testing.T) {
 }
 
 func TestLateDowngradeChangesNothing(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		rw := n.RWMutex("doc")
 		lease := w.Lock(rw)
-		firstCopy := n.Proxy.Trap(locktest.Renew, redistest.StallRequest)
+		firstAttempt := n.Proxy.Trap(locktest.Renew, redistest.StallRequest)
 		w.OK(rw.Downgrade(background, lease))
 		w.OK(rw.Upgrade(background, lease))
 		reader := n.Enqueue(rw.RLocker())
-		firstCopy.Release()
-		w.Wait(firstCopy.Answered, "the late copy to land")
-		w.Agrees(n, lease)
-		w.Assert(n.ModeOf("doc") == interlock.ModeExclusive, "the late copy undid the upgrade")
+		firstAttempt.Release()
+		w.Wait(firstAttempt.Answered, "the late attempt to reach Redis")
+		w.HeldInRedis(n, lease)
+		w.Assert(n.ModeOf("doc") == interlock.ModeExclusive, "the late attempt undid the upgrade")
 		reader.StillWaiting()
 	})
 }
 
 // A failover may go back to before an upgrade, and admit readers beside the writer.
 func TestForgottenUpgradeIsALoss(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		lease, other := w.Lock(n.RWMutex("doc").RLocker()), w.Lock(n.RWMutex("doc").RLocker())
 		before := w.Admin.ZRangeWithScores(background, "interlock:doc", 0, -1).Val()
 		w.Unlock(other)
@@ -265,8 +265,8 @@ func TestForgottenUpgradeIsALoss(t *testing.T) {
 }
 
 func TestMisuseLeavesEveryHoldAsItWas(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		rw := a.RWMutex("doc")
 		read, write, foreign := w.Lock(rw.RLocker()), w.Lock(a.RWMutex("own")), w.Lock(b.RWMutex("doc").RLocker())
 		shared := w.Lock(a.RWMutex("shared").RLocker())
@@ -293,11 +293,11 @@ func TestMisuseLeavesEveryHoldAsItWas(t *testing.T) {
 			"detach a part":            detach(whole.Parts()[0]),
 			"nil function":             rw.WithLock(background, nil),
 			"nil function for All":     interlock.All(rw).WithLock(background, nil),
-			"All of nothing":           failure(interlock.All().Lock(background)),
-			"All of nil":               failure(interlock.All(rw, nil).TryLock(background)),
-			"All of a nil pointer":     failure(interlock.All((*interlock.Mutex)(nil)).Lock(background)),
-			"Majority of nothing":      failure(interlock.Majority().Lock(background)),
-			"Majority of nil":          failure(interlock.Majority(nil, rw).Lock(background)),
+			"All of nothing":           errorOf(interlock.All().Lock(background)),
+			"All of nil":               errorOf(interlock.All(rw, nil).TryLock(background)),
+			"All of a nil pointer":     errorOf(interlock.All((*interlock.Mutex)(nil)).Lock(background)),
+			"Majority of nothing":      errorOf(interlock.Majority().Lock(background)),
+			"Majority of nil":          errorOf(interlock.Majority(nil, rw).Lock(background)),
 		} {
 			w.Assert(errors.Is(err, interlock.ErrInvalid), "%s: got %v", name, err)
 		}
@@ -307,30 +307,30 @@ func TestMisuseLeavesEveryHoldAsItWas(t *testing.T) {
 	})
 }
 
-// behindDeadReaders returns the one live reader of a lock with more dead ones
-// than a call clears. The last to die was upgrading.
+// behindDeadReaders returns the only live reader of a lock that has more dead readers than one script
+// call removes. The last one to die was upgrading.
 func behindDeadReaders(w *locktest.World) (*locktest.Node, *interlock.Lease) {
 	const ttl = 2 * time.Second
-	n, dead := w.Ready(never), w.Ready(interlock.WithTTL(ttl), interlock.WithRenewal(false))
+	n, dead := w.Ready(longTTL), w.Ready(interlock.WithTTL(ttl), interlock.WithRenewal(false))
 	read := w.Lock(n.RWMutex("doc").RLocker())
 	for range 200 {
 		w.Lock(dead.RWMutex("doc").RLocker())
 	}
 	dead.Upgrading(w.Lock(dead.RWMutex("doc").RLocker()))
-	dead.Die()
+	dead.Crash()
 	time.Sleep(ttl + ms)
 	return n, read
 }
 
 func TestUpgradeBehindDeadReaders(t *testing.T) {
-	locktest.Busily(t, func(w *locktest.World) {
+	locktest.Alone(t, func(w *locktest.World) {
 		n, read := behindDeadReaders(w)
 		w.OK(n.RWMutex("doc").Upgrade(background, read))
 	})
 }
 
 func TestUpgradeWithoutWaitingBehindDeadReaders(t *testing.T) {
-	locktest.Busily(t, func(w *locktest.World) {
+	locktest.Alone(t, func(w *locktest.World) {
 		n, read := behindDeadReaders(w)
 		w.OK(n.RWMutex("doc", interlock.WithMaxWait(0)).Upgrade(background, read))
 	})
@@ -338,7 +338,7 @@ func TestUpgradeWithoutWaitingBehindDeadReaders(t *testing.T) {
 
 // The deadline must fall between two replies, which takes virtual time.
 func TestUpgradeThatTimesOutBehindDeadReaders(t *testing.T) {
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		n, read := behindDeadReaders(w)
 		n.Proxy.Delay(10 * ms)
 		w.Is(n.RWMutex("doc").Upgrade(w.Timeout(30*ms), read), interlock.ErrLocked, context.DeadlineExceeded)
@@ -346,24 +346,24 @@ func TestUpgradeThatTimesOutBehindDeadReaders(t *testing.T) {
 }
 
 func TestDeadReadersDoNotHideALiveOne(t *testing.T) {
-	locktest.Busily(t, func(w *locktest.World) {
+	locktest.Alone(t, func(w *locktest.World) {
 		n, _ := behindDeadReaders(w)
 		w.Taken(n.RWMutex("doc"))
 	})
 }
 
 func TestDeadReadersDoNotFailATry(t *testing.T) {
-	locktest.Busily(t, func(w *locktest.World) {
+	locktest.Alone(t, func(w *locktest.World) {
 		n, _ := behindDeadReaders(w)
 		w.Free(n.RWMutex("doc").RLocker())
 	})
 }
 
 func TestPermitsFitTheCapacity(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		s := w.Node(never).Semaphore("pool", 5)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		s := w.Node(longTTL).Semaphore("pool", 5)
 		three := w.Must(s.Acquire(background, 3))
-		w.Is(failure(s.TryAcquire(background, 3)), interlock.ErrLocked)
+		w.Is(errorOf(s.TryAcquire(background, 3)), interlock.ErrLocked)
 		w.OK(s.WithPermits(background, 2, func(context.Context) error {
 			w.Taken(s)
 			return nil
@@ -378,8 +378,8 @@ func TestPermitsFitTheCapacity(t *testing.T) {
 }
 
 func TestSmallRequestsDoNotOvertakeALargeOne(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Node(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Node(longTTL)
 		s := n.Semaphore("pool", 5)
 		two := w.Must(s.Acquire(background, 2))
 		large, small, other := n.EnqueuePermits(s, 4), n.EnqueuePermits(s, 1), n.EnqueuePermits(s, 1)
@@ -392,19 +392,19 @@ func TestSmallRequestsDoNotOvertakeALargeOne(t *testing.T) {
 }
 
 func TestDeadLargeRequestLetsSmallOnesIn(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Node(never), w.Node(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Node(longTTL), w.Node(longTTL)
 		w.Lock(a.Semaphore("pool", 5))
 		b.EnqueuePermits(b.Semaphore("pool", 5), 5)
 		small := a.Enqueue(a.Semaphore("pool", 5))
-		b.Die()
+		b.Crash()
 		small.Granted()
 	})
 }
 
 func TestEachRequestBringsItsCapacity(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Node(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Node(longTTL)
 		old, grown := n.Semaphore("pool", 1), n.Semaphore("pool", 1_000_000_000)
 		w.Lock(old)
 		w.Taken(old)

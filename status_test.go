@@ -12,10 +12,10 @@ import (
 )
 
 func TestStatusTellsLiveHoldersFromTheRest(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		// Users' metadata must not pass for the library's own notes.
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		// Users' metadata must not be mistaken for the library's own notes.
 		metadata := map[string]string{"!done": "", "x": "&!done=&!detached="}
-		n := w.Ready(never, interlock.WithMetadata(metadata))
+		n := w.Ready(longTTL, interlock.WithMetadata(metadata))
 		w.Lock(n.Mutex("holding"))
 		w.Unlock(w.Lock(n.Mutex("released", interlock.WithMinHold(time.Hour))))
 		handle := w.Detach(w.Lock(n.Mutex("detached")))
@@ -39,7 +39,7 @@ func TestStatusTellsLiveHoldersFromTheRest(t *testing.T) {
 }
 
 func TestStatusAfterADetachOrAResumeThatFailed(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a, b := w.Ready(), w.Ready()
 		becomes := func(status interlock.Status) {
 			w.Helper()
@@ -53,37 +53,37 @@ func TestStatusAfterADetachOrAResumeThatFailed(t *testing.T) {
 
 		handle := w.Detach(lease)
 		b.Proxy.Trap(locktest.Transfer, redistest.SwallowReply)
-		w.IsNot(failure(b.Resume(w.Timeout(ms), handle)), interlock.ErrLeaseLost)
+		w.IsNot(errorOf(b.Resume(w.Timeout(ms), handle)), interlock.ErrLeaseLost)
 		becomes(interlock.StatusDetached)
 	})
 }
 
-func TestLateCopiesDoNotChangeWhetherAHoldIsDetached(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+func TestLateAttemptsDoNotChangeWhetherAHoldIsDetached(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		lease := w.Lock(a.Mutex("job"))
 		stall := func(call func() error) *redistest.Trap {
 			trap := a.Proxy.Trap(locktest.Renew, redistest.StallRequest)
 			w.Is(call(), context.DeadlineExceeded)
 			return trap
 		}
-		lands := func(trap *redistest.Trap, status interlock.Status) {
+		arrives := func(trap *redistest.Trap, status interlock.Status) {
 			w.Helper()
-			w.Land(trap, redistest.StallRequest)
+			w.ReleaseTrap(trap, redistest.StallRequest)
 			w.Assert(b.State("job").Holders[0].Status == status, "got %v", b.State("job"))
 		}
 		detach := stall(func() error { _, err := lease.Detach(w.Timeout(ms)); return err })
 		w.OK(lease.Extend(background, time.Minute))
-		lands(detach, interlock.StatusHolding)
+		arrives(detach, interlock.StatusHolding)
 
 		extend := func() error { return lease.Extend(w.Timeout(ms), time.Minute) }
 		first, second := stall(extend), stall(extend)
 		handle := w.Detach(lease)
-		lands(first, interlock.StatusDetached)
+		arrives(first, interlock.StatusDetached)
 
 		b.Proxy.Trap(locktest.Transfer, redistest.SwallowReply)
-		w.IsNot(failure(b.Resume(w.Timeout(ms), handle)), interlock.ErrLeaseLost)
+		w.IsNot(errorOf(b.Resume(w.Timeout(ms), handle)), interlock.ErrLeaseLost)
 		w.Until("the hold is given back", func() bool { return b.State("job").Holders[0].Status == interlock.StatusDetached })
-		lands(second, interlock.StatusDetached)
+		arrives(second, interlock.StatusDetached)
 	})
 }

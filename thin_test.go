@@ -18,14 +18,14 @@ func inBothForms(t *testing.T, test func(w *locktest.World, take func(interlock.
 	t.Parallel()
 	for _, form := range []string{"string", "set"} {
 		t.Run(form, func(t *testing.T) {
-			locktest.Everywhere(t, func(w *locktest.World) {
+			locktest.OnBothServers(t, func(w *locktest.World) {
 				test(w, func(l interlock.Locker) *interlock.Lease {
 					w.Helper()
 					time.Sleep(2 * ms) // A set outlasts its last fence by up to a millisecond.
 					lease := w.Lock(l)
 					w.Assert(w.Thin(l.Name()), "Redis has %s", w.Stored(l.Name()))
 					if form == "set" {
-						w.Thicken(l.Name())
+						w.MakeSet(l.Name())
 					}
 					return lease
 				})
@@ -37,10 +37,10 @@ func inBothForms(t *testing.T, test func(w *locktest.World, take func(interlock.
 func TestBothFormsShowTheirHolder(t *testing.T) {
 	inBothForms(t, func(w *locktest.World, take func(interlock.Locker) *interlock.Lease) {
 		metadata := map[string]string{"a b": "c\n&!turn=1", "": "\xff"}
-		a, b := w.Ready(never, interlock.WithOwner("alice smith"), interlock.WithMetadata(metadata)), w.Ready(never)
+		a, b := w.Ready(longTTL, interlock.WithOwner("alice smith"), interlock.WithMetadata(metadata)), w.Ready(longTTL)
 		lease := take(a.Mutex("job"))
 		before := w.Stored("job")
-		w.Agrees(b, lease)
+		w.HeldInRedis(b, lease)
 		state := b.State("job")
 		e := state.Holders[0]
 		w.Assert(e.Owner == "alice smith" && e.Mode == interlock.ModeExclusive && e.Status == interlock.StatusHolding &&
@@ -51,21 +51,21 @@ func TestBothFormsShowTheirHolder(t *testing.T) {
 			listed = append(listed, s)
 		}
 		w.Assert(reflect.DeepEqual(listed, []interlock.State{state}), "listed %+v", listed)
-		w.Says(failure(b.Semaphore("job", 2).TryLock(background)), "alice smith")
+		w.ErrorContains(errorOf(b.Semaphore("job", 2).TryLock(background)), "alice smith")
 		w.Assert(w.Stored("job") == before, "%s became %s", before, w.Stored("job"))
 	})
 }
 
 func TestBothFormsAreExtendedAndNeverShortened(t *testing.T) {
 	inBothForms(t, func(w *locktest.World, take func(interlock.Locker) *interlock.Lease) {
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		for name, limit := range map[string]time.Duration{"free": interlock.Forever, "limited": 2 * time.Hour} {
 			lease := take(n.Mutex(name, interlock.WithMaxHold(limit)))
 			thin, want := w.Thin(name), min(limit, 100*time.Hour)
 			err := lease.Extend(background, 100*time.Hour)
 			w.Assert((err == nil) == (limit == interlock.Forever), "got %v", err)
 			w.OK(lease.Extend(background, time.Second))
-			w.Agrees(n, lease)
+			w.HeldInRedis(n, lease)
 			for _, left := range []time.Duration{time.Until(n.State(name).Holders[0].Expires), w.Admin.PTTL(background, "interlock:"+name).Val()} {
 				w.Assert(left > want-time.Minute && left < want+want/20, "%v is left, want %v", left, want)
 			}
@@ -78,10 +78,10 @@ func TestBothFormsAreExtendedAndNeverShortened(t *testing.T) {
 
 func TestBothFormsAreBrokenByTheirFence(t *testing.T) {
 	inBothForms(t, func(w *locktest.World, take func(interlock.Locker) *interlock.Lease) {
-		a, b := w.Ready(never), w.Ready(never)
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		lease := take(a.Mutex("job"))
 		for _, fence := range []int64{lease.Fence() - 1, lease.Fence() + 1, lease.Fence()} {
-			w.Agrees(b, lease)
+			w.HeldInRedis(b, lease)
 			broken, err := b.Break(background, "job", fence)
 			w.Assert(err == nil && broken == (fence == lease.Fence()), "Break of %d gave %v and %v", fence, broken, err)
 		}
@@ -89,17 +89,17 @@ func TestBothFormsAreBrokenByTheirFence(t *testing.T) {
 		next := w.Must(b.Mutex("job").TryLock(background))
 		w.Is(lease.Unlock(background), interlock.ErrLeaseLost)
 		w.Assert(next.Fence() > lease.Fence(), "the fence went back")
-		w.Agrees(b, next)
+		w.HeldInRedis(b, next)
 	})
 }
 
-func TestBothFormsChangeHandsAndModes(t *testing.T) {
+func TestBothFormsAreTransferredAndChangeModes(t *testing.T) {
 	inBothForms(t, func(w *locktest.World, take func(interlock.Locker) *interlock.Lease) {
-		a, b := w.Ready(never), w.Ready(never)
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		lease := take(a.Mutex("job"))
 		resumed := w.Must(b.Resume(background, w.Detach(lease)))
 		w.Assert(resumed.Fence() == lease.Fence(), "Resume changed the fence")
-		w.Agrees(a, resumed)
+		w.HeldInRedis(a, resumed)
 
 		write := take(a.RWMutex("doc"))
 		w.OK(a.RWMutex("doc").Downgrade(background, write))
@@ -108,22 +108,22 @@ func TestBothFormsChangeHandsAndModes(t *testing.T) {
 
 		capped := take(a.Mutex("pool"))
 		w.OK(b.SetCapacity(background, "pool", 0, time.Hour))
-		w.Agrees(b, capped)
+		w.HeldInRedis(b, capped)
 		w.Unlock(resumed, write, capped)
 		w.Taken(b.Semaphore("pool", 1))
 	})
 }
 
 func TestFirstRivalChangesTheFormInOneRequest(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never, interlock.WithMetadata(map[string]string{"k": "v"})), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL, interlock.WithMetadata(map[string]string{"k": "v"})), w.Ready(longTTL)
 		lease := w.Lock(a.Mutex("job"))
 		before, sent := a.State("job").Holders, b.Commands.Load()
 		rival := b.Enqueue(b.Mutex("job"))
 		w.Assert(!w.Thin("job") && b.Commands.Load() == sent+1, "%d commands left %s", b.Commands.Load()-sent, w.Stored("job"))
 		w.Assert(reflect.DeepEqual(a.State("job").Holders, before), "%+v became %+v", before, a.State("job").Holders)
 
-		sent = a.Commands.Load() // The holder still takes it for a string.
+		sent = a.Commands.Load() // The holder still believes that the lock is a string.
 		serveInOrder(w, lease, rival)
 		w.Assert(a.Commands.Load() == sent+1, "the release took %d commands", a.Commands.Load()-sent)
 	})
@@ -131,13 +131,14 @@ func TestFirstRivalChangesTheFormInOneRequest(t *testing.T) {
 
 // Virtual time stands still here, as a coarse clock would.
 func TestFencesRiseThroughChangesOfForm(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		var last int64
 		for i := range 30 {
 			lease := w.Lock(n.Mutex("job"))
 			w.Assert(lease.Fence() > last, "the fence %d came after %d", lease.Fence(), last)
-			if last = lease.Fence(); i%3 == 0 {
+			last = lease.Fence()
+			if i%3 == 0 {
 				rival := n.Enqueue(n.Mutex("job"))
 				serveInOrder(w, lease, rival)
 				last = rival.Lease.Fence()
@@ -150,13 +151,13 @@ func TestFencesRiseThroughChangesOfForm(t *testing.T) {
 }
 
 func TestThinHoldIsRenewedAndExpires(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a, b := w.Ready(), w.Ready()
 		lease := w.Lock(a.Mutex("job"))
 		time.Sleep(time.Minute)
-		w.Agrees(b, lease)
+		w.HeldInRedis(b, lease)
 		w.Assert(w.Thin("job"), "renewal changed the form")
-		a.Die()
+		a.Crash()
 		time.Sleep(time.Until(b.State("job").Holders[0].Expires) - ms)
 		w.Taken(b.Mutex("job"))
 		time.Sleep(2 * ms)
@@ -169,14 +170,14 @@ func TestBothFormsReachReplicas(t *testing.T) {
 	w := locktest.RealWorld(t)
 	link := w.Server.Proxy()
 	replica := redistest.StartReplica(w, w.Server, link.Port)
-	n, copied := w.Ready(never), &locktest.World{T: t, Admin: replica.Admin}
+	n, copied := w.Ready(longTTL), &locktest.World{T: t, Admin: replica.Admin}
 	link.Delay(20 * ms) // A call that did not wait would find the replica behind.
 	same := func(name string) bool { return copied.Stored(name) == w.Stored(name) }
 	thin := w.Lock(n.Mutex("thin"))
 	w.OK(thin.Extend(background, 2*time.Hour))
-	lease := w.Lock(n.Mutex("job", interlock.WithReplicas(1, redistest.Patience)))
+	lease := w.Lock(n.Mutex("job", interlock.WithReplicas(1, redistest.WaitLimit)))
 	w.Assert(same("job") && same("thin") && copied.Thin("thin"), "the replica lacks a grant")
-	w.Thicken("thin")
+	w.MakeSet("thin")
 	w.OK(lease.Extend(background, 2*time.Hour))
 	w.Assert(same("job") && same("thin") && !copied.Thin("thin"), "the replica lacks an extension, or the change of form")
 }

@@ -17,14 +17,14 @@ import (
 var longTurn = interlock.WithTurn(time.Second)
 
 func TestTurnServesCallsInOrderWithoutRedis(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		mutex := a.Mutex("job", longTurn)
 		start := time.Now()
 		lease := w.Lock(mutex)
 		rival := b.Enqueue(b.Mutex("job"))
 		sent := a.Commands.Load()
-		var line []*locktest.Attempt
+		var line []*locktest.Call
 		for range 5 {
 			line = append(line, a.Enqueue(a.Mutex("job", longTurn)))
 		}
@@ -55,13 +55,13 @@ func TestTurnServesCallsInOrderWithoutRedis(t *testing.T) {
 }
 
 func TestTurnEndsWithItsLastLease(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a, b := w.Ready(interlock.WithTurn(100*ms)), w.Ready()
 		lease := w.Lock(a.Mutex("job"))
 		second := a.Enqueue(a.Mutex("job"))
 		rival := b.Enqueue(b.Mutex("job"))
 		time.Sleep(time.Minute)
-		w.Agrees(b, lease)
+		w.HeldInRedis(b, lease)
 		start := time.Now()
 		w.Unlock(lease)
 		rival.Granted()
@@ -75,8 +75,8 @@ func TestTurnEndsWithItsLastLease(t *testing.T) {
 }
 
 func TestReadersShareATurnAndItsFence(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never, longTurn), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL, longTurn), w.Ready(longTTL)
 		reader := a.RWMutex("doc").RLocker()
 		first := w.Lock(reader)
 		writer := b.Enqueue(b.RWMutex("doc"))
@@ -84,7 +84,7 @@ func TestReadersShareATurnAndItsFence(t *testing.T) {
 		second := w.Must(reader.TryLock(background))
 		w.Unlock(first)
 		w.Assert(second.Fence() == first.Fence() && a.Commands.Load() == sent, "the second reader has a hold of its own")
-		w.Agrees(b, second)
+		w.HeldInRedis(b, second)
 
 		time.Sleep(time.Second)
 		late := a.Enqueue(reader)
@@ -96,8 +96,8 @@ func TestReadersShareATurnAndItsFence(t *testing.T) {
 }
 
 func TestTurnsExcludeAndStarveNobody(t *testing.T) {
-	locktest.Busily(t, func(w *locktest.World) {
-		nodes := []*locktest.Node{w.Ready(never, interlock.WithTurn(100*time.Microsecond)), w.Ready(never, interlock.WithTurn(2*ms)), w.Ready(never)}
+	locktest.Alone(t, func(w *locktest.World) {
+		nodes := []*locktest.Node{w.Ready(longTTL, interlock.WithTurn(100*time.Microsecond)), w.Ready(longTTL, interlock.WithTurn(2*ms)), w.Ready(longTTL)}
 		var inside atomic.Int32
 		var fence atomic.Int64
 		w.Together(9, func(i int) error {
@@ -121,8 +121,8 @@ func TestTurnsExcludeAndStarveNobody(t *testing.T) {
 }
 
 func TestFencesOfATurnStayBelowLaterGrants(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		b := w.Ready(never)
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		b := w.Ready(longTTL)
 		for name, end := range map[string]func(*locktest.Node, *interlock.Lease){
 			"closed": func(n *locktest.Node, _ *interlock.Lease) { w.OK(n.Close()) },
 			"deleted": func(_ *locktest.Node, l *interlock.Lease) {
@@ -136,9 +136,9 @@ func TestFencesOfATurnStayBelowLaterGrants(t *testing.T) {
 				w.Is(l.Unlock(background), interlock.ErrLeaseLost)
 			},
 		} {
-			a := w.Ready(never, longTurn)
+			a := w.Ready(longTTL, longTurn)
 			for range 2000 {
-				w.OK(a.Mutex(name).WithLock(background, nothing))
+				w.OK(a.Mutex(name).WithLock(background, noWork))
 			}
 			lease := w.Lock(a.Mutex(name))
 			end(a, lease)
@@ -148,8 +148,8 @@ func TestFencesOfATurnStayBelowLaterGrants(t *testing.T) {
 }
 
 func TestLostTurnSendsItsWaitersBackToRedis(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never, longTurn), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL, longTurn), w.Ready(longTTL)
 		lease := w.Lock(a.Mutex("job"))
 		next, rival := a.Enqueue(a.Mutex("job")), b.Enqueue(b.Mutex("job"))
 		_, err := b.BreakAll(background, "job")
@@ -159,22 +159,22 @@ func TestLostTurnSendsItsWaitersBackToRedis(t *testing.T) {
 		rival.Granted()
 		next.StillWaiting()
 		w.Unlock(rival.Lease)
-		w.Agrees(b, next.Granted())
+		w.HeldInRedis(b, next.Granted())
 
-		// A turn that is longer than the TTL does not outlast the trust in its hold.
+		// Even if a turn is longer than the TTL, it ends when its hold may have expired.
 		short := a.Mutex("short", interlock.WithTTL(300*ms))
 		w.Unlock(w.Lock(short))
 		a.Proxy.BlackHole(true)
 		w.Lock(b.Mutex("short"))
-		w.Is(failure(short.Lock(w.Timeout(100*ms))), context.DeadlineExceeded)
+		w.Is(errorOf(short.Lock(w.Timeout(100*ms))), context.DeadlineExceeded)
 	})
 }
 
 func TestClosingReleasesAnIdleTurnAtOnce(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		b := w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		b := w.Ready(longTTL)
 		for _, end := range []func(*locktest.Node) error{(*locktest.Node).Close, func(n *locktest.Node) error { return n.Shutdown(background) }} {
-			a := w.Ready(never, longTurn)
+			a := w.Ready(longTTL, longTurn)
 			start := time.Now()
 			w.Unlock(w.Lock(a.Mutex("job")), w.Lock(a.RWMutex("doc").RLocker()))
 			w.Taken(b.Mutex("job"))
@@ -183,14 +183,14 @@ func TestClosingReleasesAnIdleTurnAtOnce(t *testing.T) {
 			w.Free(b.Mutex("job"))
 			w.Free(b.Mutex("doc"))
 			w.Took(start, 0, 0)
-			w.Is(failure(a.Mutex("job").Lock(background)), interlock.ErrClosed)
+			w.Is(errorOf(a.Mutex("job").Lock(background)), interlock.ErrClosed)
 		}
 	})
 }
 
 func TestOnlyEqualCallsShareATurn(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		n := w.Ready(never, longTurn)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n := w.Ready(longTTL, longTurn)
 		w.Unlock(w.Lock(n.Mutex("job")))
 		for _, opt := range []interlock.Option{
 			interlock.WithTurn(0), interlock.WithTurn(999 * ms), interlock.WithTTL(time.Minute), interlock.WithPriority(time.Second),
@@ -205,8 +205,8 @@ func TestOnlyEqualCallsShareATurn(t *testing.T) {
 }
 
 func TestTurnIsSafeAsAClientsDefault(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never, longTurn), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL, longTurn), w.Ready(longTTL)
 		for _, l := range []interlock.Locker{
 			a.Queue("job"), a.Semaphore("job", 2), a.RWMutex("job"),
 			a.Mutex("job", interlock.WithMaxHold(time.Hour)), a.Mutex("job", interlock.WithRenewal(false)),
@@ -220,25 +220,25 @@ func TestTurnIsSafeAsAClientsDefault(t *testing.T) {
 		}
 		w.Is(w.Runner(a.Once("job", time.Hour)).Return("", errWork).Result(), errWork)
 		w.Free(b.Mutex("job"))
-		w.OK(a.Election("job").Run(background, "", nothing))
+		w.OK(a.Election("job").Run(background, "", noWork))
 		w.Free(b.Mutex("job"))
 	})
 }
 
 func TestLeaseOfATurnIsExtendedButNotUpgradedOrDetached(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(longTurn), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTurn), w.Ready(longTTL)
 		lease, read := w.Lock(a.Mutex("job")), w.Lock(a.RWMutex("doc").RLocker())
 		_, err := lease.Detach(background)
 		w.Invalid(err, "turn")
 		w.Invalid(a.RWMutex("doc").Upgrade(background, read), "turn")
 		w.Invalid(a.RWMutex("job").Downgrade(background, lease), "turn")
-		w.Agrees(b, read)
+		w.HeldInRedis(b, read)
 
 		start := time.Now()
 		w.OK(lease.Extend(background, time.Hour))
 		w.Assert(time.Until(lease.Deadline()) >= time.Hour, "the lease was not extended")
-		w.Agrees(b, lease)
+		w.HeldInRedis(b, lease)
 		w.Unlock(lease)
 		w.Lock(b.Mutex("job"))
 		w.Took(start, 0, time.Second)
@@ -246,14 +246,14 @@ func TestLeaseOfATurnIsExtendedButNotUpgradedOrDetached(t *testing.T) {
 }
 
 func TestExtendEndsATurn(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a, b := w.Ready(longTurn), w.Ready()
 		lease := w.Lock(a.Mutex("job"))
 		next := a.Enqueue(a.Mutex("job"))
 		w.OK(lease.Extend(background, time.Hour))
 		w.Unlock(lease)
 		next.Granted()
-		a.Die()
+		a.Crash()
 		start := time.Now()
 		w.Lock(b.Mutex("job"))
 		w.Took(start, 0, 16*time.Second) // The next caller died with its own TTL, not with the extension.
@@ -261,12 +261,12 @@ func TestExtendEndsATurn(t *testing.T) {
 }
 
 func TestReentryInATurn(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		n := w.Ready(never, longTurn)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n := w.Ready(longTTL, longTurn)
 		w.Unlock(w.Lock(n.Mutex("job")))
 		outer := w.Lock(n.Mutex("job"))
 		next := n.Enqueue(n.Mutex("job"))
-		w.Is(failure(n.Mutex("job").Lock(outer.Context())), interlock.ErrDeadlock)
+		w.Is(errorOf(n.Mutex("job").Lock(outer.Context())), interlock.ErrDeadlock)
 		inner := w.Must(n.Mutex("job", interlock.WithReentry(interlock.ReentryShare)).Lock(outer.Context()))
 		w.Assert(inner.Fence() == outer.Fence(), "the nested lease has another fence")
 		w.Unlock(outer)
@@ -278,19 +278,20 @@ func TestReentryInATurn(t *testing.T) {
 }
 
 func TestTurnOutOfRangeIsInvalid(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Node()
 		for _, d := range []time.Duration{-ms, 99 * time.Microsecond, 1001 * ms} {
-			w.Invalid(failure(n.Mutex("job", interlock.WithTurn(d)).Lock(background)), d.String(), "100µs to 1s")
+			w.Invalid(errorOf(n.Mutex("job", interlock.WithTurn(d)).Lock(background)), d.String(), "100µs to 1s")
 		}
 		w.Assert(n.Commands.Load() == 0, "bad input reached Redis")
 	})
 }
 
-// A broken turn goes on using fences until it hears. The next grant must be above them, and yet not ahead of the clock.
+// A broken turn keeps using fences until its client receives the message. The next grant must be above
+// those fences, but not ahead of the clock.
 func TestBrokenTurnKeepsTheLockUntilItStopsOrEnds(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		a, b := w.Ready(never, longTurn), w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL, longTurn), w.Ready(longTTL)
 		a.Proxy.LoseMessages(true)
 		start, lease := time.Now(), w.Lock(a.Mutex("job"))
 		_, err := b.Break(background, "job", lease.Fence())
@@ -310,10 +311,10 @@ func TestBrokenTurnKeepsTheLockUntilItStopsOrEnds(t *testing.T) {
 	})
 }
 
-func TestTurnThatIsBrokenBeforeItsClientHearsIsAskedForAgain(t *testing.T) {
+func TestTurnBrokenBeforeItsGrantArrivesIsRequestedAgain(t *testing.T) {
 	for _, ttl := range []time.Duration{time.Second, 15 * time.Second} {
 		t.Run(ttl.String(), func(t *testing.T) {
-			locktest.Quickly(t, func(w *locktest.World) {
+			locktest.InVirtualTime(t, func(w *locktest.World) {
 				a, b := w.Ready(longTurn, interlock.WithTTL(ttl)), w.Ready()
 				trap := a.Proxy.Trap(locktest.Acquire, redistest.StallReply)
 				attempt := w.Begin(a.Mutex("job").Lock)

@@ -20,7 +20,7 @@ func barChart(rows []row, columns []contender) string {
 	const width, labels, longest, pitch = 420, 85, 260, 17
 	panel := pitch*len(columns) + 40
 	var svg strings.Builder
-	colours := map[role]string{ours: blue, turning: blue, peer: "#8c959f", floor: "#d0d7de"}
+	colours := map[role]string{ours: blue, withTurns: blue, peer: "#8c959f", baseline: "#d0d7de"}
 	for i, r := range rows {
 		x, y := 10+i%2*width, 22+i/2*panel
 		better, highest := "higher", 1e-9
@@ -54,7 +54,7 @@ type axis struct {
 	log   bool
 }
 
-// share returns how far along the axis a value lies, from 0 to 1. What lies outside is drawn at the edge.
+// share returns the position of a value on the axis, from 0 to 1. A value outside the axis is drawn at its edge.
 func (a axis) share(v float64) float64 {
 	low, high := a.ticks[0], a.ticks[len(a.ticks)-1]
 	v = min(max(v, low), high)

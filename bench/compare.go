@@ -18,7 +18,7 @@ type row struct {
 }
 
 func (b *bench) peers() result { return b.judge(b.measureSpeeds(), ours) }
-func (b *bench) turns() result { return b.judge(b.measureSpeeds(), turning) }
+func (b *bench) turns() result { return b.judge(b.measureSpeeds(), withTurns) }
 
 func (b *bench) measureSpeeds() []row {
 	if b.speeds != nil {
@@ -28,10 +28,10 @@ func (b *bench) measureSpeeds() []row {
 	for _, w := range speedWorkloads {
 		var roles []role
 		if b.wants("peers") {
-			roles = append(roles, ours, floor)
+			roles = append(roles, ours, baseline)
 		}
 		if b.wants("turns") && w.turns {
-			roles = append(roles, turning)
+			roles = append(roles, withTurns)
 		}
 		if len(roles) > 0 {
 			b.speeds = append(b.speeds, b.compare(server, w, withRoles(append(roles, peer)...))...)
@@ -40,14 +40,14 @@ func (b *bench) measureSpeeds() []row {
 	return b.speeds
 }
 
-// compare runs the contenders in turn within each round, so that a slow spell of the machine hits all.
+// compare runs every contender in each round, so that a period in which the machine is slow affects all of them.
 func (b *bench) compare(server *redistest.Server, w workload, field []contender) (rows []row) {
 	if !b.rows.MatchString(w.name) {
 		return nil
 	}
 	addr := server.Addr
 	if w.far {
-		addr = behind(server, 2*time.Millisecond)
+		addr = withLatency(server, 2*time.Millisecond)
 	}
 	for _, f := range w.figures {
 		rows = append(rows, row{w.name, f, map[string][]float64{}})
@@ -63,7 +63,7 @@ func (b *bench) compare(server *redistest.Server, w workload, field []contender)
 		b.progress("  %s, round %d", w.name, round+1)
 		for i := range field {
 			c := field[(i+round)%len(field)]
-			if c.role == floor && w.waits {
+			if c.role == baseline && w.waits {
 				continue
 			}
 			server.Do("flushall")
@@ -77,8 +77,8 @@ func (b *bench) compare(server *redistest.Server, w workload, field []contender)
 	return rows
 }
 
-// behind returns an address at which the server is a round trip away.
-func behind(server *redistest.Server, roundTrip time.Duration) string {
+// withLatency returns an address that reaches the server with the given round-trip time.
+func withLatency(server *redistest.Server, roundTrip time.Duration) string {
 	if roundTrip == 0 {
 		return server.Addr
 	}
@@ -87,15 +87,15 @@ func behind(server *redistest.Server, roundTrip time.Duration) string {
 	return proxy.Addr
 }
 
-// judge sets the rows that interlock ran in one role against their bars for that role.
+// judge selects the rows that interlock ran in one role, and gives them the targets (bars) for that role.
 func (b *bench) judge(measured []row, judged role) result {
 	columns := withRoles(judged, peer)
 	if judged == ours {
-		columns = withRoles(ours, peer, floor)
+		columns = withRoles(ours, peer, baseline)
 	}
 	var rows []row
 	for _, r := range measured {
-		if judged == turning {
+		if judged == withTurns {
 			r.bar = r.turnBar
 		}
 		if columns[0].role == judged && len(r.values[columns[0].name]) > 0 {
@@ -135,7 +135,7 @@ func (r row) verdict(name string) string {
 	}
 }
 
-// comparisonTable judges the first of its columns.
+// comparisonTable formats the rows. The ratio and the bar refer to the first of the columns.
 func comparisonTable(rows []row, columns []contender) string {
 	var out strings.Builder
 	out.WriteString("| Workload | Figure |")

@@ -20,7 +20,7 @@ import (
 
 const ttl = 15 * time.Second
 
-// A client is one process's worth of a library: its own connections and state.
+// A client is an instance of a library as one process would have it, with its own connections and state.
 type client struct {
 	lock  func(ctx context.Context, name string) (unlock func() error, err error)
 	close func() error
@@ -29,10 +29,10 @@ type client struct {
 type role int
 
 const (
-	ours    role = iota
-	turning      // interlock with turns, which is judged apart from its defaults
+	ours      role = iota
+	withTurns      // interlock with turns, which is judged apart from its defaults
 	peer
-	floor // a reference that is no lock library: it cannot wait
+	baseline // a baseline that is not a lock library: it cannot wait
 )
 
 type contender struct {
@@ -43,11 +43,11 @@ type contender struct {
 
 var contenders = []contender{
 	{"interlock", ours, onServer(mutex)},
-	{"2 ms turns", turning, onServer(mutex, interlock.WithTurn(2*time.Millisecond))},
+	{"2 ms turns", withTurns, onServer(mutex, interlock.WithTurn(2*time.Millisecond))},
 	{"redsync", peer, connectRedsync},
 	{"redislock", peer, connectRedislock},
 	{"rueidislock", peer, connectRueidislock},
-	{"SET NX", floor, connectBare},
+	{"SET NX", baseline, connectBare},
 }
 
 func withRoles(roles ...role) []contender {

@@ -35,20 +35,20 @@ func (b *bench) costs() result {
 	server := redistest.Start(b)
 	var rows []row
 	for _, w := range costWorkloads {
-		rows = append(rows, b.compare(server, w, withRoles(ours, peer, floor))...)
+		rows = append(rows, b.compare(server, w, withRoles(ours, peer, baseline))...)
 	}
 	r := b.judge(rows, ours)
 	r.chart = ""
 	return r
 }
 
-// memoryHeld divides the growth of the whole server, so keys, expiries and hash tables all count.
-// It takes the locks one by one, or the buffers of more connections would count too.
+// memoryHeld measures the growth of the whole server's memory per lock, so keys, expiries and hash
+// tables all count. It takes the locks one by one, or the buffers of more connections would count too.
 func memoryHeld(t trial) []float64 {
 	clients, closeAll := t.clients(1)
 	defer closeAll()
 	// A new connection's buffers, and the first call of a command, cost a few hundred KB in all.
-	// The second half of the locks is free of that.
+	// Measuring only the second half of the locks excludes that.
 	const half = 1000
 	var unlocks []func() error
 	usedAfterMore := func() float64 {

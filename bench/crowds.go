@@ -24,7 +24,7 @@ type crowd struct {
 func writer(c *interlock.Client) interlock.Locker { return c.RWMutex("one") }
 func reader(c *interlock.Client) interlock.Locker { return c.RWMutex("one").RLocker() }
 
-// gather returns once n goroutines are queued, all having arrived at once.
+// gather starts n goroutines at once, and returns when all are queued.
 func gather(server *redistest.Server, n int, locker func(*interlock.Client) interlock.Locker) *crowd {
 	queued := make(chan struct{}, n)
 	c := &crowd{served: make(chan *interlock.Lease, n)}
@@ -55,14 +55,14 @@ func (c *crowd) next() *interlock.Lease {
 	select {
 	case lease := <-c.served:
 		return lease
-	case <-time.After(redistest.Patience):
+	case <-time.After(redistest.WaitLimit):
 		panic("a waiter was not served")
 	}
 }
 
 func release(lease *interlock.Lease) { check(lease.Unlock(context.Background())) }
 
-// growth reads the server's own account of its time in scripts.
+// growth measures how the time of a script call grows with the queue. It uses the server's own statistics.
 func (b *bench) growth() result {
 	server := redistest.Start(b)
 	sizes := []int{b.scaled(100), b.scaled(1000), b.scaled(10_000)}
@@ -83,10 +83,10 @@ func (b *bench) growth() result {
 
 	waiters := func(n int) float64 {
 		p := newProcess(server)
-		defer p.die()
+		defer p.crash()
 		held := take(writer(p.Client))
 		c := gather(server, n, writer)
-		defer c.die()
+		defer c.crash()
 		// Each hand-over is followed by an arrival, so the queue keeps its length.
 		return perCall(func() {
 			release(held)
@@ -101,7 +101,7 @@ func (b *bench) growth() result {
 	}
 	readers := func(n int) float64 {
 		p := newProcess(server, interlock.WithTTL(time.Hour))
-		defer p.die()
+		defer p.crash()
 		takeAll(n, func(int) interlock.Locker { return reader(p.Client) })
 		return perCall(func() {
 			lease := take(reader(p.Client))
@@ -154,7 +154,7 @@ func (b *bench) crowds() result {
 	}
 
 	p := newProcess(server)
-	defer p.die()
+	defer p.crash()
 	held := take(writer(p.Client))
 	var c *crowd
 	measure("Waiters arrive", func() { c = gather(server, n, writer) })
@@ -179,13 +179,13 @@ func (b *bench) crowds() result {
 			return server.Admin.ZLexCount(ctx, "interlock:one", "[q", "(r").Val() == 0
 		})
 	})
-	leaving.die()
-	gather(server, n, writer).die()
+	leaving.crash()
+	gather(server, n, writer).crash()
 	measure("Waiters are dead; the next is served", func() {
 		release(held)
 		held = take(writer(p.Client))
 	})
-	c.die()
+	c.crash()
 
 	readers := make([]*interlock.Lease, n)
 	admit := func() {
@@ -204,10 +204,10 @@ func (b *bench) crowds() result {
 		wg.Wait()
 		held = take(writer(p.Client))
 	})
-	c.die()
+	c.crash()
 	c = gather(server, n, reader)
 	admit()
-	c.die()
+	c.crash()
 	measure("Readers are dead; a writer is served", func() { release(take(writer(p.Client))) })
 	return result{sampling: oneRun, markdown: table}
 }

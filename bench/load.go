@@ -84,7 +84,7 @@ func (b *bench) load() result {
 		var measured curves
 		for _, c := range field {
 			b.progress("  %v, %s", roundTrip, c.name)
-			calls := offer(c, behind(redistest.Start(b), roundTrip), runtime.GC, steps...)
+			calls := offer(c, withLatency(redistest.Start(b), roundTrip), runtime.GC, steps...)
 			measured.add(calls, len(steps), length, length/2)
 			b.cleanUp()
 		}
@@ -98,8 +98,8 @@ func (b *bench) load() result {
 	return result{curvesSampling, table, lineChart(field, rates, waits)}
 }
 
-// stall freezes the server once under a modest load. The load is so light that the
-// contenders can run at the same time, each on a server of its own.
+// stall freezes the server once under a light load. The load is so light that the contenders can run
+// at the same time, each on its own server.
 func (b *bench) stall() result {
 	const rate, roundTrip, seconds = 120, 60 * time.Millisecond, 10
 	field, second := withRoles(ours, peer), b.shortened(time.Second)
@@ -109,7 +109,7 @@ func (b *bench) stall() result {
 	var wg sync.WaitGroup
 	for i, c := range field {
 		server := redistest.Start(b)
-		addr := behind(server, roundTrip)
+		addr := withLatency(server, roundTrip)
 		freezeLater := func() {
 			wg.Go(func() {
 				time.Sleep(from)

@@ -46,7 +46,7 @@ type result struct {
 	sampling, markdown, chart string
 }
 
-// A bench has the flags, and stands in for a test towards redistest.
+// A bench holds the flags. It implements redistest.T, so that it can start servers.
 type bench struct {
 	rounds     int
 	length     time.Duration
@@ -168,7 +168,7 @@ func (b *bench) TempDir() string {
 	return dir
 }
 
-// check ends the run, since no figure means anything after an error.
+// check exits on an error, because the figures would be meaningless after it.
 func check(err error) {
 	if err != nil {
 		panic(err)

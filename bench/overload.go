@@ -13,7 +13,7 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// lock takes a name of its own for each call, for so long that a hold without an owner stays to be counted.
+// lock uses a different name for each call. The TTL is long, so that a leaked hold remains and can be counted.
 func (p process) lock(ctx context.Context, i int) (func() error, error) {
 	lease, err := p.Mutex(ownName(i), interlock.WithTTL(time.Hour)).Lock(ctx)
 	return func() error { return lease.Unlock(ctx) }, err
@@ -22,7 +22,7 @@ func (p process) lock(ctx context.Context, i int) (func() error, error) {
 // holdsLeft counts the holds of process.lock that remain once releases have had five seconds.
 func holdsLeft(server *redistest.Server) int {
 	inspector := newProcess(server)
-	defer inspector.die()
+	defer inspector.crash()
 	for end := time.Now().Add(5 * time.Second); ; time.Sleep(100 * time.Millisecond) {
 		holds, err := loadtest.Holds(inspector.Client, "own:*")
 		check(err)
@@ -40,7 +40,7 @@ func (b *bench) slowed() (*redistest.Server, process, []*interlock.Lease) {
 		Addr:   server.Addr,
 		Dialer: func(context.Context, string, string) (net.Conn, error) { return proxy.Connect() },
 	}))
-	b.Cleanup(p.die)
+	b.Cleanup(p.crash)
 	return server, p, takeAll(100, func(i int) interlock.Locker {
 		return p.Mutex(fmt.Sprint("held:", i), interlock.WithTTL(2*time.Second))
 	})
@@ -87,7 +87,7 @@ func (b *bench) hang() result {
 	before, length, after := second, 30*second, 4*second
 	server := redistest.Start(b)
 	p := newProcess(server)
-	defer p.die()
+	defer p.crash()
 
 	offered, thawed := make(chan loadtest.Calls), make(chan error)
 	go func() { offered <- loadtest.Offer(p.lock, loadtest.Step{Rate: rate, Length: before + length + after}) }()

@@ -40,11 +40,11 @@ func (b *bench) kinds() result {
 	}{
 		{"Semaphore of 4, 16 contenders", func() []float64 { return contend(on(semaphore)) }},
 		{"RWMutex, 16 contenders, one write in ten", func() []float64 { return contend(on(mostlyReads)) }},
-		{"Mutex, 64 goroutines, own names, three primaries", func() []float64 { return clustered.hammer(1, 64, ownName) }},
+		{"Mutex, 64 goroutines, own names, three primaries", func() []float64 { return clustered.lockInLoop(1, 64, ownName) }},
 	} {
 		var rates, waits []float64
 		for range b.rounds {
-			// The calls that the end of a round cuts off leave marks.
+			// The calls that are cancelled at the end of a round leave tombstones.
 			for _, node := range append(cluster.Nodes(), server) {
 				node.Do("flushall")
 			}
@@ -72,7 +72,7 @@ func (b *bench) leases() result {
 		heap, goroutines := float64(loadtest.LiveHeap()-before)/float64(n), runtime.NumGoroutine()
 		lost := max(loadtest.Lost(leases), n-int(server.Admin.DBSize(context.Background()).Val()))
 		fmt.Fprintf(&table, "| %s | %d | %s | %d | %s |\n", number(float64(n)), lost, number(heap), goroutines, outcome(lost == 0 && heap <= 2048))
-		p.die()
+		p.crash()
 		server.Do("flushall")
 	}
 	return result{sampling: oneRun, markdown: table.String()}
@@ -92,7 +92,7 @@ func processOn(rdb *redis.Client, opts ...interlock.ClientOption) process {
 	return process{interlock.New(rdb, opts...), rdb}
 }
 
-func (p process) die() {
+func (p process) crash() {
 	check(p.rdb.Close())
 	_ = p.Close() // Its releases fail, as intended.
 }

@@ -18,8 +18,8 @@ import (
 type figure struct {
 	name          string
 	lowerIsBetter bool
-	// bar and turnBar are the ratios to the best peer that interlock must reach, with its
-	// defaults and with turns. 0 means that there is none.
+	// bar and turnBar are the target ratios to the best peer, for interlock with its defaults and with
+	// turns. 0 means that there is no target.
 	bar, turnBar float64
 	absolute     bool // the bar is on the figure itself
 }
@@ -27,7 +27,7 @@ type figure struct {
 type workload struct {
 	name    string
 	far     bool
-	waits   bool // so the floor cannot run it
+	waits   bool // so the baseline cannot run it
 	turns   bool // it is also run with turns
 	figures []figure
 	// quick workloads take more and shorter rounds, which evens out a noisy machine better.
@@ -56,7 +56,7 @@ var speedWorkloads = []workload{
 	},
 	{
 		name: "64 goroutines, own names", quick: true, figures: []figure{{name: "pairs/s", bar: 1.3}},
-		run: func(t trial) []float64 { return t.hammer(1, 64, ownName)[:1] },
+		run: func(t trial) []float64 { return t.lockInLoop(1, 64, ownName)[:1] },
 	},
 	{
 		name: "16 contenders", waits: true, turns: true, run: contend,
@@ -86,7 +86,7 @@ var speedWorkloads = []workload{
 	},
 }
 
-// variant is a contended workload without bars, which shows how much the plain one flatters turns.
+// variant returns a contended workload without targets. It shows how much the plain workload favours turns.
 func variant(name string, far bool, run func(trial) []float64) workload {
 	return workload{
 		name: name, far: far, waits: true, turns: true, minor: true, run: run,
@@ -97,9 +97,9 @@ func variant(name string, far bool, run func(trial) []float64) workload {
 func ownName(i int) string { return fmt.Sprint("own:", i) }
 func oneName(int) string   { return "one" }
 
-func alone(t trial) []float64        { return t.hammer(1, 1, ownName)[:1] }
-func contend(t trial) []float64      { return t.hammer(8, 2, oneName) }
-func contendApart(t trial) []float64 { return t.hammer(16, 1, oneName) }
+func alone(t trial) []float64        { return t.lockInLoop(1, 1, ownName)[:1] }
+func contend(t trial) []float64      { return t.lockInLoop(8, 2, oneName) }
+func contendApart(t trial) []float64 { return t.lockInLoop(16, 1, oneName) }
 
 func contendWorking(t trial) []float64 {
 	t.work = 100 * time.Microsecond
@@ -134,14 +134,14 @@ func (t trial) clients(n int) ([]client, func()) {
 	}
 }
 
-// hammer locks and unlocks in a loop, and returns the pairs a second and the worst wait.
-func (t trial) hammer(clientCount, goroutines int, name func(int) string) []float64 {
+// lockInLoop locks and unlocks in a loop, and returns the pairs a second and the worst wait.
+func (t trial) lockInLoop(clientCount, goroutines int, name func(int) string) []float64 {
 	clients, closeAll := t.clients(clientCount)
 	defer closeAll()
 	return t.loop(clients, goroutines, name)
 }
 
-// loop is hammer on clients that are connected already.
+// loop is lockInLoop for clients that are already connected.
 func (t trial) loop(clients []client, goroutines int, name func(int) string) []float64 {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer time.AfterFunc(t.length, cancel).Stop()
@@ -194,7 +194,7 @@ func handOver(t trial) []float64 {
 			check(err)
 			acquired <- time.Now()
 		}()
-		// The waiter settles, and the release falls at no fixed point of a polling cycle.
+		// Let the waiter start waiting, and avoid releasing at a fixed point of its polling cycle.
 		time.Sleep(20*time.Millisecond + time.Duration(i*3700%13000)*time.Microsecond)
 		started := time.Now()
 		check(unlock())

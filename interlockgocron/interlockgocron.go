@@ -4,7 +4,7 @@
 //
 //	gocron.NewScheduler(gocron.WithDistributedLocker(interlockgocron.Locker(locks, 5*time.Second)))
 //
-// With an [interlock.Election], which is a [gocron.Elector] as it stands, the leader runs every job:
+// With an [interlock.Election], which is a [gocron.Elector] without an adapter, the leader runs every job:
 //
 //	gocron.NewScheduler(gocron.WithDistributedElector(election))
 //

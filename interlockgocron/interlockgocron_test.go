@@ -116,7 +116,7 @@ func TestElectorRunsEachTickOnce(t *testing.T) {
 					return nil
 				})
 			}()
-			synctest.Wait() // They stand in order.
+			synctest.Wait() // They run for election in order.
 			return gocron.WithDistributedElector(election)
 		})
 		f.pass(3)

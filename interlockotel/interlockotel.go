@@ -105,7 +105,7 @@ func Observer(opts ...Option) func(context.Context, interlock.Event) {
 func (o *observer) observe(ctx context.Context, e interlock.Event) {
 	switch e.Kind {
 	case interlock.EventQueued:
-		if !e.Queued { // A call that takes its rank again is already counted.
+		if !e.Queued { // A call that rejoins the queue is already counted.
 			o.waiters.Add(ctx, 1, o.labels(e))
 		}
 	case interlock.EventAcquired, interlock.EventFailed, interlock.EventSkipped:
@@ -150,7 +150,7 @@ func (o *observer) labels(e interlock.Event) metric.MeasurementOption {
 	return metric.WithAttributes(labels...)
 }
 
-// span records a stretch that has ended, so nothing is kept between events.
+// span records a span that has already ended, so that no state is kept between events.
 func (o *observer) span(ctx context.Context, name string, length time.Duration, e interlock.Event) {
 	_, span := o.tracer.Start(ctx, name, trace.WithTimestamp(e.Time.Add(-length)),
 		trace.WithAttributes(text("interlock.name", e.Name), attribute.String("interlock.mode", string(e.Mode))))
@@ -164,7 +164,7 @@ func (o *observer) span(ctx context.Context, name string, length time.Duration, 
 	span.End(trace.WithTimestamp(e.Time))
 }
 
-// text makes any bytes fit for an exporter, which may drop a whole batch for invalid UTF-8.
+// text converts any bytes to valid UTF-8, because an exporter may drop a whole batch for one invalid string.
 func text(key, value string) attribute.KeyValue {
 	return attribute.String(key, strings.ToValidUTF8(value, "\uFFFD"))
 }
@@ -178,8 +178,8 @@ func outcome(e interlock.Event) []attribute.KeyValue {
 	return attrs
 }
 
-// busy reports whether err is the ordinary answer to a call that would not wait.
-// A wait that ran out also matches its context's error.
+// busy reports whether err is the ordinary answer to a call that does not wait. The error of a wait
+// that timed out also matches its context's error.
 func busy(err error) bool {
 	return errors.Is(err, interlock.ErrLocked) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled)
 }

@@ -8,7 +8,7 @@
 //	})
 //
 // [Peer] adds a second process, and [Outage] cuts one off. Inside testing/synctest, the
-// wait for a lease to run out takes no real time.
+// wait for a lease to expire takes no real time.
 package interlocktest
 
 import (
@@ -59,7 +59,7 @@ func Peer(t testing.TB, c *interlock.Client, opts ...interlock.ClientOption) *in
 // come from [New] or [Peer], and its peers are not affected.
 //
 // Its requests fail and its messages are lost. As in a real partition, its leases
-// are lost only when they run out, and it recovers at its next retry.
+// are lost only when they expire, and it recovers at its next retry.
 // Outages may overlap, and restore may be called again and from any goroutine.
 func Outage(t testing.TB, c *interlock.Client) (restore func()) {
 	t.Helper()
@@ -88,8 +88,8 @@ func (s *server) newClient(t testing.TB, opts []interlock.ClientOption) *interlo
 	return c
 }
 
-// letCallsReturn gives the calls that Close has ended, such as an Election's Run, a moment for
-// their clean-up. synctest stops its clock after the test, and panics if one still waits then.
+// letCallsReturn gives the calls that Close has ended, such as an Election's Run, a moment to clean
+// up. synctest stops its clock after the test, and panics if a goroutine is still waiting then.
 func letCallsReturn() {
 	if inBubble := time.Now().Year() < 2020; inBubble { // Its clock starts in 2000.
 		time.Sleep(100 * time.Millisecond)

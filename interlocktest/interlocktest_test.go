@@ -53,10 +53,10 @@ func TestInsideSynctest(t *testing.T) {
 
 type spy struct {
 	testing.TB
-	complaint string
+	failureRecorder string
 }
 
-func (s *spy) Errorf(format string, args ...any) { s.complaint = fmt.Sprintf(format, args...) }
+func (s *spy) Errorf(format string, args ...any) { s.failureRecorder = fmt.Sprintf(format, args...) }
 
 func (s *spy) Fatalf(format string, args ...any) {
 	s.Errorf(format, args...)
@@ -70,8 +70,8 @@ func TestForeignClientFailsTheTest(t *testing.T) {
 		calls.Go(func() { interlocktest.Peer(peer, c) })
 		calls.Go(func() { interlocktest.Outage(outage, c) })
 		calls.Wait()
-		if !strings.Contains(peer.complaint, "New or Peer") || outage.complaint != peer.complaint {
-			t.Fatalf("the complaints are %q and %q", peer.complaint, outage.complaint)
+		if !strings.Contains(peer.failureRecorder, "New or Peer") || outage.failureRecorder != peer.failureRecorder {
+			t.Fatalf("the failure messages are %q and %q", peer.failureRecorder, outage.failureRecorder)
 		}
 	}
 }
@@ -79,7 +79,7 @@ func TestForeignClientFailsTheTest(t *testing.T) {
 func TestLosingAFreeLockFailsTheTest(t *testing.T) {
 	s := &spy{TB: t}
 	interlocktest.Lose(s, interlocktest.New(t), "misspelt")
-	if !strings.Contains(s.complaint, "misspelt") {
-		t.Fatalf("the complaint is %q", s.complaint)
+	if !strings.Contains(s.failureRecorder, "misspelt") {
+		t.Fatalf("the failure message is %q", s.failureRecorder)
 	}
 }

@@ -11,7 +11,7 @@ var errOutage = errors.New("interlocktest: outage")
 // A link is the network between one client and its server.
 type link struct {
 	server  *server
-	outages atomic.Int64 // under way
+	outages atomic.Int64 // the number of outages in progress
 	wasCut  atomic.Bool
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/interlock/interlock/interlocktest"
 )
 
-func inBothTimes(t *testing.T, test func(*testing.T)) {
+func inRealAndVirtualTime(t *testing.T, test func(*testing.T)) {
 	t.Parallel()
 	t.Run("real", test)
 	t.Run("virtual", func(t *testing.T) { synctest.Test(t, test) })
@@ -28,7 +28,7 @@ func lock(t *testing.T, l interlock.Locker) *interlock.Lease {
 }
 
 func TestPeersShareOneServer(t *testing.T) {
-	inBothTimes(t, func(t *testing.T) {
+	inRealAndVirtualTime(t, func(t *testing.T) {
 		locks := interlocktest.New(t)
 		first := interlocktest.Peer(t, locks)
 		for owner, peer := range map[string]*interlock.Client{
@@ -40,7 +40,7 @@ func TestPeersShareOneServer(t *testing.T) {
 			if _, err := locks.Mutex("job").TryLock(t.Context()); !errors.Is(err, interlock.ErrLocked) || !strings.Contains(err.Error(), owner) {
 				t.Fatalf("got %v, while %s holds", err, owner)
 			}
-			lock(t, interlocktest.New(t).Mutex("job")) // Another server is another world.
+			lock(t, interlocktest.New(t).Mutex("job")) // A client of another server does not see these locks.
 			if err := lease.Unlock(t.Context()); err != nil {
 				t.Fatal(err)
 			}
@@ -53,7 +53,7 @@ func TestPeersShareOneServer(t *testing.T) {
 }
 
 func TestHolderInAnOutageStopsBeforeItsPeerStarts(t *testing.T) {
-	inBothTimes(t, func(t *testing.T) {
+	inRealAndVirtualTime(t, func(t *testing.T) {
 		locks := interlocktest.New(t)
 		lease := lock(t, locks.Mutex("job", interlock.WithTTL(time.Second)))
 		restore := interlocktest.Outage(t, locks)
@@ -80,7 +80,7 @@ func TestLeaseSurvivesAShortOutage(t *testing.T) {
 	})
 }
 
-func TestWaiterHearsNothingInAnOutage(t *testing.T) {
+func TestWaiterReceivesNothingInAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		locks := interlocktest.New(t)
 		held := lock(t, interlocktest.Peer(t, locks).Mutex("job"))

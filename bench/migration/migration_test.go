@@ -22,19 +22,19 @@ import (
 
 const name = "job"
 
-// theirs is a lock of the old library.
-type theirs struct {
+// An oldLock is a lock held through the old library.
+type oldLock struct {
 	unlock, extend func() error
 }
 
 type library struct {
-	try func(ctx context.Context, rdb *redis.Client) (theirs, error)
+	try func(ctx context.Context, rdb *redis.Client) (oldLock, error)
 	// refusal is in the error that try gives while interlock has the key, by the key's type.
 	refusal map[string]string
 }
 
 var libraries = map[string]library{
-	"redsync": {refusal: map[string]string{"string": "taken", "zset": "taken"}, try: func(ctx context.Context, rdb *redis.Client) (theirs, error) {
+	"redsync": {refusal: map[string]string{"string": "taken", "zset": "taken"}, try: func(ctx context.Context, rdb *redis.Client) (oldLock, error) {
 		m := redsync.New(goredis.NewPool(rdb)).NewMutex(name, redsync.WithExpiry(time.Hour))
 		succeeded := func(ok bool, err error) error {
 			if err == nil && !ok {
@@ -42,11 +42,11 @@ var libraries = map[string]library{
 			}
 			return err
 		}
-		return theirs{func() error { return succeeded(m.Unlock()) }, func() error { return succeeded(m.Extend()) }}, m.TryLockContext(ctx)
+		return oldLock{func() error { return succeeded(m.Unlock()) }, func() error { return succeeded(m.Extend()) }}, m.TryLockContext(ctx)
 	}},
-	"redislock": {refusal: map[string]string{"string": "not obtained", "zset": "WRONGTYPE"}, try: func(ctx context.Context, rdb *redis.Client) (theirs, error) {
+	"redislock": {refusal: map[string]string{"string": "not obtained", "zset": "WRONGTYPE"}, try: func(ctx context.Context, rdb *redis.Client) (oldLock, error) {
 		l, err := redislock.Obtain(ctx, rdb, name, time.Hour, nil)
-		return theirs{func() error { return l.Release(ctx) }, func() error { return l.Refresh(ctx, time.Hour, nil) }}, err
+		return oldLock{func() error { return l.Release(ctx) }, func() error { return l.Refresh(ctx, time.Hour, nil) }}, err
 	}},
 }
 
@@ -54,7 +54,7 @@ func each(t *testing.T, test func(*testing.T, library, *redis.Client, *interlock
 	for title, old := range libraries {
 		t.Run(title, func(t *testing.T) {
 			rdb := redistest.Start(t).Admin
-			locks := interlock.New(rdb, interlock.WithPrefix(""), interlock.WithMaxWait(redistest.Patience))
+			locks := interlock.New(rdb, interlock.WithPrefix(""), interlock.WithMaxWait(redistest.WaitLimit))
 			defer locks.Close()
 			test(t, old, rdb, locks)
 		})
@@ -68,7 +68,7 @@ func ok(t *testing.T, err error) {
 	}
 }
 
-// A form is a way in which interlock comes to have the key.
+// A form is one way for interlock to hold the key.
 type form struct {
 	keyType string
 	take    func(context.Context, *interlock.Client) (*interlock.Lease, error)
@@ -117,7 +117,7 @@ func TestEachKeepsTheOtherOut(t *testing.T) {
 	for title, form := range forms {
 		t.Run(title, func(t *testing.T) {
 			each(t, func(t *testing.T, old library, rdb *redis.Client, locks *interlock.Client) {
-				ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
+				ctx, cancel := context.WithTimeout(t.Context(), redistest.WaitLimit)
 				defer cancel()
 				held, err := old.try(ctx, rdb)
 				ok(t, err)
@@ -143,7 +143,7 @@ func TestEachKeepsTheOtherOut(t *testing.T) {
 	}
 }
 
-// Both are strings with an expiry, so only the value tells an old holder from interlock's own.
+// Both locks are strings with an expiry, so only the value distinguishes an old holder from interlock's own.
 func TestOldHolderIsShownButNeverTouched(t *testing.T) {
 	each(t, func(t *testing.T, old library, rdb *redis.Client, locks *interlock.Client) {
 		stale, err := mutex(t.Context(), locks)
@@ -198,7 +198,7 @@ func TestOnlyAMinimumHoldOutlastsClose(t *testing.T) {
 
 func TestMixedFleet(t *testing.T) {
 	each(t, func(t *testing.T, old library, rdb *redis.Client, locks *interlock.Client) {
-		ctx, cancel := context.WithTimeout(t.Context(), redistest.Patience)
+		ctx, cancel := context.WithTimeout(t.Context(), redistest.WaitLimit)
 		defer cancel()
 		var inside atomic.Int32
 		section := func(context.Context) error {
@@ -236,7 +236,7 @@ func TestMixedFleet(t *testing.T) {
 	})
 }
 
-// A hand-over never frees the key, so the old library has no gap to get into.
+// A hand-over never frees the key, so the old library never finds the lock free.
 func TestQueueShutsTheOldLibraryOut(t *testing.T) {
 	each(t, func(t *testing.T, old library, rdb *redis.Client, locks *interlock.Client) {
 		lease, err := forms["with a waiter"].take(t.Context(), locks)
@@ -249,17 +249,18 @@ func TestQueueShutsTheOldLibraryOut(t *testing.T) {
 }
 
 // A retryCounter is a redislock.RetryStrategy that gives up after three retries.
-type retryCounter struct{ asked int }
+type retryCounter struct{ calls int }
 
 func (r *retryCounter) NextBackoff() time.Duration {
-	if r.asked++; r.asked > 3 {
+	r.calls++
+	if r.calls > 3 {
 		return 0
 	}
 	return time.Millisecond
 }
 
 func TestRedislockRetriesPastAStringButNotASet(t *testing.T) {
-	for title, asked := range map[string]int{"alone": 4, "with a waiter": 0} {
+	for title, calls := range map[string]int{"alone": 4, "with a waiter": 0} {
 		rdb := redistest.Start(t).Admin
 		locks := interlock.New(rdb, interlock.WithPrefix(""))
 		defer locks.Close()
@@ -267,8 +268,8 @@ func TestRedislockRetriesPastAStringButNotASet(t *testing.T) {
 		ok(t, err)
 		var retries retryCounter
 		_, err = redislock.Obtain(t.Context(), rdb, name, time.Hour, &redislock.Options{RetryStrategy: &retries})
-		if retries.asked != asked || errors.Is(err, redislock.ErrNotObtained) != (asked > 0) {
-			t.Errorf("%s: got %v, and the strategy was asked %d times", title, err, retries.asked)
+		if retries.calls != calls || errors.Is(err, redislock.ErrNotObtained) != (calls > 0) {
+			t.Errorf("%s: got %v, and the strategy was asked %d times", title, err, retries.calls)
 		}
 	}
 }

@@ -13,8 +13,8 @@ import (
 	"time"
 )
 
-// An address is a Redis URL that go-redis will take at its word. Unchecked, its
-// parsers drop some parts in silence, and its clients panic on some values.
+// An address is a Redis URL that has been checked, so that go-redis uses it exactly as written.
+// Without the checks, its parsers silently drop some parts, and its clients panic on some values.
 type address struct {
 	// url lacks the database, which the parser for a Cluster would drop.
 	url      *url.URL
@@ -98,8 +98,8 @@ const (
 	maxDuration = 365 * 24 * time.Hour
 )
 
-// checkOption goes by the ends of names, so that it also covers options that go-redis adds.
-// go-redis itself refuses unknown names, and malformed durations and booleans.
+// checkOption chooses the check by the suffix of the name, so that it also covers options that
+// go-redis adds later. go-redis itself refuses unknown names, and malformed durations and booleans.
 func checkOption(name, value string, sentinel bool) error {
 	switch name {
 	case "addr", "username", "password", "client_name", "identity_suffix", "identitySuffix":

@@ -13,13 +13,13 @@ import (
 )
 
 func deadlocks(s *server, flags *flag.FlagSet, args []string) error {
-	words, asJSON, err := parseLooking(flags, args)
+	words, asJSON, err := parseWithJSON(flags, args)
 	if err != nil {
 		return err
 	} else if len(words) > 0 {
 		return usage("deadlocks takes no NAME or PATTERN")
 	}
-	c, err := s.connectToWhole()
+	c, err := s.connectForScan()
 	if err != nil {
 		return err
 	}
@@ -48,7 +48,7 @@ func printCycles(cycles []interlock.Deadlock, serverFlags []string) error {
 		for _, wait := range cycle {
 			fmt.Fprintf(&out, "  %q holds %q and wants %q\n", wait.Owner, wait.Holds, wait.Wants)
 		}
-		// Any hold would do. The youngest has the least work to lose.
+		// Breaking any hold ends the deadlock. The newest has the least work to lose.
 		youngest := slices.MaxFunc(cycle, func(a, b interlock.Wait) int { return cmp.Compare(a.Fence, b.Fence) })
 		fmt.Fprintf(&out, "  to end it: %s\n", breakCommand(youngest, serverFlags))
 	}
@@ -67,7 +67,7 @@ func breakCommand(wait interlock.Wait, serverFlags []string) string {
 	return strings.Join(append(words, shellQuote(wait.Holds)), " ")
 }
 
-// serverFlags repeats the flags that chose the locks, with any password starred out.
+// serverFlags repeats the flags that selected the locks, with any password replaced by asterisks.
 func serverFlags(flags *flag.FlagSet) (words []string) {
 	flags.Visit(func(f *flag.Flag) {
 		switch value := f.Value.String(); f.Name {
@@ -90,8 +90,8 @@ func redactAddress(address string) string {
 
 var plainWord = regexp.MustCompile(`^[\w./:@,+-]+$`)
 
-// shellQuote makes one word of any text. What must not reach a terminal goes
-// in $'...', which bash, zsh and ksh read.
+// shellQuote quotes text as one shell word. Characters that are unsafe for a terminal are escaped
+// inside $'...', which bash, zsh and ksh understand.
 func shellQuote(text string) string {
 	switch {
 	case plainWord.MatchString(text):

@@ -16,10 +16,10 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// deadlock has alice hold one lock and bob, after her, the other. Each then waits for the other's.
-func deadlock(w *locktest.World, alice, bob *locktest.Node, hers, his string) (alicesWait *locktest.Attempt, bobsHold *interlock.Lease) {
+// deadlock makes alice take one lock and then bob another. Each then waits for the other's lock.
+func deadlock(w *locktest.World, alice, bob *locktest.Node, hers, his string) (alicesWait *locktest.Call, bobsHold *interlock.Lease) {
 	w.Helper()
-	wait := func(n *locktest.Node, under *interlock.Lease, name string) *locktest.Attempt {
+	wait := func(n *locktest.Node, under *interlock.Lease, name string) *locktest.Call {
 		return n.EnqueueCall(func(context.Context) (*interlock.Lease, error) { return n.Mutex(name).Lock(under.Context()) })
 	}
 	alicesHold, bobsHold := w.Lock(alice.Mutex(hers)), w.Lock(bob.Mutex(his))
@@ -68,14 +68,14 @@ func TestDeadlockIsShownAndEnded(t *testing.T) {
 
 func TestBreakCommandSurvivesTheShell(t *testing.T) {
 	w, s := world(t)
-	// Only the flags lead to the locks.
+	// The locks can be found only with these flags.
 	s.address = "127.0.0.1:" + redistest.FreePort(t)
 	const prefix = "my app's:"
-	alice := w.Node(interlock.WithPrefix(prefix), interlock.WithOwner(nasty))
+	alice := w.Node(interlock.WithPrefix(prefix), interlock.WithOwner(controlText))
 	bob := w.Node(interlock.WithPrefix(prefix))
-	for _, name := range []string{`it's "$HOME" $(exit) * \ !;`, "--all", "~", "é", nasty + "'\\\xff7\n"} {
+	for _, name := range []string{`it's "$HOME" $(exit) * \ !;`, "--all", "~", "é", controlText + "'\\\xff7\n"} {
 		wait, hold := deadlock(w, alice, bob, "for "+name, name)
-		s.areText(strings.ReplaceAll(s.endDeadlock("--redis", w.Server.Addr, "--prefix", prefix), "é", "e"))
+		s.checkPrintable(strings.ReplaceAll(s.endDeadlock("--redis", w.Server.Addr, "--prefix", prefix), "é", "e"))
 		w.Lost(hold)
 		wait.Granted()
 	}

@@ -75,7 +75,7 @@ func TestLockIsKeptUntilTheGroupIsGone(t *testing.T) {
 	}
 }
 
-// endless outlasts the test's patience, so the test fails unless something kills it.
+// endless runs for longer than redistest.WaitLimit, so the test fails unless something kills it.
 const endless = `trap '' TERM; echo in; sleep 90`
 
 func TestWhatRemainsOfTheGroupIsEnded(t *testing.T) {
@@ -90,7 +90,7 @@ func TestWhatRemainsOfTheGroupIsEnded(t *testing.T) {
 	}
 	t.Run("by the limit", func(t *testing.T) {
 		s, p := remains(t, endless, "100ms")
-		p.exits(0).complains("killing")
+		p.exits(0).printsError("killing")
 		s.matches(s.run("inspect", "job"), "free")
 	})
 	t.Run("by a further signal", func(t *testing.T) {
@@ -108,7 +108,7 @@ func TestWhatRemainsOfTheGroupIsEnded(t *testing.T) {
 		p.prints("once")
 		s.awaitSubscribers(1)
 		s.run("break", "job", "--all")
-		p.exits(76).complains("broken")
+		p.exits(76).printsError("broken")
 	})
 }
 

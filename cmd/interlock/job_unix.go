@@ -26,10 +26,11 @@ var (
 type job struct {
 	group  int
 	exited chan int // gives the command's exit code, and is then closed
-	// lifeline is the input of a guard process, which kills the group if it closes without a word.
-	lifeline io.WriteCloser
-	guard    *exec.Cmd
-	terminal *os.File // the controlling one, or nil
+	// guardInput is the standard input of the guard process. If it is closed before interlock has
+	// written that the job is over, the guard kills the group.
+	guardInput io.WriteCloser
+	guard      *exec.Cmd
+	terminal   *os.File // the controlling one, or nil
 }
 
 func startJob(cmd *exec.Cmd) (*job, error) {
@@ -39,14 +40,14 @@ func startJob(cmd *exec.Cmd) (*job, error) {
 	}
 	j := &job{exited: make(chan int, 1), guard: exec.Command(self, guardCommand)}
 	j.guard.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if j.lifeline, err = j.guard.StdinPipe(); err != nil {
+	if j.guardInput, err = j.guard.StdinPipe(); err != nil {
 		return nil, err
 	}
 	if err := j.guard.Start(); err != nil {
 		return nil, fmt.Errorf("start the guard process: %w", err)
 	}
 
-	runtime.LockOSThread() // Linux takes the end of this thread for the parent's death.
+	runtime.LockOSThread() // Linux sends the parent-death signal when this thread ends, even if the process lives on.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	dieWithParent(cmd.SysProcAttr)
 	if err := cmd.Start(); err != nil {
@@ -54,16 +55,16 @@ func startJob(cmd *exec.Cmd) (*job, error) {
 		return nil, err
 	}
 	j.group = cmd.Process.Pid
-	_, _ = fmt.Fprintln(j.lifeline, j.group) // If the guard is gone, nobody else can do its job.
+	_, _ = fmt.Fprintln(j.guardInput, j.group) // If the guard has died, there is nothing to do about it.
 	j.terminal, _ = os.OpenFile("/dev/tty", os.O_RDWR, 0)
-	signal.Ignore(syscall.SIGTTOU) // Or taking the terminal back would stop this process.
+	signal.Ignore(syscall.SIGTTOU) // Otherwise, taking the terminal back would stop this process.
 	go j.watch()
 	return j, nil
 }
 
 const guardCommand = "internal-guard"
 
-// guard outlives a killed interlock just long enough to kill its job.
+// guard is the guard process. If interlock is killed, it kills the job and then exits.
 func guard() error {
 	// A signal that is sent by the program's name, or to a whole service, comes here too.
 	signal.Ignore(fatalSignals...)
@@ -77,12 +78,12 @@ func guard() error {
 
 func (j *job) close() {
 	j.moveTerminal(j.group, syscall.Getpgrp())
-	_, _ = fmt.Fprintln(j.lifeline, "done")
-	_ = j.lifeline.Close()
+	_, _ = fmt.Fprintln(j.guardInput, "done")
+	_ = j.guardInput.Close()
 	_ = j.guard.Wait()
 }
 
-// watch does the job control that the shell cannot do for a group that it does not know.
+// watch does the job control for the group, because the shell does not know about that group.
 func (j *job) watch() {
 	defer close(j.exited)
 	for {
@@ -105,8 +106,8 @@ func (j *job) watch() {
 	}
 }
 
-// stopped lends the job the terminal only when it asks, so that a pager further
-// down a pipeline keeps it otherwise. A suspended job suspends this process too.
+// stopped handles a job that was stopped. The job gets the terminal only when it tries to use it, so
+// that a pager later in a pipeline keeps it otherwise. A suspended job suspends this process too.
 func (j *job) stopped(by syscall.Signal) {
 	switch {
 	case by != syscall.SIGTSTP && j.moveTerminal(syscall.Getpgrp(), j.group):
@@ -118,7 +119,7 @@ func (j *job) stopped(by syscall.Signal) {
 	}
 }
 
-// moveTerminal reports whether one process group had the terminal, and the other now has.
+// moveTerminal gives the terminal to another process group if the group from has it, and reports whether it did.
 func (j *job) moveTerminal(from, to int) bool {
 	if j.terminal == nil {
 		return false
@@ -135,7 +136,7 @@ func (j *job) running() bool {
 	if errors.Is(syscall.Kill(-j.group, 0), syscall.ESRCH) {
 		return false
 	}
-	// One look can miss a child that is forked meanwhile. The signal ends any that two miss.
+	// One check can miss a child that is forked at the same time. The signal kills any that both checks miss.
 	for range 2 {
 		if !onlyZombies(j.group) {
 			return true
@@ -166,6 +167,6 @@ func dieInterrupted() {
 	if owner, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP); err == nil && owner == syscall.Getpgrp() {
 		signal.Reset(syscall.SIGINT)
 		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
-		time.Sleep(time.Second) // Delivery is not instant. If SIGINT is ignored, the exit code must do.
+		time.Sleep(time.Second) // The signal takes a moment to arrive. If SIGINT is ignored, the exit code has to be enough.
 	}
 }

@@ -25,16 +25,16 @@ func startJob(cmd *exec.Cmd) (*job, error) {
 	}
 	j := &job{cmd.Process, make(chan int, 1)}
 	go func() {
-		_ = cmd.Wait() // The exit code says it all.
+		_ = cmd.Wait() // The exit code has all that is needed.
 		j.exited <- cmd.ProcessState.ExitCode()
 	}()
 	return j, nil
 }
 
-// signal has nothing to do: the console tells every process that is attached to it.
+// signal does nothing, because the console already notifies every process that is attached to it.
 func (j *job) signal(os.Signal) {}
 
-// running is asked once the command has ended, and by then its descendants cannot be found.
+// running is called only after the command has ended, when its descendants can no longer be found.
 func (j *job) running() bool { return false }
 
 // stop ends the job at once, since Windows has no SIGTERM.

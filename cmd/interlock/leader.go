@@ -12,7 +12,7 @@ import (
 
 func leader(s *server, flags *flag.FlagSet, args []string) error {
 	watch := flags.Bool("watch", false, "")
-	words, asJSON, err := parseLooking(flags, args)
+	words, asJSON, err := parseWithJSON(flags, args)
 	if err != nil {
 		return err
 	} else if len(words) != 1 {

@@ -51,12 +51,12 @@ func TestLeader(t *testing.T) {
 	objects.prints("alice")
 	resign()
 
-	term, _ = lead(w, nasty, nasty)
+	term, _ = lead(w, controlText, controlText)
 	for _, p := range []*process{lines, objects} {
 		_ = p.prints(fmt.Sprint(term)).cmd.Process.Signal(syscall.SIGTERM)
 		p.exits(-1)
 	}
 	s.matches(lines.out.String(), `^(\d{4}-\S+  .*lead.*\n){3,4}$`)
 	s.matches(objects.out.String(), `^(\{.*\}\n){3,4}$`)
-	s.areText(lines.out.String(), objects.out.String(), s.run("leader", "boss"), s.run("leader", "boss", "--json"))
+	s.checkPrintable(lines.out.String(), objects.out.String(), s.run("leader", "boss"), s.run("leader", "boss", "--json"))
 }

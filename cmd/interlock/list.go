@@ -38,7 +38,7 @@ func list(s *server, flags *flag.FlagSet, args []string) error {
 	flags.StringVar(&chosen.owner, "owner", "*", "")
 	flags.StringVar(&chosen.order, "sort", "name", "")
 	watch := flags.Bool("watch", false, "")
-	words, asJSON, err := parseLooking(flags, args)
+	words, asJSON, err := parseWithJSON(flags, args)
 	switch {
 	case err != nil:
 		return err
@@ -54,7 +54,7 @@ func list(s *server, flags *flag.FlagSet, args []string) error {
 		chosen.order = "waiters" // Only the first rows fit.
 	}
 	chosen.pattern = cmp.Or(words...)
-	c, err := s.connectToWhole()
+	c, err := s.connectForScan()
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,8 @@ func (chosen selection) has(state interlock.State) bool {
 	return chosen.owner == "*" || slices.ContainsFunc(state.Holders, owned) || slices.ContainsFunc(state.Waiters, owned)
 }
 
-// lockRows begins with the headings. New columns go last, for the sake of scripts.
+// lockRows returns the headings and then a row for each lock. Add new columns at the end, so that
+// users' scripts keep working.
 func lockRows(states []interlock.State, now time.Time) [][]string {
 	rows := [][]string{{"NAME", "MODE", "HOLDERS", "WAITERS", "OLDEST HOLDER", "AGE", "LEFT", "STATUS", "CAPACITY"}}
 	for _, state := range states {
@@ -117,12 +118,14 @@ func lockRows(states []interlock.State, now time.Time) [][]string {
 	return rows
 }
 
-// statuses is the status of all the holders, or else a count of each, the oldest holder's first.
+// statuses returns the holders' status if all have the same. Otherwise it returns a count for each
+// status, starting with that of the oldest holder.
 func statuses(holders []interlock.Entry) string {
 	var seen []interlock.Status
 	counts := map[interlock.Status]int{}
 	for _, holder := range holders {
-		if counts[holder.Status]++; counts[holder.Status] == 1 {
+		counts[holder.Status]++
+		if counts[holder.Status] == 1 {
 			seen = append(seen, holder.Status)
 		}
 	}

@@ -10,15 +10,15 @@ import (
 	"github.com/interlock/interlock"
 )
 
-// parseLooking parses the arguments of a command that has --json. A "--" may go before a NAME with a dash.
-func parseLooking(flags *flag.FlagSet, args []string) (words []string, asJSON bool, err error) {
+// parseWithJSON parses the arguments of a command that has --json. A "--" may go before a NAME with a dash.
+func parseWithJSON(flags *flag.FlagSet, args []string) (words []string, asJSON bool, err error) {
 	flags.BoolVar(&asJSON, "json", false, "")
 	words, rest, err := parse(flags, args)
 	return append(words, rest...), asJSON, err
 }
 
 func inspect(s *server, flags *flag.FlagSet, args []string) error {
-	words, asJSON, err := parseLooking(flags, args)
+	words, asJSON, err := parseWithJSON(flags, args)
 	if err != nil {
 		return err
 	} else if len(words) != 1 {
@@ -53,7 +53,7 @@ func inspect(s *server, flags *flag.FlagSet, args []string) error {
 	return printLine("capacity set to %d for another %s", *state.Capacity, span(c.now(), state.CapacityExpires))
 }
 
-// roleOf keeps the word "holder" for an entry that has a live caller.
+// roleOf returns "holder" only for an entry that has a live caller.
 func roleOf(holder interlock.Entry) string {
 	if holder.Status == interlock.StatusHolding {
 		return "holder"
@@ -63,7 +63,7 @@ func roleOf(holder interlock.Entry) string {
 
 func breakLock(s *server, flags *flag.FlagSet, args []string) error {
 	fence, owner, all := flags.Int64("fence", 0, ""), flags.String("owner", "", ""), flags.Bool("all", false, "")
-	words, asJSON, err := parseLooking(flags, args)
+	words, asJSON, err := parseWithJSON(flags, args)
 	ways := slices.DeleteFunc([]bool{given(flags, "fence"), given(flags, "owner"), *all}, func(on bool) bool { return !on })
 	if err != nil {
 		return err

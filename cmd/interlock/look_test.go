@@ -21,7 +21,7 @@ func world(t *testing.T) (*locktest.World, shell) {
 }
 
 func owner(w *locktest.World, name string) *locktest.Node {
-	return w.Node(locktest.Never, interlock.WithOwner(name))
+	return w.Node(locktest.LongTTL, interlock.WithOwner(name))
 }
 
 func TestListFiltersAndSorts(t *testing.T) {
@@ -58,7 +58,7 @@ func TestListFiltersAndSorts(t *testing.T) {
 	}
 }
 
-func TestOnlyLiveHoldersPassForHolders(t *testing.T) {
+func TestOnlyLiveHoldersAreShownAsHolders(t *testing.T) {
 	w, s := world(t)
 	n := owner(w, "web")
 	w.Lock(n.Mutex("live"))
@@ -104,11 +104,11 @@ func TestCapacityAppliesToThoseWhoWait(t *testing.T) {
 	s.start("run", "--capacity", "1", "--wait", "0", "pool", "--", "true").exits(75)
 }
 
-func TestKeyThatIsNoLockIsLeftAlone(t *testing.T) {
+func TestKeyThatIsNotALockIsLeftAlone(t *testing.T) {
 	w, s := world(t)
 	w.Server.Do("hset", "interlock:job", "a", "b")
 	for _, args := range []string{"leader job", "leader job --watch", "capacity job 1 --for 1h", "run --once 1h job -- true"} {
-		s.start(strings.Fields(args)...).exits(69).complains("no lock")
+		s.start(strings.Fields(args)...).exits(69).printsError("no lock")
 	}
 	s.matches(s.run("deadlocks"), "^no deadlocks\n$")
 	s.matches(w.Server.Do("hget", "interlock:job", "a"), "^b$")

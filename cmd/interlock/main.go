@@ -129,7 +129,7 @@ func main() {
 		e = exit{exitUnavailable, err}
 	}
 	if e.err != nil {
-		say("%v", e.err)
+		printMessage("%v", e.err)
 	}
 	if e.code == exitSignal+int(syscall.SIGINT) {
 		dieInterrupted()
@@ -142,12 +142,12 @@ var secrets = regexp.MustCompile(`(://)[^"]*(@)|(password=)[^&"\s]*`)
 
 func redact(text string) string { return secrets.ReplaceAllString(text, "$1$3***$2") }
 
-// say writes one line to the standard error.
-func say(format string, args ...any) {
+// printMessage writes one line to the standard error.
+func printMessage(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "interlock:", message(fmt.Sprintf(format, args...)))
 }
 
-// message makes the text of an error fit to show.
+// message returns the text of an error in a form that is safe to print.
 func message(text string) string { return escape(redact(strings.TrimPrefix(text, "interlock: "))) }
 
 func dispatch(args []string) error {
@@ -196,8 +196,7 @@ func printVersion() error {
 	return printLine("interlock %s %s %s/%s", version, runtime.Version(), runtime.GOOS, runtime.GOARCH)
 }
 
-// parse reads flags wherever they stand before a "--". It returns the other words
-// before it, and the words after it.
+// parse reads the flags at any position before a "--". It returns the other words before it, and the words after it.
 func parse(flags *flag.FlagSet, args []string) (words, rest []string, err error) {
 	for len(args) > 0 {
 		if err := flags.Parse(args); err != nil {

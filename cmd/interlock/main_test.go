@@ -47,13 +47,14 @@ type shell struct {
 	address string
 }
 
-func bothBackEnds(t *testing.T, test func(shell)) {
+func onBothServers(t *testing.T, test func(shell)) {
 	t.Parallel()
 	t.Run("miniredis", func(t *testing.T) { test(shell{t, miniredis.RunT(t).Addr()}) })
 	t.Run("redis", func(t *testing.T) { test(shell{t, "redis://" + redistest.Start(t).Addr}) })
 }
 
-// awaitSubscribers comes before a break. A holder that misses the message knows only that its lease has gone.
+// awaitSubscribers must be called before a break. A holder that misses the message knows only that its
+// lease is lost, and not why.
 func (s shell) awaitSubscribers(n int) {
 	s.Helper()
 	rdb := redis.NewClient(&redis.Options{Addr: strings.TrimPrefix(s.address, "redis://")})
@@ -81,18 +82,18 @@ func (o *output) String() string {
 type process struct {
 	shell
 	cmd      *exec.Cmd
-	patience context.Context
+	limit    context.Context
 	stdin    io.WriteCloser
 	out, err output
 }
 
 func (s shell) start(args ...string) *process {
 	s.Helper()
-	ctx, cancel := context.WithTimeout(s.Context(), redistest.Patience)
+	ctx, cancel := context.WithTimeout(s.Context(), redistest.WaitLimit)
 	s.Cleanup(cancel)
-	p := &process{shell: s, cmd: exec.CommandContext(ctx, binary, args...), patience: ctx}
+	p := &process{shell: s, cmd: exec.CommandContext(ctx, binary, args...), limit: ctx}
 	p.cmd.Env = append(os.Environ(), "REDIS_URL="+s.address)
-	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = &p.out, &p.err, redistest.Patience
+	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = &p.out, &p.err, redistest.WaitLimit
 	var err error
 	p.stdin, err = p.cmd.StdinPipe()
 	if err = errors.Join(err, p.cmd.Start()); err != nil {
@@ -112,7 +113,7 @@ func (p *process) prints(text string) *process {
 func (p *process) exits(code int) *process {
 	p.Helper()
 	err := p.cmd.Wait()
-	if p.patience.Err() != nil { // Wait reports a descendant that lives on only after the exit code 0.
+	if p.limit.Err() != nil { // Wait reports a surviving descendant only if the exit code is 0.
 		p.Fatalf("%v: it or a descendant did not end\n%s%s", p.cmd.Args[1:], &p.out, &p.err)
 	}
 	if p.cmd.ProcessState.ExitCode() != code {
@@ -121,7 +122,7 @@ func (p *process) exits(code int) *process {
 	return p
 }
 
-func (p *process) complains(text string) {
+func (p *process) printsError(text string) {
 	p.Helper()
 	if line := p.err.String(); strings.Count(line, "\n") != 1 || !strings.Contains(line, text) || strings.Contains(line, "hunter") {
 		p.Fatalf("%v: got %q, want one line with %q and no password", p.cmd.Args[1:], line, text)
@@ -164,7 +165,7 @@ func (s shell) holding(args ...string) *process {
 }
 
 func TestTwoTerminals(t *testing.T) {
-	bothBackEnds(t, func(s shell) {
+	onBothServers(t, func(s shell) {
 		first := s.start("run", "--owner", "alice", "deploy", "--", "sh", "-c", "sleep 600 & echo fence $INTERLOCK_FENCE; wait").prints("fence")
 		second := s.start("run", "--owner", "bob", "deploy", "--", "echo", "$second")
 		s.awaitSubscribers(2)
@@ -175,9 +176,9 @@ holder    alice  exclusive  \d{16}  \S+s +\S+s +command=sh
 waiter 1  bob    exclusive  - +\S+s +- +command=echo\n$`)
 		s.matches(s.run("ls"), `\ndeploy +exclusive +1 +1 +alice `)
 
-		s.start("break", "deploy", "--owner", "bob").exits(1).complains("no such holder")
+		s.start("break", "deploy", "--owner", "bob").exits(1).printsError("no such holder")
 		s.matches(s.run("break", "deploy", "--fence", fmt.Sprint(fence)), `\nbroken +alice `)
-		first.exits(76).complains("broken")
+		first.exits(76).printsError("broken")
 		s.matches(second.exits(0).out.String(), `^\$second\n$`)
 		s.matches(s.run("inspect", "deploy"), "free")
 		s.matches(s.run("ls", "--json"), `^\[\]\n$`)
@@ -185,11 +186,11 @@ waiter 1  bob    exclusive  - +\S+s +- +command=echo\n$`)
 }
 
 func TestRunPassesStreamsStatusAndSignals(t *testing.T) {
-	bothBackEnds(t, func(s shell) {
+	onBothServers(t, func(s shell) {
 		p := s.start("run", "job", "--", "sh", "-c", "cat; echo to stderr >&2; exit 7")
 		_, _ = io.WriteString(p.stdin, "to stdin")
 		_ = p.stdin.Close()
-		p.prints("to stdin").exits(7).complains("to stderr")
+		p.prints("to stdin").exits(7).printsError("to stderr")
 
 		p = s.holding("job")
 		waiter := s.start("run", "job", "--", "echo", "ran")
@@ -203,10 +204,10 @@ func TestRunPassesStreamsStatusAndSignals(t *testing.T) {
 }
 
 func TestRunKindsAndLimits(t *testing.T) {
-	bothBackEnds(t, func(s shell) {
+	onBothServers(t, func(s shell) {
 		busy := func(args ...string) {
 			s.Helper()
-			s.start(append(append([]string{"run"}, args...), "--", "true")...).exits(75).complains("locked")
+			s.start(append(append([]string{"run"}, args...), "--", "true")...).exits(75).printsError("locked")
 		}
 		s.holding("--read", "doc", "--owner", "one")
 		other := s.holding("--read", "doc", "--owner", "two")
@@ -224,12 +225,12 @@ func TestRunKindsAndLimits(t *testing.T) {
 		s.run("run", "--min-hold", "1h", "tick", "--", "true")
 		busy("--wait", "0", "tick")
 		s.start("run", "--max-hold", "1s", "--kill-after", "100ms", "hung", "--", "sh", "-c", "trap '' TERM; sleep 600 & wait").
-			exits(76).complains("maximum hold")
+			exits(76).printsError("maximum hold")
 	})
 }
 
 func TestCommandDiesWithInterlock(t *testing.T) {
-	bothBackEnds(t, func(s shell) {
+	onBothServers(t, func(s shell) {
 		// Once interlock passes a signal on, its guard knows the job.
 		p := s.start("run", "job", "--", "sh", "-c", "trap 'sleep 600 & echo forked' WINCH; echo in; while :; do sleep 0.01; done").prints("in")
 		_ = p.cmd.Process.Signal(syscall.SIGWINCH)
@@ -239,10 +240,10 @@ func TestCommandDiesWithInterlock(t *testing.T) {
 	})
 }
 
-const nasty = "a\x1b[2J\n\t\x7f\u009b\u202eb"
+const controlText = "a\x1b[2J\n\t\x7f\u009b\u202eb"
 
-// areText checks that nothing in the outputs could act on a terminal.
-func (s shell) areText(outputs ...string) {
+// checkPrintable checks that the outputs contain no terminal control characters.
+func (s shell) checkPrintable(outputs ...string) {
 	s.Helper()
 	for _, text := range outputs {
 		s.matches(text, `^[ -~\n]+$`)
@@ -252,17 +253,17 @@ func (s shell) areText(outputs ...string) {
 func TestOtherPeoplesTextIsEscaped(t *testing.T) {
 	t.Parallel()
 	s := shell{t, miniredis.RunT(t).Addr()}
-	locks := interlock.New(redis.NewClient(&redis.Options{Addr: s.address}), interlock.WithOwner(nasty+"\xff"))
+	locks := interlock.New(redis.NewClient(&redis.Options{Addr: s.address}), interlock.WithOwner(controlText+"\xff"))
 	defer locks.Close()
-	if _, err := locks.Mutex(nasty, interlock.WithMetadata(map[string]string{nasty: nasty})).Lock(t.Context()); err != nil {
+	if _, err := locks.Mutex(controlText, interlock.WithMetadata(map[string]string{controlText: controlText})).Lock(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	refused := s.start("run", "--wait", "0", nasty, "--", "true").exits(75).err.String()
+	refused := s.start("run", "--wait", "0", controlText, "--", "true").exits(75).err.String()
 	for _, text := range []string{
-		refused, s.run("capacity", nasty, "1", "--for", "1h"), s.run("ls"), s.run("ls", "--json"),
-		s.run("inspect", nasty), s.run("break", nasty, "--all"), s.run("inspect", nasty),
+		refused, s.run("capacity", controlText, "1", "--for", "1h"), s.run("ls"), s.run("ls", "--json"),
+		s.run("inspect", controlText), s.run("break", controlText, "--all"), s.run("inspect", controlText),
 	} {
-		s.areText(text)
+		s.checkPrintable(text)
 		s.matches(text, `\[2J\\n\\t`)
 	}
 }
@@ -312,7 +313,7 @@ func TestMistakesGetOneClearLine(t *testing.T) {
 		{"ls --redis http://user:hunter2@" + nobody, "scheme", 64},
 		{"redis://user:hunter2@" + nobody + "?password=hunter2", "unknown command", 64},
 	} {
-		s.start(strings.Fields(c.args)...).exits(c.code).complains(c.says)
+		s.start(strings.Fields(c.args)...).exits(c.code).printsError(c.says)
 	}
 	s.address = "redis://:hunter2@" + nobody
 	for _, args := range [][]string{{"--help"}, {"run", "-h"}, {"help"}} {

@@ -18,14 +18,14 @@ func (s shell) once(script string, flags ...string) *process {
 
 func (p *process) skips() {
 	p.Helper()
-	p.exits(0).complains("skipped")
+	p.exits(0).printsError("skipped")
 	p.matches(p.out.String(), "^$")
 }
 
 func TestOnceRecordsOnlyASuccess(t *testing.T) {
-	bothBackEnds(t, func(s shell) {
+	onBothServers(t, func(s shell) {
 		failing := s.once("echo in; read line; exit 3").prints("in")
-		s.once("echo ran", "--wait", "0").exits(75).complains("locked")
+		s.once("echo ran", "--wait", "0").exits(75).printsError("locked")
 		second := s.once("echo fence $INTERLOCK_FENCE; read line")
 		s.awaitWaiters("job", 1)
 		third := s.once("echo ran")
@@ -48,11 +48,11 @@ func TestOnceRecordsOnlyASuccess(t *testing.T) {
 }
 
 func TestOnceThatIsStoppedRecordsNothing(t *testing.T) {
-	bothBackEnds(t, func(s shell) {
+	onBothServers(t, func(s shell) {
 		p := s.once("trap 'exit 0' TERM; echo in; sleep 600 & wait").prints("in")
 		s.awaitSubscribers(1)
 		s.run("break", "job", "--all")
-		p.exits(76).complains("broken")
+		p.exits(76).printsError("broken")
 
 		p = s.once("echo in; cat").prints("in")
 		_ = p.cmd.Process.Signal(syscall.SIGTERM)
@@ -69,7 +69,7 @@ func TestOnceThatCannotRecordSaysSo(t *testing.T) {
 	p := s.once("echo in; cat", "--ttl", "1h", "--redis", proxy.Addr).prints("in")
 	s.run("break", "job", "--all")
 	_ = p.stdin.Close()
-	p.exits(76).complains("may not be on record")
+	p.exits(76).printsError("may not be on record")
 
 	// A signal ends the retries, which would go on for the whole TTL.
 	p = s.once("echo in; cat", "--ttl", "1h", "--redis", proxy.Addr).prints("in")
@@ -78,11 +78,11 @@ func TestOnceThatCannotRecordSaysSo(t *testing.T) {
 	<-trap.Caught
 	proxy.Refuse(true)
 	_ = p.cmd.Process.Signal(syscall.SIGTERM)
-	p.exits(69).complains("may not be on record")
+	p.exits(69).printsError("may not be on record")
 }
 
 func TestPriorityPassesThoseWhoWaitedLess(t *testing.T) {
-	bothBackEnds(t, func(s shell) {
+	onBothServers(t, func(s shell) {
 		holder := s.holding("job")
 		batch := s.start("run", "job", "--", "true")
 		s.awaitWaiters("job", 1)

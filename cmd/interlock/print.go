@@ -66,7 +66,7 @@ func printTable(rows [][]string) error {
 
 const (
 	columnGap = 2
-	// minColumn is the width below which a column that is cut would say nothing.
+	// minColumn is the least width to which a column is cut. A narrower one would be unreadable.
 	minColumn = 12
 )
 
@@ -111,7 +111,7 @@ func shorten(text string, width int) string {
 	return string(runes[:width-tail-1]) + "…" + string(runes[len(runes)-tail:])
 }
 
-// escape keeps other people's text from acting on the terminal.
+// escape escapes control characters, so that text from other clients cannot control the terminal.
 func escape(text string) string {
 	var out strings.Builder
 	for len(text) > 0 {

@@ -6,8 +6,8 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// withoutHello is a hook that answers HELLO as an old server would, since twemproxy
-// hangs up on it. go-redis then carries on with AUTH and RESP2.
+// withoutHello is a hook that answers HELLO as an old server would, because twemproxy closes the
+// connection on that command. go-redis then continues with AUTH and RESP2.
 type withoutHello struct{}
 
 func (withoutHello) DialHook(next redis.DialHook) redis.DialHook { return next }
@@ -25,7 +25,7 @@ func (withoutHello) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	}
 }
 
-// unknownCommand passes for a server's reply.
+// unknownCommand is an error that go-redis treats as a reply from the server.
 type unknownCommand struct{}
 
 func (unknownCommand) Error() string { return "ERR unknown command" }

@@ -55,7 +55,7 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 	case f.wait < 0 || f.killAfter < 0:
 		return usage("--wait and --kill-after cannot be negative")
 	}
-	// Better now than after an hour's wait.
+	// Report a command that cannot run now, and not after a long wait for the lock.
 	if _, err := exec.LookPath(command[0]); err != nil {
 		return startError(err)
 	}
@@ -105,7 +105,7 @@ func (f *runFlags) runLocked(c *connection, name string, command []string, signa
 	if err := lease.Unlock(ctx); errors.Is(err, interlock.ErrLeaseLost) {
 		return lost(outcome, err)
 	} else if err != nil {
-		say("the lock is left to expire: %v", err)
+		printMessage("the lock is left to expire: %v", err)
 	}
 	return outcome
 }
@@ -123,7 +123,7 @@ func (f *runFlags) runOnce(c *connection, name string, command []string, signals
 		if outcome = supervise(interlock.FromContext(ctx), command, signals, f.killAfter); !exitsWith(outcome, 0) {
 			return outcome
 		}
-		stop = cancelOnSignal(signals, cancel) // In an outage, recording takes as long as the lease lives.
+		stop = cancelOnSignal(signals, cancel) // During an outage, recording is retried for as long as the lease lasts.
 		return nil
 	}
 	err := f.tryThenWait(ctx, c, name, func(limit interlock.Option) error {
@@ -132,7 +132,7 @@ func (f *runFlags) runOnce(c *connection, name string, command []string, signals
 	})
 	switch interrupted := stop(); {
 	case outcome == nil && err == nil:
-		say("skipped: %q has already run", name)
+		printMessage("skipped: %q has already run", name)
 		return nil
 	case outcome == nil:
 		return cmp.Or(interrupted, err)
@@ -161,7 +161,8 @@ func exitsWith(outcome error, code int) bool {
 	return errors.As(outcome, &e) && e.code == code
 }
 
-// catch leaves a signal ignored if it was, as under nohup, so that the command inherits that.
+// catch subscribes to signals. A signal that is ignored, as under nohup, stays ignored, so that the
+// command inherits that.
 func catch(signals chan<- os.Signal, which []os.Signal) {
 	for _, s := range which {
 		if !signal.Ignored(s) {
@@ -202,13 +203,13 @@ func cancelOnSignal(signals <-chan os.Signal, cancel context.CancelFunc) (stop f
 	})
 }
 
-// tryThenWait calls take without waiting first, so that it can say who is in the way.
+// tryThenWait first calls take without waiting, so that it can print who holds the lock before it waits.
 func (f *runFlags) tryThenWait(ctx context.Context, c *connection, name string, take func(limit interlock.Option) error) error {
 	err := take(interlock.WithMaxWait(0))
 	if busy := err; f.wait > 0 && errors.Is(busy, interlock.ErrLocked) {
 		if isTerminal(os.Stderr) {
 			if state, err := c.Inspect(ctx, name); err == nil {
-				say("waiting for %v", state)
+				printMessage("waiting for %v", state)
 			}
 		}
 		if err = take(interlock.WithMaxWait(f.wait)); errors.Is(err, context.DeadlineExceeded) {

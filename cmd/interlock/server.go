@@ -60,7 +60,7 @@ func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
 		return nil, usage("%v", err)
 	}
 	c := &connection{rdb: rdb}
-	if err := s.greet(c); err != nil {
+	if err := s.probe(c); err != nil {
 		_ = rdb.Close()
 		return nil, fmt.Errorf("cannot use Redis at %s: %w", a.where(), err)
 	}
@@ -74,8 +74,8 @@ func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
 	return c, nil
 }
 
-// greet fills in the mode and the skew. A proxy is asked for neither, since it may hang up.
-func (s *server) greet(c *connection) (err error) {
+// probe finds the server's mode and clock skew. A proxy is asked for neither, because it may close the connection.
+func (s *server) probe(c *connection) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
 	defer cancel()
 	if s.proxy {
@@ -127,7 +127,7 @@ func (s *server) client(a address) (redis.UniversalClient, error) {
 		return nil, err
 	}
 	options.DB, options.ContextTimeoutEnabled = a.database, true
-	options.DisableIdentity = options.DisableIdentity || s.proxy // twemproxy hangs up on CLIENT too.
+	options.DisableIdentity = options.DisableIdentity || s.proxy // twemproxy also closes the connection on CLIENT.
 	rdb := redis.NewClient(options)
 	if s.proxy {
 		rdb.AddHook(withoutHello{})

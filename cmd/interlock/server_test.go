@@ -22,7 +22,7 @@ func TestDeployments(t *testing.T) {
 	t.Parallel()
 	socket := filepath.Join(t.TempDir(), "s")
 	guarded := redistest.Start(t, "--unixsocket", socket, "--requirepass", "hunter2")
-	shell{t, "redis://:hunter3@" + guarded.Addr}.start("ls").exits(69).complains("WRONGPASS")
+	shell{t, "redis://:hunter3@" + guarded.Addr}.start("ls").exits(69).printsError("WRONGPASS")
 	sentinel, cluster := redistest.StartSentinel(t), redistest.StartCluster(t, false)
 	for address, flags := range map[string][]string{
 		"unix://:hunter2@" + socket: nil,
@@ -62,10 +62,10 @@ func (s shell) lists(n int, flags ...string) {
 
 func (s shell) findsBusy(name string, flags ...string) {
 	s.Helper()
-	s.start(append(flags, "run", "--wait", "0", name, "--", "true")...).exits(75).complains("locked")
+	s.start(append(flags, "run", "--wait", "0", name, "--", "true")...).exits(75).printsError("locked")
 }
 
-// missing skips the test, unless CI has promised every server.
+// missing skips the test because a server is not installed. In CI, which requires every server, it fails the test.
 func missing(t *testing.T, what string) {
 	t.Helper()
 	if os.Getenv("INTERLOCK_REQUIRE_REDIS") != "" {
@@ -103,24 +103,24 @@ func TestClusterIsListedWholeOrNotAtAll(t *testing.T) {
 	// This Cluster has only database 0.
 	s.lists(many, "--redis", s.address+"/0?db=0")
 	for _, args := range []string{"/3 run", "/3 --cluster run", "?db=3 --cluster run"} {
-		s.start(strings.Fields("--redis " + s.address + args + " free -- true")...).exits(69).complains("ERR")
+		s.start(strings.Fields("--redis " + s.address + args + " free -- true")...).exits(69).printsError("ERR")
 	}
 
 	onEveryNode("acl", "setuser", "locks", "-cluster")
-	s.start("ls").exits(69).complains("NOPERM")
+	s.start("ls").exits(69).printsError("NOPERM")
 }
 
-func TestServerThatMayBeAPartIsNotListed(t *testing.T) {
+func TestServerThatMayHaveOnlySomeKeysIsNotListed(t *testing.T) {
 	t.Parallel()
 	socket := filepath.Join(t.TempDir(), "s")
 	node := redistest.Start(t, "--cluster-enabled", "yes", "--unixsocket", socket, "--rename-command", "hello", "")
 	node.Do("cluster", "addslots", 0)
-	shell{t, node.Addr}.start("ls").exits(69).complains("1 of 16384 slots")
-	shell{t, "unix://" + socket}.start("ls").exits(69).complains("one node of a Cluster")
+	shell{t, node.Addr}.start("ls").exits(69).printsError("1 of 16384 slots")
+	shell{t, "unix://" + socket}.start("ls").exits(69).printsError("one node of a Cluster")
 
 	shell{t, redistest.Start(t, "--rename-command", "hello", "").Addr}.lists(0)
 	silent := shell{t, redistest.Start(t, "--rename-command", "hello", "", "--rename-command", "cluster", "").Addr}
-	silent.start("ls").exits(69).complains("does not say")
+	silent.start("ls").exits(69).printsError("does not say")
 	silent.run("run", "job", "--", "true")
 }
 
@@ -137,7 +137,7 @@ func TestDatabaseOfACluster(t *testing.T) {
 	}
 	nodes[0].Do("cluster", "meet", "127.0.0.1", nodes[1].Port)
 	for _, node := range nodes {
-		redistest.Until(t, "the cluster is up", func() bool { return node.Says("cluster_state:ok", "cluster", "info") })
+		redistest.Until(t, "the cluster is up", func() bool { return node.ReplyContains("cluster_state:ok", "cluster", "info") })
 	}
 	holdMany(t, redis.NewClusterClient(&redis.ClusterOptions{
 		Addrs: []string{nodes[0].Addr},
@@ -156,7 +156,7 @@ func TestDatabaseOfACluster(t *testing.T) {
 		s.lists(many, "--redis", s.address+database, "--cluster")
 	}
 	s.lists(0)
-	s.start("--redis", s.address+"/4", "--cluster", "run", "job", "--", "true").exits(69).complains("out of range")
+	s.start("--redis", s.address+"/4", "--cluster", "run", "job", "--", "true").exits(69).printsError("out of range")
 }
 
 func TestDatabaseOfOneServer(t *testing.T) {
@@ -174,7 +174,7 @@ func TestDatabaseOfOneServer(t *testing.T) {
 	} {
 		shell{t, address}.findsBusy("job0")
 	}
-	shell{t, sentinel.Sentinel.Addr}.start("ls").exits(69).complains("--sentinel")
+	shell{t, sentinel.Sentinel.Addr}.start("ls").exits(69).printsError("--sentinel")
 }
 
 func TestAddressIsObeyedOrRefused(t *testing.T) {
@@ -183,7 +183,7 @@ func TestAddressIsObeyedOrRefused(t *testing.T) {
 	s := shell{t, "redis://" + redistest.Start(t, "--unixsocket", socket).Addr}
 	refused := func(t *testing.T, args, says string) {
 		t.Helper()
-		shell{T: t}.start(strings.Fields("ls --redis " + args)...).exits(64).complains(says)
+		shell{T: t}.start(strings.Fields("ls --redis " + args)...).exits(64).printsError(says)
 	}
 	for _, option := range []string{
 		"pool_size=2147483648", "pool_size=2147483647", "pipeline_pool_size=2147483648", "pipeline_min_idle_conns=2147483648",
@@ -254,7 +254,7 @@ func startTwemproxy(t *testing.T, shards ...*redistest.Server) string {
 			}
 			t.Cleanup(func() { _ = cmd.Process.Kill() })
 			go func() {
-				_ = cmd.Wait() // Any end is a reason to start again.
+				_ = cmd.Wait() // Whatever the error, the process is started again.
 				exited <- struct{}{}
 			}()
 		default:
@@ -269,10 +269,10 @@ func TestThroughTwemproxy(t *testing.T) {
 	t.Parallel()
 	shards := []*redistest.Server{redistest.Start(t), redistest.Start(t)}
 	s := shell{t, startTwemproxy(t, shards...)}
-	s.start("run", "job", "--", "true").exits(69).complains("--proxy")
-	s.start("--proxy", "ls").exits(69).complains("proxy")
-	s.start("--proxy", "deadlocks").exits(69).complains("proxy")
-	s.start("--proxy", "--redis", s.address+"?db=3", "run", "job", "--", "true").exits(69).complains("cannot use Redis")
+	s.start("run", "job", "--", "true").exits(69).printsError("--proxy")
+	s.start("--proxy", "ls").exits(69).printsError("proxy")
+	s.start("--proxy", "deadlocks").exits(69).printsError("proxy")
+	s.start("--proxy", "--redis", s.address+"?db=3", "run", "job", "--", "true").exits(69).printsError("cannot use Redis")
 
 	var holder *process
 	var name string

@@ -11,7 +11,7 @@ import (
 	"github.com/interlock/interlock"
 )
 
-// groupPoll is how often to look at a process group, whose end gives no signal.
+// groupPoll is how often to check whether a process group has ended. There is no notification for that.
 const groupPoll = 20 * time.Millisecond
 
 // A supervisor ties a job to a lease.
@@ -46,7 +46,7 @@ func supervise(lease *interlock.Lease, command []string, signals chan os.Signal,
 	if ended {
 		return exit{code: code}
 	}
-	say("%v; stopping %s", lease.Err(), s.name)
+	printMessage("%v; stopping %s", lease.Err(), s.name)
 	j.stop(deadline)
 	return exit{code: exitLost}
 }
@@ -86,7 +86,7 @@ func (s *supervisor) awaitGroup(deadline time.Time) (ended bool) {
 		select {
 		case <-limit:
 			s.job.signal(os.Kill)
-			say("killing what %s left running", s.name)
+			printMessage("killing what %s left running", s.name)
 		case sig := <-s.signals:
 			s.passOn(sig)
 		case <-time.After(groupPoll):
@@ -96,7 +96,7 @@ func (s *supervisor) awaitGroup(deadline time.Time) (ended bool) {
 }
 
 func (s *supervisor) passOn(sig os.Signal) {
-	if s.lease.Err() == nil { // After a pause, the command must not go on without the lock.
+	if s.lease.Err() == nil { // If this process was paused, the command must not continue without the lock.
 		s.interrupted = s.interrupted || slices.Contains(fatalSignals, sig)
 		s.job.signal(sig)
 	}

@@ -9,10 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// redrawSignals say that the screen has a new size, or was someone else's for a while.
+// redrawSignals mean that the screen has a new size, or that another program has used it.
 var redrawSignals = []os.Signal{syscall.SIGWINCH, syscall.SIGCONT}
 
-// terminalSize returns an error if f is no terminal.
+// terminalSize returns an error if f is not a terminal.
 func terminalSize(f *os.File) (width, height int, err error) {
 	size, err := unix.IoctlGetWinsize(int(f.Fd()), unix.TIOCGWINSZ)
 	if err != nil {

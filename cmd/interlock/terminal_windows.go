@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// Windows has no signal for a new size, so the next look finds it.
+// Windows has no signal for a new size, so the next refresh detects it.
 var redrawSignals []os.Signal
 
-// terminalSize returns an error if f is no terminal.
+// terminalSize returns an error if f is not a terminal.
 func terminalSize(f *os.File) (width, height int, err error) {
 	var info windows.ConsoleScreenBufferInfo
 	if err := windows.GetConsoleScreenBufferInfo(windows.Handle(f.Fd()), &info); err != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// A mode is what a server is, in the words of HELLO.
+// A mode is the type of a server, as HELLO reports it.
 type mode string
 
 const (
@@ -25,8 +25,8 @@ func askMode(ctx context.Context, rdb *redis.Client) (mode, error) {
 	if err := rdb.Process(ctx, hello); err != nil && !isReply(err) {
 		return modeUnknown, err
 	}
-	if said, _ := hello.Val()["mode"].(string); said != "" {
-		return mode(said), nil
+	if reported, _ := hello.Val()["mode"].(string); reported != "" {
+		return mode(reported), nil
 	}
 	switch _, err := askSlots(ctx, rdb); {
 	case err == nil:
@@ -51,22 +51,22 @@ func isReply(err error) bool {
 
 const clusterSlots = 16384
 
-// connectToWhole is connect for a command that reads every lock.
-func (s *server) connectToWhole() (*connection, error) {
+// connectForScan is connect for a command that reads every lock.
+func (s *server) connectForScan() (*connection, error) {
 	c, err := s.connect()
 	if err != nil {
 		return nil, err
 	}
-	if err := c.checkWhole(context.Background()); err != nil {
+	if err := c.checkScanIsComplete(context.Background()); err != nil {
 		c.close()
 		return nil, fmt.Errorf("cannot list every lock: %w", err)
 	}
 	return c, nil
 }
 
-// checkWhole returns an error unless a scan through this connection reaches every lock.
+// checkScanIsComplete returns an error unless a scan through this connection reaches every lock.
 // Commands on one lock need no such check: a node refuses a key that is not its own.
-func (c *connection) checkWhole(ctx context.Context) error {
+func (c *connection) checkScanIsComplete(ctx context.Context) error {
 	cluster, clustered := c.rdb.(*redis.ClusterClient)
 	switch {
 	case clustered:

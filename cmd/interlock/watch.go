@@ -14,16 +14,16 @@ import (
 )
 
 const (
-	// minPause is the least time between two looks of the live view.
+	// minPause is the least time between two listings of the live view.
 	minPause = time.Second
-	// staleAfter is when to warn of a look that hangs. go-redis takes much longer to give up.
+	// staleAfter is when to warn that a listing hangs. go-redis takes much longer to give up.
 	staleAfter = 5 * time.Second
-	// On a screen narrower than fullWidth, two columns make way for the names.
+	// On a screen narrower than fullWidth, two columns are left out to make room for the names.
 	fullWidth = 100
 )
 
-// A look is one listing, or the failure to get one.
-type look struct {
+// A listing is the result of one scan of the locks, or its error.
+type listing struct {
 	states []interlock.State
 	at     time.Time // by the server's clock
 	err    error
@@ -39,10 +39,10 @@ func watchLocks(c *connection, chosen selection) error {
 	catch(redraw, redrawSignals)
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	looks := make(chan look)
-	go keepLooking(ctx, c, chosen, looks)
+	listings := make(chan listing)
+	go pollLocks(ctx, c, chosen, listings)
 
-	shown := <-looks
+	shown := <-listings
 	if shown.err != nil {
 		return shown.err
 	}
@@ -54,9 +54,10 @@ func watchLocks(c *connection, chosen selection) error {
 			return err
 		}
 		select {
-		case next := <-looks:
+		case next := <-listings:
 			// In an outage the last listing stays, under the error.
-			if shown.err = next.err; next.err == nil {
+			shown.err = next.err
+			if next.err == nil {
 				shown = next
 				stale.Reset(staleAfter)
 			}
@@ -67,8 +68,9 @@ func watchLocks(c *connection, chosen selection) error {
 	}
 }
 
-// keepLooking pauses for at least as long as a look took, so that it cannot keep Redis busy.
-func keepLooking(ctx context.Context, c *connection, chosen selection, looks chan<- look) {
+// pollLocks sends listings until ctx ends. It pauses for at least as long as the last one took, so
+// that it cannot keep Redis busy.
+func pollLocks(ctx context.Context, c *connection, chosen selection, listings chan<- listing) {
 	for {
 		began := time.Now()
 		states, err := chosen.read(ctx, c)
@@ -77,7 +79,7 @@ func keepLooking(ctx context.Context, c *connection, chosen selection, looks cha
 			pause = max(pause, time.Since(began))
 		}
 		select {
-		case looks <- look{states, c.now(), err}:
+		case listings <- listing{states, c.now(), err}:
 			time.Sleep(pause)
 		case <-ctx.Done():
 			return
@@ -105,7 +107,7 @@ const (
 )
 
 // draw overwrites the last frame, since clearing it first would flicker.
-func draw(l look, order string) error {
+func draw(l listing, order string) error {
 	width, height := screenSize()
 	// The last row is the cursor's. The last column stays empty, or erasing would take its character.
 	width, height = width-1, height-1
@@ -121,7 +123,7 @@ func draw(l look, order string) error {
 }
 
 // lines are a summary, any error, and as much of the table as fits.
-func (l look) lines(order string, width, height int) []string {
+func (l listing) lines(order string, width, height int) []string {
 	contended := 0
 	for _, state := range l.states {
 		contended += min(len(state.Waiters), 1)

@@ -36,7 +36,7 @@ func openTerminal(w *locktest.World, width, height uint16, args ...string) *term
 	w.OK(err)
 	defer device.Close()
 
-	t := &terminal{World: w, keyboard: keyboard, cmd: exec.CommandContext(w.Timeout(redistest.Patience), binary, args...)}
+	t := &terminal{World: w, keyboard: keyboard, cmd: exec.CommandContext(w.Timeout(redistest.WaitLimit), binary, args...)}
 	t.resize(width, height)
 	t.cmd.Stdin, t.cmd.Stdout, t.cmd.Stderr = device, device, device
 	t.cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
@@ -79,9 +79,9 @@ func TestLiveView(t *testing.T) {
 	screen := openTerminal(w, 150, 10, "ls", "--watch", "--redis", proxy.Addr)
 	screen.shows(`^\S+  locks: 30, with waiters: 0 .*\n\nNAME.*\n(job.*\n){5}and 25 more\n$`)
 
-	w.Lock(n.Mutex("z" + nasty))
-	n.Enqueue(n.Queue("z" + nasty))
-	s.areText(screen.shows(`locks: 31, with waiters: 1 .*\n\nNAME.*\nz`))
+	w.Lock(n.Mutex("z" + controlText))
+	n.Enqueue(n.Queue("z" + controlText))
+	s.checkPrintable(screen.shows(`locks: 31, with waiters: 1 .*\n\nNAME.*\nz`))
 
 	screen.resize(80, 40)
 	for line := range strings.Lines(screen.shows(`AGE +STATUS +CAPACITY\nz.*….*\n(job.*\n){30}$`)) {
@@ -102,5 +102,5 @@ func TestLiveView(t *testing.T) {
 
 	_, err := screen.keyboard.WriteString("\x03")
 	w.OK(err)
-	w.Says(screen.cmd.Wait(), "interrupt")
+	w.ErrorContains(screen.cmd.Wait(), "interrupt")
 }

@@ -2,5 +2,5 @@
 
 package main
 
-// onlyZombies leaves it to the system's first process to reap them.
+// onlyZombies returns false. On these systems, the first process is trusted to reap zombies.
 func onlyZombies(int) bool { return false }

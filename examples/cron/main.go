@@ -1,4 +1,4 @@
-// Command cron completes a job once a tick, although three replicas try and their clocks differ.
+// Command cron completes a job once per tick, although three replicas try and their clocks differ.
 package main
 
 import (

@@ -38,7 +38,7 @@ func run(ctx context.Context) error {
 	defer locks.Close()
 	var doc store
 
-	// Without renewal, this lease runs out as that of a paused process would.
+	// Without renewal, this lease expires like the lease of a paused process.
 	paused, err := locks.Mutex("example:doc", interlock.WithTTL(200*time.Millisecond), interlock.WithRenewal(false)).Lock(ctx)
 	if err != nil {
 		return err

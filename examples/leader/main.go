@@ -45,7 +45,7 @@ func runReplica(ctx context.Context, address string) {
 	locks := interlock.New(example.Redis())
 	defer locks.Close()
 	err := locks.Election(election).Run(ctx, address, func(ctx context.Context) error {
-		<-ctx.Done() // Do the leader's work until then. After a lost lease, Run stands again.
+		<-ctx.Done() // Do the leader's work until ctx ends. After a lost lease, the replica runs for election again.
 		return nil
 	})
 	if !errors.Is(err, context.Canceled) {

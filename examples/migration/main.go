@@ -1,5 +1,5 @@
-// Command migration starts three replicas, and none serves before the schema is migrated.
-// The first attempt fails, so the next replica makes its own.
+// Command migration starts three replicas, and none serves before the schema is migrated. The first
+// migration fails, so the next replica runs it again.
 package main
 
 import (

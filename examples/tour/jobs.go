@@ -14,7 +14,7 @@ import (
 func once(s *stage) string {
 	var started, completed atomic.Int32
 	for i := range 4 {
-		s.cast(fmt.Sprint("replica ", i+1), func(a *actor) error {
+		s.startActor(fmt.Sprint("replica ", i+1), func(a *actor) error {
 			migration := a.Once("migration", 5*time.Second, interlock.WithTTL(time.Second))
 			result, ran, err := migration.Do(context.Background(), func(ctx context.Context) ([]byte, error) {
 				if err := a.hold(ctx, busy(200*ms)); err != nil {
@@ -61,13 +61,13 @@ func election(s *stage) string {
 			return busy(200*ms)(ctx, a)
 		},
 	} {
-		s.cast(fmt.Sprint("node ", i+1), func(a *actor) error {
+		s.startActor(fmt.Sprint("node ", i+1), func(a *actor) error {
 			return a.Election("leader", interlock.WithTTL(time.Second)).Run(context.Background(), a.name, func(ctx context.Context) error {
 				return a.hold(ctx, lead)
 			})
 		}).awaitArrival()
 	}
-	s.cast("follower", func(a *actor) error {
+	s.startActor("follower", func(a *actor) error {
 		defer stopFollowing()
 		var seen []string
 		for leader, err := range a.Election("leader").Observe(followed) {

@@ -15,7 +15,7 @@ import (
 
 var scenes = []struct {
 	title string
-	play  func(*stage) (moral string)
+	play  func(*stage) (conclusion string)
 }{
 	{"Mutex: two buyers, one copy in stock", twoBuyers},
 	{"Queue: served in order of arrival", inOrder},
@@ -42,10 +42,10 @@ func main() {
 	broken := 0
 	for _, scene := range scenes {
 		s := newStage()
-		moral := scene.play(s)
+		conclusion := scene.play(s)
 		fmt.Printf("\n%s\n%s", scene.title, s.timeline())
 		if len(s.violations) == 0 {
-			fmt.Println("  ok:", moral)
+			fmt.Println("  ok:", conclusion)
 		}
 		for _, violation := range s.violations {
 			fmt.Println("  BROKEN:", violation)

@@ -31,7 +31,8 @@ func twoBuyers(s *stage) string {
 		s.enter(name, func(a *actor) interlock.Locker { return a.Mutex("book") }, func(ctx context.Context, a *actor) error {
 			inStock := stock.Load()
 			err := busy(100*ms)(ctx, a) // Without the lock, both would have read 1 by now.
-			if a.note = "sold out"; err == nil && inStock > 0 {
+			a.note = "sold out"
+			if err == nil && inStock > 0 {
 				stock.Store(inStock - 1)
 				sales.Add(1)
 				a.note = "bought it"
@@ -81,7 +82,7 @@ func readersAndWriter(s *stage) string {
 	late := s.enter("reader 3", read, busy(100*ms))
 	s.enter("reader 4", read, busy(100*ms))
 	s.end(2)
-	s.require(len(s.beside(writer)) == 1, "the writer entered beside a reader")
+	s.require(len(s.concurrentWith(writer)) == 1, "the writer entered beside a reader")
 	for _, a := range s.actors[3:] {
 		s.require(a.entered.After(writer.left), "%s did not wait for the writer", a.name)
 	}

@@ -15,7 +15,8 @@ import (
 	"github.com/interlock/interlock/internal/example"
 )
 
-// A stage runs one scene, and records when each actor waited and held.
+// A stage runs one scene, which is a demonstration of one kind of lock. It records when each actor
+// waited for the lock and held it.
 type stage struct {
 	prefix  string
 	start   time.Time
@@ -26,7 +27,7 @@ type stage struct {
 	violations []string
 }
 
-// An actor stands for a process: it has a client and connections of its own.
+// An actor represents a process: it has its own client and connections.
 type actor struct {
 	*interlock.Client
 	name, note                      string
@@ -48,8 +49,8 @@ func (s *stage) require(holds bool, format string, args ...any) {
 	}
 }
 
-// cast starts an actor, whose process lives while it plays its role.
-func (s *stage) cast(name string, role func(*actor) error) *actor {
+// startActor runs role in the background as a new actor, whose client stays open until role returns.
+func (s *stage) startActor(name string, role func(*actor) error) *actor {
 	a := &actor{name: name, rdb: example.Redis(), asked: time.Now(), arrived: make(chan struct{})}
 	announce := sync.OnceFunc(func() { close(a.arrived) })
 	a.Client = interlock.New(a.rdb, interlock.WithPrefix(s.prefix), interlock.WithOwner(name), interlock.WithMaxWait(10*time.Second),
@@ -67,7 +68,7 @@ func (s *stage) cast(name string, role func(*actor) error) *actor {
 
 // enter starts an actor that works under a lock, and waits for it to arrive.
 func (s *stage) enter(name string, lock func(*actor) interlock.Locker, work func(context.Context, *actor) error) *actor {
-	a := s.cast(name, func(a *actor) error {
+	a := s.startActor(name, func(a *actor) error {
 		return lock(a).WithLock(context.Background(), func(ctx context.Context) error { return a.hold(ctx, work) })
 	})
 	a.awaitArrival()
@@ -90,8 +91,8 @@ func (a *actor) disconnect() {
 	_ = a.rdb.Close()
 }
 
-// beside returns the actors that held at the moment when a entered, a included.
-func (s *stage) beside(a *actor) (together []*actor) {
+// concurrentWith returns the actors that held the lock when a got it, including a.
+func (s *stage) concurrentWith(a *actor) (together []*actor) {
 	for _, other := range s.actors {
 		if !other.entered.After(a.entered) && other.left.After(a.entered) {
 			together = append(together, other)
@@ -104,7 +105,7 @@ func (s *stage) beside(a *actor) (together []*actor) {
 func (s *stage) end(limit int) (most int) {
 	s.playing.Wait()
 	for _, a := range s.actors {
-		most = max(most, len(s.beside(a)))
+		most = max(most, len(s.concurrentWith(a)))
 	}
 	s.require(most <= limit, "%d held at once, and the limit is %d", most, limit)
 	return most

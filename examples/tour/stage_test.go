@@ -29,7 +29,8 @@ func TestTheJobScenesBreakNoRule(t *testing.T) {
 	t.Setenv("REDIS_URL", "")
 	for _, play := range []func(*stage) string{once, election} {
 		s := newStage()
-		if play(s); len(s.violations) > 0 {
+		play(s)
+		if len(s.violations) > 0 {
 			t.Errorf("%v\n%s", s.violations, s.timeline())
 		}
 	}

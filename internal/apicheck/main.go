@@ -3,7 +3,7 @@
 //	apicheck FILE PACKAGE...
 //
 // A line that is gone is an incompatible change. A line that is new must be added
-// to the file, with -add, and then stays for good.
+// to the file, with -add, and then stays permanently.
 package main
 
 import (
@@ -84,11 +84,11 @@ func features(pkg *types.Package) (lines []string) {
 func describe(object types.Object) []string {
 	switch object := object.(type) {
 	case *types.Const:
-		return []string{fmt.Sprintf(" const %s = %s", spell(object.Type()), object.Val().ExactString())}
+		return []string{fmt.Sprintf(" const %s = %s", typeString(object.Type()), object.Val().ExactString())}
 	case *types.Var:
-		return []string{" var " + spell(object.Type())}
+		return []string{" var " + typeString(object.Type())}
 	case *types.Func:
-		return []string{" " + spell(object.Type())}
+		return []string{" " + typeString(object.Type())}
 	}
 	var lines []string
 	switch t := object.Type().Underlying().(type) {
@@ -96,7 +96,7 @@ func describe(object types.Object) []string {
 		lines = append(lines, " struct")
 		for i := range t.NumFields() {
 			if field := t.Field(i); field.Exported() {
-				lines = append(lines, strings.TrimRight(fmt.Sprintf(".%s field %s %s", field.Name(), spell(field.Type()), t.Tag(i)), " "))
+				lines = append(lines, strings.TrimRight(fmt.Sprintf(".%s field %s %s", field.Name(), typeString(field.Type()), t.Tag(i)), " "))
 			}
 		}
 	case *types.Interface:
@@ -107,20 +107,20 @@ func describe(object types.Object) []string {
 			lines = append(lines, fmt.Sprintf(" interface of %d methods", t.NumMethods()))
 		}
 	default:
-		lines = append(lines, " type "+spell(t))
+		lines = append(lines, " type "+typeString(t))
 	}
 	for receiver, t := range map[string]types.Type{"value": object.Type(), "pointer": types.NewPointer(object.Type())} {
 		for method := range types.NewMethodSet(t).Methods() {
 			if method.Obj().Exported() {
-				lines = append(lines, fmt.Sprintf(".%s %s method %s", method.Obj().Name(), receiver, spell(method.Type())))
+				lines = append(lines, fmt.Sprintf(".%s %s method %s", method.Obj().Name(), receiver, typeString(method.Type())))
 			}
 		}
 	}
 	return lines
 }
 
-// spell leaves out the names of a function's parameters, which may change.
-func spell(t types.Type) string {
+// typeString formats a type without the names of a function's parameters, which may change.
+func typeString(t types.Type) string {
 	signature, ok := t.(*types.Signature)
 	if !ok {
 		return types.TypeString(t, (*types.Package).Name)
@@ -128,7 +128,7 @@ func spell(t types.Type) string {
 	list := func(tuple *types.Tuple) string {
 		var names []string
 		for v := range tuple.Variables() {
-			names = append(names, spell(v.Type()))
+			names = append(names, typeString(v.Type()))
 		}
 		return strings.Join(names, ", ")
 	}

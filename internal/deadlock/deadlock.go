@@ -1,8 +1,9 @@
-// Package deadlock finds the waits that cannot end by themselves. It does no I/O.
+// Package deadlock finds the waits that can never end without intervention. It does no I/O.
 //
-// A waiter notes the holds that its caller has, and so pins them: they will not be released
-// before it is served. Every other hold is taken to end in time. Serving whoever can then be
-// served, and unpinning their holds, leaves those who are stuck. Their cycles are the deadlocks.
+// A waiter carries a note that lists the holds of its caller. The waiter pins those holds: they will
+// not be released before the waiter gets its lock. Every other hold is assumed to end eventually. Find
+// repeatedly removes each waiter that could then get its lock, and unpins its holds. The waiters that
+// remain are stuck, and the cycles among them are the deadlocks.
 package deadlock
 
 import (
@@ -14,21 +15,21 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// HoldID names a grant in a waiter's note. A hash stands for the key, to keep the note short.
+// HoldID identifies a grant in a waiter's note. It uses a hash of the key, to keep the note short.
 func HoldID(key string, stamp int64) string {
 	hash := fnv.New32a()
 	_, _ = hash.Write([]byte(key)) // It cannot fail.
 	return strconv.FormatUint(uint64(hash.Sum32()), 36) + "." + strconv.FormatInt(stamp, 36)
 }
 
-// Note spells the note of a waiter whose caller has the holds given.
+// Note encodes the note of a waiter whose caller has the holds with these IDs.
 func Note(ids []string) string { return wire.Note(wire.NoteHolds, strings.Join(ids, "-")) }
 
-// A Lock is one that somebody waits for.
+// A Lock is the state of a lock that has waiters.
 type Lock struct {
 	Key     string
 	Entries []wire.Entry // holders, and then waiters in order
-	// Capacity is the one that is set, or 0.
+	// Capacity is the value from SetCapacity, or 0 if none is set.
 	Capacity int64
 }
 
@@ -46,8 +47,8 @@ type lock struct {
 
 type holder struct {
 	wire.Entry
-	lock   *lock
-	pinned []*waiter // by those who are still waiting
+	lock     *lock
+	pinnedBy []*waiter // the waiters that pin this hold and are still waiting
 }
 
 type waiter struct {
@@ -65,7 +66,7 @@ const (
 	finished
 )
 
-// Find returns cycles, no two of which have a waiter in common, and the locks at which somebody is stuck.
+// Find returns the cycles, and the locks that have a stuck waiter. No waiter is in more than one cycle.
 func Find(all []*Lock) (cycles [][]Link, stuck []*Lock) {
 	locks := build(all)
 	for pending := slices.Clone(locks); len(pending) > 0; pending = pending[1:] {
@@ -96,8 +97,9 @@ func build(all []*Lock) (locks []*lock) {
 				continue
 			}
 			h := &holder{Entry: e, lock: k}
-			// One that is released or detached has no caller to be stuck.
-			if k.holders = append(k.holders, h); e.State != wire.StateReleased && e.Notes[wire.NoteDetached] != e.Client {
+			k.holders = append(k.holders, h)
+			// A released or detached hold has no caller, so no waiter can pin it.
+			if e.State != wire.StateReleased && e.Notes[wire.NoteDetached] != e.Client {
 				holders[e.Client+HoldID(k.Key, e.Stamp)] = h
 			}
 			if e.State == wire.StateUpgrading {
@@ -120,44 +122,46 @@ func build(all []*Lock) (locks []*lock) {
 	return locks
 }
 
-func (w *waiter) pin(h *holder) { w.pins, h.pinned = append(w.pins, h), append(h.pinned, w) }
+func (w *waiter) pin(h *holder) { w.pins, h.pinnedBy = append(w.pins, h), append(h.pinnedBy, w) }
 
-// serve lets in whoever can get in, and returns the locks at which that unpins a hold.
+// serve removes the waiters that could get the lock. It returns the locks whose holds those waiters
+// pinned, because other waiters may now get those.
 func (k *lock) serve() (changed []*lock) {
 	for len(k.queue) > 0 && len(k.blockers()) == 0 {
 		w := k.queue[0]
 		k.queue = k.queue[1:]
 		for _, h := range w.pins {
-			h.pinned = slices.DeleteFunc(h.pinned, func(other *waiter) bool { return other == w })
+			h.pinnedBy = slices.DeleteFunc(h.pinnedBy, func(other *waiter) bool { return other == w })
 			changed = append(changed, h.lock)
 		}
 	}
 	return changed
 }
 
-// blockers returns the pinned holders that keep the head of the queue out, and so all behind it.
+// blockers returns the pinned holders that block the first waiter, and therefore the whole queue.
 func (k *lock) blockers() (blockers []*holder) {
 	head := k.queue[0]
 	var users []*holder
 	permits := head.Permits
 	for _, h := range k.holders {
 		switch {
-		case len(h.pinned) == 0 || h.Token == head.Token:
+		case len(h.pinnedBy) == 0 || h.Token == head.Token:
 		case h.Mode == wire.Exclusive || head.Mode == wire.Exclusive || head.State == wire.StateUpgrading:
 			blockers = append(blockers, h)
 		case h.Mode == wire.Permits && head.Mode == wire.Permits:
 			users, permits = append(users, h), permits+h.Permits
 		}
 	}
-	// A capacity that is set ends by itself, so it counts only where it helps.
+	// A capacity from SetCapacity expires, so it is used only if it is the larger one.
 	if permits > max(head.Capacity, k.Capacity) {
 		blockers = append(blockers, users...)
 	}
 	return blockers
 }
 
-// search follows the waits from w, which pins via, until it meets its own path. It leaves the
-// waiters of that cycle finished, and those that only led to it unseen.
+// search is a depth-first search for a cycle. It starts at w, which pins the hold via. When it finds a
+// cycle, it sets the cycle's waiters to finished. It resets the waiters that only led to the cycle to
+// unseen, because they may be part of another one.
 func search(w *waiter, via *holder, path []step) []Link {
 	if w.seen == finished {
 		return nil
@@ -167,7 +171,8 @@ func search(w *waiter, via *holder, path []step) []Link {
 		path[start].via = via
 		var cycle []Link
 		for i, s := range path {
-			if s.waiter.seen = unseen; i >= start {
+			s.waiter.seen = unseen
+			if i >= start {
 				s.waiter.seen = finished
 				cycle = append(cycle, Link{s.via.Entry, s.via.lock.Lock, s.waiter.lock.Lock})
 			}
@@ -176,7 +181,7 @@ func search(w *waiter, via *holder, path []step) []Link {
 	}
 	w.seen, path = onPath, append(path, step{w, via})
 	for _, h := range w.lock.blockers() {
-		for _, next := range h.pinned {
+		for _, next := range h.pinnedBy {
 			if cycle := search(next, h, path); cycle != nil {
 				return cycle
 			}

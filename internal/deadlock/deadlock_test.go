@@ -47,7 +47,7 @@ func parse(specs ...string) (locks []*Lock) {
 	return locks
 }
 
-// describe spells each cycle from its least link, like "A:a>b B:b>a".
+// describe formats each cycle like "A:a>b B:b>a", starting at its smallest link.
 func describe(cycles [][]Link) string {
 	var texts []string
 	for _, cycle := range cycles {
@@ -113,7 +113,7 @@ func TestWhatUndoesACycle(t *testing.T) {
 	}
 }
 
-// Whoever is stuck waits for somebody who is stuck too, so there must be a cycle to show for it.
+// A stuck waiter always waits for another stuck waiter, so Find must also return a cycle.
 func TestStuckLocksAlwaysComeWithACycle(t *testing.T) {
 	random, deadlocked := rand.New(rand.NewPCG(1, 2)), 0
 	for range 2000 {
@@ -140,12 +140,12 @@ func TestStuckLocksAlwaysComeWithACycle(t *testing.T) {
 			deadlocked++
 			for i, link := range cycle {
 				if link.Wants != cycle[(i+1)%len(cycle)].Holds || !slices.Contains(stuck, link.Wants) {
-					t.Fatalf("%q: %q is no cycle of stuck locks", specs, describe(cycles))
+					t.Fatalf("%q: %q is not a cycle of stuck locks", specs, describe(cycles))
 				}
 			}
 		}
 	}
 	if deadlocked < 100 {
-		t.Errorf("only %d cycles were met", deadlocked)
+		t.Errorf("only %d cycles were found", deadlocked)
 	}
 }

@@ -18,7 +18,7 @@ var embedded = sync.OnceValue(memredis.New)
 // In your own program, call redis.NewClient.
 func Redis() *redis.Client { return redis.NewClient(options()) }
 
-// Where says which server Redis uses.
+// Where describes the server that [Redis] connects to.
 func Where() string {
 	if os.Getenv("REDIS_URL") == "" {
 		return "embedded miniredis (set REDIS_URL to use a real server)"

@@ -22,8 +22,8 @@ func (c pausingContext) Done() <-chan struct{} {
 func TestCallsCancelledBeforeTheUnlockGetNoLease(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	t.Parallel()
-	locktest.OnServers(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+	locktest.OnRealServers(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
 		var ran atomic.Int32
 		work := func(ctx context.Context) error {
 			ran.Add(1)

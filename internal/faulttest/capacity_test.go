@@ -18,19 +18,19 @@ func hasCapacity(w *locktest.World, n *locktest.Node, want int64) {
 
 func TestFaultCapacityIsSetOnceThroughAnyFault(t *testing.T) {
 	locktest.EachFault(t, func(w *locktest.World, fault redistest.Fault) {
-		n, other := w.Ready(never), w.Ready(never)
+		n, other := w.Ready(longTTL), w.Ready(longTTL)
 		set := n.Proxy.Trap(locktest.Capacity, fault)
 		w.OK(n.SetCapacity(background, "pool", 0, time.Hour))
 		waiter := other.Enqueue(other.Semaphore("pool", 1))
 		reset := n.Proxy.Trap(locktest.Capacity, fault)
 		w.OK(n.ResetCapacity(background, "pool"))
 		w.Unlock(waiter.Granted())
-		n.Die()
+		n.Crash()
 
-		w.Land(set, fault)
+		w.ReleaseTrap(set, fault)
 		hasCapacity(w, other, -1)
 		w.OK(other.SetCapacity(background, "pool", 7, time.Hour))
-		w.Land(reset, fault)
+		w.ReleaseTrap(reset, fault)
 		hasCapacity(w, other, 7)
 		w.OK(other.ResetCapacity(background, "pool"))
 		w.Empty()
@@ -38,12 +38,13 @@ func TestFaultCapacityIsSetOnceThroughAnyFault(t *testing.T) {
 }
 
 func TestFaultAbandonedCapacityDoesNotUndoTheNext(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n, other := w.Ready(), w.Ready()
-		for _, abandon := range []func(*locktest.Attempt){
-			func(call *locktest.Attempt) { call.Cancel() },
-			func(call *locktest.Attempt) {
-				// A second copy is answered, and the call ends while it shuts the first out.
+		for _, abandon := range []func(*locktest.Call){
+			func(call *locktest.Call) { call.Cancel() },
+			func(call *locktest.Call) {
+				// A second attempt is answered, and the call ends while the clean-up of the first
+				// attempt is in flight.
 				w.Wait(n.Proxy.Trap(locktest.Release, redistest.SwallowRequest).Caught, "the clean-up")
 				call.Cancel()
 			},
@@ -54,28 +55,28 @@ func TestFaultAbandonedCapacityDoesNotUndoTheNext(t *testing.T) {
 			abandon(call)
 			w.Is(call.Result(), context.Canceled)
 			w.OK(other.SetCapacity(background, "pool", 7, time.Hour))
-			w.Land(late, redistest.StallRequest)
+			w.ReleaseTrap(late, redistest.StallRequest)
 			hasCapacity(w, other, 7)
 		}
 	})
 }
 
 // Redis sees no clean-up here, so only the request's age can stop it.
-func TestFaultCapacityLandsOverTenSecondsLate(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+func TestFaultCapacityArrivesOverTenSecondsLate(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Ready()
 		late := n.Proxy.Trap(locktest.Capacity, redistest.StallRequest)
 		w.Do(func(ctx context.Context) error { return n.SetCapacity(ctx, "pool", 0, time.Hour) })
 		w.Wait(late.Caught, "the request")
-		n.Die()
+		n.Crash()
 		time.Sleep(10*time.Second + 100*ms)
-		w.Land(late, redistest.StallRequest)
+		w.ReleaseTrap(late, redistest.StallRequest)
 		w.Assert(w.Admin.DBSize(background).Val() == 0, "the late request left a key")
 	})
 }
 
-func TestFaultCleanUpOfACapacityEndsWhenNoCopyCanCount(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+func TestFaultCleanUpOfACapacityEndsWhenNoAttemptCanRun(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Ready()
 		n.Proxy.BlackHole(true)
 		w.Is(n.SetCapacity(w.Timeout(100*ms), "pool", 0, time.Hour), context.DeadlineExceeded)

@@ -32,7 +32,7 @@ const (
 	chaosKeep     = 30 * 24 * time.Hour // outlasts any run
 )
 
-// TestChaos mistreats real processes, and then checks what they recorded.
+// TestChaos injects random faults into real processes, and then checks what they recorded.
 func TestChaos(t *testing.T) {
 	if *chaosLength == 0 {
 		t.Skip("it needs -chaos")
@@ -46,7 +46,7 @@ func TestChaos(t *testing.T) {
 
 	operator := w.Node()
 	w.OK(operator.SetCapacity(background, "capped", chaosCapacity, chaosKeep))
-	out, history := chronicle(w, func(string) {})
+	out, history := collectLines(w, func(string) {})
 
 	workers := make([]child, 5)
 	proxies := make([][]*redistest.Proxy, len(workers))
@@ -66,33 +66,33 @@ func TestChaos(t *testing.T) {
 
 	faults := processFaults(w, workers, start)
 	names, injected := slices.Sorted(maps.Keys(faults)), map[string]int{}
-	cures := make([]func(), len(workers))
+	repairs := make([]func(), len(workers))
 	for end := time.Now().Add(*chaosLength); time.Now().Before(end); time.Sleep(time.Duration(random.IntN(600)) * ms) {
 		i := random.IntN(len(workers))
-		if cures[i] != nil {
-			cures[i]()
-			cures[i] = nil
+		if repairs[i] != nil {
+			repairs[i]()
+			repairs[i] = nil
 		} else if random.IntN(2) == 0 {
 			name := names[random.IntN(len(names))]
-			cures[i] = faults[name](i, proxies[i][max(0, random.IntN(5)-2)])
+			repairs[i] = faults[name](i, proxies[i][max(0, random.IntN(5)-2)])
 			injected[name]++
 		}
 	}
-	for i, cure := range cures {
-		if cure != nil {
-			cure()
+	for i, repair := range repairs {
+		if repair != nil {
+			repair()
 		}
 		for _, proxy := range proxies[i] {
 			proxy.Cut()
 		}
 	}
 
-	// A worker succeeds only once each of its goroutines has got through every job again.
+	// A worker exits successfully only after each of its goroutines has completed every job once more.
 	finishElection(w, operator.Election("election"), workers)
 	lines := history()
 	ticks, err := checkTicks(operator, lines)
 	w.OK(err)
-	// A tick may have been recorded by a worker that never heard of it.
+	// A worker may have recorded a tick without receiving the reply.
 	for _, name := range operator.Names("tick:*") {
 		w.OK(operator.Once(name, chaosKeep).Forget(background))
 	}
@@ -105,7 +105,8 @@ func TestChaos(t *testing.T) {
 	t.Logf("faults: %v; ticks: %d; %s", injected, ticks, summary)
 }
 
-// processFaults are what can befall the i'th worker, or one of its proxies. Each returns its cure.
+// processFaults returns the faults that can be injected into the i'th worker or one of its proxies.
+// Each returns a function that ends the fault.
 func processFaults(w *locktest.World, workers []child, start func(i int)) map[string]func(i int, p *redistest.Proxy) func() {
 	return map[string]func(i int, p *redistest.Proxy) func(){
 		"kill": func(i int, _ *redistest.Proxy) func() {
@@ -132,9 +133,9 @@ func processFaults(w *locktest.World, workers []child, start func(i int)) map[st
 	}
 }
 
-// chronicle returns a file for children to write lines to, and a function that
-// returns those once the children have ended. Each line is given to seen at once.
-func chronicle(w *locktest.World, seen func(line string)) (out *os.File, history func() []string) {
+// collectLines returns a file for children to write lines to, and a function that returns the lines
+// after the children have ended. It also calls seen with each line as it arrives.
+func collectLines(w *locktest.World, seen func(line string)) (out *os.File, history func() []string) {
 	out, scanner := pipe(w)
 	var lines []string
 	reading := w.Do(func(context.Context) error {
@@ -151,33 +152,33 @@ func chronicle(w *locktest.World, seen func(line string)) (out *os.File, history
 	}
 }
 
-// A tenure is a stretch of time throughout which a lease was provably live.
-type tenure struct {
+// A liveInterval is a period during which a lease was provably live.
+type liveInterval struct {
 	name                     string
 	mode                     interlock.Mode
 	permits, fence, from, to int64
 }
 
-// checkHistory reads lines of two kinds, which begin with the same tenure:
+// checkHistory reads lines of two kinds, which begin with the same liveInterval:
 //
 //	live <name> <mode> <permits> <fence> <from> <to>   the lease was live until <to>
 //	write <name> <mode> <permits> <fence> <from> <to>  it writes to a store, live or not
 //
-// It passes over lines about ticks. Each of the locks named must have been held.
+// It skips lines about ticks. Each of the locks named must have been held.
 func checkHistory(lines []string, names ...string) (summary string, err error) {
 	type write struct {
-		tenure
+		liveInterval
 		until int64
 	}
-	until := map[tenure]int64{}
-	accepted := map[string]tenure{} // the store: the latest write that it took, by name
+	until := map[liveInterval]int64{}
+	accepted := map[string]liveInterval{} // the simulated store: the latest write that it accepted, by lock name
 	var refused []write
 	for _, line := range lines {
 		if strings.HasPrefix(line, "tick:") {
 			continue
 		}
 		var what string
-		var t tenure
+		var t liveInterval
 		var at int64
 		if _, err := fmt.Sscan(line, &what, &t.name, &t.mode, &t.permits, &t.fence, &t.from, &at); err != nil {
 			return "", fmt.Errorf("%q: %w", line, err)
@@ -194,12 +195,12 @@ func checkHistory(lines []string, names ...string) (summary string, err error) {
 		}
 	}
 	for _, r := range refused {
-		if until[r.tenure] > r.until {
-			return "", fmt.Errorf("the store refused a write from %+v, which was live", r.tenure)
+		if until[r.liveInterval] > r.until {
+			return "", fmt.Errorf("the store refused a write from %+v, which was live", r.liveInterval)
 		}
 	}
 
-	byName := map[string][]tenure{}
+	byName := map[string][]liveInterval{}
 	for t, to := range until {
 		t.to = to
 		byName[t.name] = append(byName[t.name], t)
@@ -209,7 +210,7 @@ func checkHistory(lines []string, names ...string) (summary string, err error) {
 		if len(byName[name]) == 0 {
 			return "", fmt.Errorf("the lock %q was never held", name)
 		}
-		if err := checkTenures(byName[name]); err != nil {
+		if err := checkIntervals(byName[name]); err != nil {
 			return "", err
 		}
 		counts = append(counts, fmt.Sprint(name, " ", len(byName[name])))
@@ -217,15 +218,16 @@ func checkHistory(lines []string, names ...string) (summary string, err error) {
 	return fmt.Sprintf("leases: %s; stale writes refused: %d", strings.Join(counts, ", "), len(refused)), nil
 }
 
-func checkTenures(tenures []tenure) error {
-	slices.SortFunc(tenures, func(a, b tenure) int { return cmp.Compare(a.from, b.from) })
-	var live []tenure
-	var fence int64 // of the latest exclusive tenure
-	for _, t := range tenures {
-		live = slices.DeleteFunc(live, func(earlier tenure) bool { return earlier.to < t.from })
+func checkIntervals(intervals []liveInterval) error {
+	slices.SortFunc(intervals, func(a, b liveInterval) int { return cmp.Compare(a.from, b.from) })
+	var live []liveInterval
+	var fence int64 // of the latest exclusive interval
+	for _, t := range intervals {
+		live = slices.DeleteFunc(live, func(earlier liveInterval) bool { return earlier.to < t.from })
 		permits := t.permits
 		for _, other := range live {
-			if permits += other.permits; permits > chaosCapacity || t.mode == interlock.ModeExclusive || other.mode == interlock.ModeExclusive {
+			permits += other.permits
+			if permits > chaosCapacity || t.mode == interlock.ModeExclusive || other.mode == interlock.ModeExclusive {
 				return fmt.Errorf("%+v was live together with %+v", t, live)
 			}
 		}

@@ -26,8 +26,8 @@ var turn, priority = interlock.WithTurn(50 * ms), interlock.WithPriority(200 * m
 
 var chaosNames = []string{"mutex", "queue", "semaphore", "capped", "rwmutex", "majority", "once", "election"}
 
-// A drudge is one goroutine of a chaos worker.
-type drudge struct {
+// A jobRunner is one goroutine of a chaos worker.
+type jobRunner struct {
 	*interlock.Client
 	servers []*interlock.Client
 	random  *rand.Rand
@@ -40,46 +40,47 @@ func chaosWorker(args []string) {
 	var clients []*interlock.Client
 	for _, addr := range args[1:] {
 		options := &redis.Options{Addr: addr}
-		locktest.Dialects[seed%4].Tune(options)
+		locktest.ClientConfigs[seed%4].Tune(options)
 		clients = append(clients, interlock.New(redis.NewClient(options), interlock.WithTTL(chaosTTL)))
 	}
-	stormy, calm := context.WithCancel(background)
+	chaosCtx, endChaos := context.WithCancel(background)
 	var wg sync.WaitGroup
-	wg.Go(func() { takePart(stormy, clients[0].Election("election"), seed) })
+	wg.Go(func() { takePart(chaosCtx, clients[0].Election("election"), seed) })
 	for i := range uint64(3) {
-		d := &drudge{clients[0], clients, rand.New(rand.NewPCG(seed, i))}
+		d := &jobRunner{clients[0], clients, rand.New(rand.NewPCG(seed, i))}
 		wg.Go(func() {
 			jobs := d.jobs()
-			for stormy.Err() == nil {
-				ctx, cancel := context.WithTimeout(stormy, time.Duration(1+d.random.IntN(1000))*ms)
-				expectable(jobs[d.random.IntN(len(jobs))](ctx))
+			for chaosCtx.Err() == nil {
+				ctx, cancel := context.WithTimeout(chaosCtx, time.Duration(1+d.random.IntN(1000))*ms)
+				exitIfUnexpected(jobs[d.random.IntN(len(jobs))](ctx))
 				cancel()
 			}
-			d.random.Shuffle(len(jobs), func(a, b int) { jobs[a], jobs[b] = jobs[b], jobs[a] }) // Or all would queue for one lock at a time.
+			// Otherwise all goroutines would queue for the same lock at the same time.
+			d.random.Shuffle(len(jobs), func(a, b int) { jobs[a], jobs[b] = jobs[b], jobs[a] })
 			for _, job := range jobs {
 				for err := job(background); err != nil; err = job(background) {
-					expectable(err)
+					exitIfUnexpected(err)
 				}
 			}
 		})
 	}
 	_, _ = io.Copy(io.Discard, os.Stdin)
-	calm()
+	endChaos()
 	wg.Wait()
 	for _, c := range clients {
 		fatal(c.Close())
 	}
 }
 
-// expectable ends the worker on an error that no fault explains.
-func expectable(err error) {
+// exitIfUnexpected ends the worker on an error that no fault explains.
+func exitIfUnexpected(err error) {
 	var scriptErr redis.Error
 	if errors.Is(err, interlock.ErrInvalid) || errors.Is(err, interlock.ErrWrongKey) || errors.Is(err, interlock.ErrClosed) || errors.As(err, &scriptErr) {
 		log.Fatal(err)
 	}
 }
 
-func (d *drudge) jobs() []func(context.Context) error {
+func (d *jobRunner) jobs() []func(context.Context) error {
 	const write, read = interlock.ModeExclusive, interlock.ModeRead
 	simple := func(l interlock.Locker, mode interlock.Mode) func(context.Context) error {
 		return func(ctx context.Context) error {
@@ -103,14 +104,14 @@ func (d *drudge) jobs() []func(context.Context) error {
 		simple(d.RWMutex("rwmutex", priority).RLocker(), read),
 		d.permits(d.Semaphore("semaphore", chaosCapacity)),
 		d.permits(d.Semaphore("semaphore", chaosCapacity, priority)),
-		d.permits(d.Semaphore("capped", 1000)), // Only the capacity that is set holds these back.
+		d.permits(d.Semaphore("capped", 1000)), // Only the capacity from SetCapacity limits these.
 		d.upgrade, d.both, d.reenter, d.handOver, d.burst, d.setCapacity, d.once, d.tick,
 	}
 }
 
 // work records that a lease is live, and writes to the store without checking again.
-func (d *drudge) work(lease *interlock.Lease, mode interlock.Mode, permits int64) error {
-	tenure := fmt.Sprint(lease.Name(), " ", mode, " ", permits, lease.Fence(), time.Now().UnixMicro())
+func (d *jobRunner) work(lease *interlock.Lease, mode interlock.Mode, permits int64) error {
+	liveInterval := fmt.Sprint(lease.Name(), " ", mode, " ", permits, lease.Fence(), time.Now().UnixMicro())
 	steps := 2
 	if d.random.IntN(50) == 0 {
 		steps = 100 // This needs renewals.
@@ -120,16 +121,16 @@ func (d *drudge) work(lease *interlock.Lease, mode interlock.Mode, permits int64
 		if err := lease.Err(); err != nil {
 			return err
 		}
-		fmt.Println("live", tenure, now)
+		fmt.Println("live", liveInterval, now)
 		time.Sleep(time.Duration(d.random.IntN(10)) * ms)
 		if mode == interlock.ModeExclusive && lease.Fence() != 0 {
-			fmt.Println("write", tenure, now)
+			fmt.Println("write", liveInterval, now)
 		}
 	}
 	return nil
 }
 
-func (d *drudge) permits(s *interlock.Semaphore) func(context.Context) error {
+func (d *jobRunner) permits(s *interlock.Semaphore) func(context.Context) error {
 	return func(ctx context.Context) error {
 		n := 1 + d.random.Int64N(chaosCapacity)
 		return s.WithPermits(ctx, n, func(ctx context.Context) error {
@@ -139,7 +140,7 @@ func (d *drudge) permits(s *interlock.Semaphore) func(context.Context) error {
 }
 
 // burst makes sure that turns have several leases.
-func (d *drudge) burst(ctx context.Context) (err error) {
+func (d *jobRunner) burst(ctx context.Context) (err error) {
 	for i := 0; i < 4 && err == nil; i++ {
 		err = d.Mutex("mutex", turn).WithLock(ctx, func(ctx context.Context) error {
 			return d.work(interlock.FromContext(ctx), interlock.ModeExclusive, 0)
@@ -148,7 +149,7 @@ func (d *drudge) burst(ctx context.Context) (err error) {
 	return err
 }
 
-func (d *drudge) setCapacity(ctx context.Context) error {
+func (d *jobRunner) setCapacity(ctx context.Context) error {
 	switch d.random.IntN(3) {
 	case 0:
 		return d.SetCapacity(ctx, "capped", 1+d.random.Int64N(chaosCapacity), chaosKeep)
@@ -159,7 +160,7 @@ func (d *drudge) setCapacity(ctx context.Context) error {
 }
 
 // once runs work whose record soon expires, or is forgotten.
-func (d *drudge) once(ctx context.Context) error {
+func (d *jobRunner) once(ctx context.Context) error {
 	once := d.Once("once", time.Duration(10+100*d.random.IntN(2))*ms)
 	if d.random.IntN(4) == 0 {
 		return once.Forget(ctx)
@@ -171,11 +172,11 @@ func (d *drudge) once(ctx context.Context) error {
 }
 
 // tick runs work whose record outlasts the test.
-func (d *drudge) tick(ctx context.Context) error {
+func (d *jobRunner) tick(ctx context.Context) error {
 	return doTick(ctx, d.Client, time.Now().Unix(), func() { time.Sleep(time.Duration(d.random.IntN(100)) * ms) })
 }
 
-func (d *drudge) upgrade(ctx context.Context) error {
+func (d *jobRunner) upgrade(ctx context.Context) error {
 	rw := d.RWMutex("rwmutex")
 	return rw.WithRLock(ctx, func(ctx context.Context) error {
 		lease := interlock.FromContext(ctx)
@@ -187,20 +188,20 @@ func (d *drudge) upgrade(ctx context.Context) error {
 	})
 }
 
-func (d *drudge) both(ctx context.Context) error {
+func (d *jobRunner) both(ctx context.Context) error {
 	return interlock.All(d.Queue("queue"), d.Mutex("mutex")).WithLock(ctx, func(ctx context.Context) error {
 		return d.work(interlock.FromContext(ctx).Parts()[d.random.IntN(2)], interlock.ModeExclusive, 0)
 	})
 }
 
-func (d *drudge) reenter(ctx context.Context) error {
+func (d *jobRunner) reenter(ctx context.Context) error {
 	mutex := d.Mutex("mutex", interlock.WithReentry(interlock.ReentryExtend))
 	return mutex.WithLock(ctx, func(ctx context.Context) error {
-		return errors.Join(mutex.WithLock(ctx, nothing), d.work(interlock.FromContext(ctx), interlock.ModeExclusive, 0))
+		return errors.Join(mutex.WithLock(ctx, noWork), d.work(interlock.FromContext(ctx), interlock.ModeExclusive, 0))
 	})
 }
 
-func (d *drudge) handOver(ctx context.Context) error {
+func (d *jobRunner) handOver(ctx context.Context) error {
 	lease, err := d.Queue("queue").Lock(ctx)
 	if err != nil {
 		return err

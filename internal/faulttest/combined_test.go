@@ -16,7 +16,7 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// eachVotingKind runs a test on both back ends, for each kind of lock that Majority takes.
+// eachVotingKind runs a test on both servers, for each kind of lock that Majority takes.
 func eachVotingKind(t *testing.T, test func(*locktest.World, locktest.Kind)) {
 	t.Parallel()
 	for name, kind := range map[string]locktest.Kind{
@@ -31,7 +31,7 @@ func eachVotingKind(t *testing.T, test func(*locktest.World, locktest.Kind)) {
 		},
 		"RLocker": reading,
 	} {
-		t.Run(name, func(t *testing.T) { locktest.Everywhere(t, func(w *locktest.World) { test(w, kind) }) })
+		t.Run(name, func(t *testing.T) { locktest.OnBothServers(t, func(w *locktest.World) { test(w, kind) }) })
 	}
 }
 
@@ -56,28 +56,28 @@ func majority(servers []*locktest.World, kind locktest.Kind) (interlock.Locker, 
 	var nodes []*locktest.Node
 	var lockers []interlock.Locker
 	for _, server := range servers {
-		n := server.Ready(never)
+		n := server.Ready(longTTL)
 		nodes, lockers = append(nodes, n), append(lockers, kind(n, "job"))
 	}
 	return interlock.Majority(lockers...), nodes
 }
 
-// Each node has a proxy of its own, so the addresses do not give the server away.
+// Each node has its own proxy, so the addresses do not show that the server is the same.
 func TestMajorityOfOneServerIsInvalid(t *testing.T) {
 	eachVotingKind(t, func(w *locktest.World, kind locktest.Kind) {
 		l, _ := majority([]*locktest.World{w, w, w}, kind)
 		w.Is(w.Begin(l.Lock).Result(), interlock.ErrInvalid)
 		w.Empty()
-		w.Is(failure(l.TryLock(background)), interlock.ErrInvalid)
+		w.Is(errorOf(l.TryLock(background)), interlock.ErrInvalid)
 		w.Empty()
 	})
 }
 
 func TestMajorityOfDifferentLocksOnOneServer(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Node(never), w.Node(never, interlock.WithPrefix("other:"))
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Node(longTTL), w.Node(longTTL, interlock.WithPrefix("other:"))
 		w.Tune = func(o *redis.Options) { o.DB = 1 }
-		lease := w.Lock(interlock.Majority(a.Mutex("job"), b.Mutex("job"), w.Node(never).Mutex("job")))
+		lease := w.Lock(interlock.Majority(a.Mutex("job"), b.Mutex("job"), w.Node(longTTL).Mutex("job")))
 		w.Until("every part is granted", func() bool { return len(lease.Parts()) == 3 })
 		w.Unlock(lease)
 	})
@@ -102,13 +102,13 @@ func TestMajorityOutlivesTheShutdownOfOneClient(t *testing.T) {
 		w.Until("every part is granted", func() bool { return len(lease.Parts()) == 3 })
 
 		start := time.Now()
-		w.OK(nodes[0].Shutdown(w.Timeout(redistest.Patience)))
+		w.OK(nodes[0].Shutdown(w.Timeout(redistest.WaitLimit)))
 		w.Took(start, 0, 100*ms)
 		w.OK(lease.Context().Err())
 		w.OK(lease.Extend(background, 2*time.Hour))
 		w.Taken(rival)
 
-		// The second one takes the majority with it, so it waits for the work to stop.
+		// Shutting down the second client ends the majority, so it waits for the work to stop.
 		second := w.Do(nodes[1].Shutdown)
 		w.Wait(lease.Context().Done(), "the lease's context to end")
 		second.StillWaiting()
@@ -121,7 +121,7 @@ func TestMajorityOutlivesTheShutdownOfOneClient(t *testing.T) {
 
 func TestMajorityServesAWriterAmongOverlappingReaders(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		servers := threeServers(w)
 		readers, _ := majority(servers, reading)
 		writer, _ := majority(servers, writing)
@@ -145,7 +145,7 @@ func TestMajorityServesAWriterAmongOverlappingReaders(t *testing.T) {
 		time.Sleep(200 * ms)
 		second := w.Do(read)
 		time.Sleep(100 * ms)
-		err := writer.WithLock(w.Timeout(3*time.Second), nothing)
+		err := writer.WithLock(w.Timeout(3*time.Second), noWork)
 		close(stop)
 		w.OK(first.Result())
 		w.OK(second.Result())
@@ -153,13 +153,13 @@ func TestMajorityServesAWriterAmongOverlappingReaders(t *testing.T) {
 	})
 }
 
-func TestAllWhoseFirstPartRunsOutDuringEachWait(t *testing.T) {
+func TestAllWhoseFirstPartExpiresDuringEachWait(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
-		n, rival := w.Ready(), w.Ready(never)
+	locktest.EachKind(t, locktest.RunVirtual, func(w *locktest.World, kind locktest.Kind) {
+		n, rival := w.Ready(), w.Ready(longTTL)
 		blocker := w.Lock(kind(rival, "b"))
 		all := interlock.All(kind(n, "a", interlock.WithMaxHold(time.Second)), kind(n, "b"))
-		call := w.Do(func(ctx context.Context) error { return all.WithLock(ctx, nothing) })
+		call := w.Do(func(ctx context.Context) error { return all.WithLock(ctx, noWork) })
 		for range 8 {
 			time.Sleep(600 * ms)
 			next := rival.Enqueue(kind(rival, "b"))
@@ -168,7 +168,7 @@ func TestAllWhoseFirstPartRunsOutDuringEachWait(t *testing.T) {
 		}
 		w.Unlock(blocker)
 		if err := call.Result(); err != nil {
-			w.Says(err, "maximum hold")
+			w.ErrorContains(err, "maximum hold")
 			w.Assert(!strings.Contains(err.Error(), "no answer"), "a healthy Redis is blamed: %v", err)
 		}
 		w.Empty()
@@ -177,8 +177,8 @@ func TestAllWhoseFirstPartRunsOutDuringEachWait(t *testing.T) {
 
 func TestCloseReleasesWhatIsLeftOfALostAll(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, locktest.Everywhere, func(w *locktest.World, kind locktest.Kind) {
-		n, other := w.Ready(never), w.Ready(never)
+	locktest.EachKind(t, locktest.OnBothServers, func(w *locktest.World, kind locktest.Kind) {
+		n, other := w.Ready(longTTL), w.Ready(longTTL)
 		lease := w.Lock(interlock.All(kind(n, "a"), kind(n, "b")))
 		_, err := other.BreakAll(background, "a")
 		w.OK(err)
@@ -207,8 +207,8 @@ func TestCloseReleasesWhatIsLeftOfALostMajority(t *testing.T) {
 	})
 }
 
-// A pausingVoter fails a little after the others have granted. Whenever a vote looks at
-// its error, which it does between counting the parts and taking them, pause runs.
+// A pausingVoter fails shortly after the others have granted. pause runs whenever a vote examines the
+// error, which happens between counting the parts and taking them.
 type pausingVoter struct {
 	interlock.Locker
 	pause func()
@@ -229,9 +229,9 @@ func (v *pausingVoter) Is(target error) bool {
 }
 
 func TestMajorityStartsOverIfAPartEndsAsTheVoteIsWon(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		servers := threeServers(w)
-		a, b, c := servers[0].Ready(never), servers[1].Ready(never), servers[2].Ready(never)
+		a, b, c := servers[0].Ready(longTTL), servers[1].Ready(longTTL), servers[2].Ready(longTTL)
 		breakOnce := sync.OnceFunc(func() { _, _ = a.BreakAll(background, "job") })
 		whole := interlock.Majority(a.Mutex("job"), b.Mutex("job"), pausingVoter{c.Mutex("job"), breakOnce})
 		lease := w.Begin(whole.TryLock).Granted()

@@ -18,12 +18,12 @@ type crowd struct {
 	callers []*locktest.OnceCall
 }
 
-// newCrowd returns once all wait. Callers that are distinct cannot share a place in the queue.
+// newCrowd returns when all callers are waiting. Distinct callers cannot share a place in the queue.
 func newCrowd(w *locktest.World, size int, distinct bool) *crowd {
-	c := &crowd{host: w.Ready(never)}
+	c := &crowd{host: w.Ready(longTTL)}
 	c.runner = w.Runner(c.host.Once("job", time.Hour))
 	for range 10 {
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		c.nodes = append(c.nodes, n)
 		for i := range size / 10 {
 			var metadata map[string]string
@@ -48,7 +48,7 @@ func (c *crowd) answer(result string) time.Duration {
 }
 
 func TestOnceAnswersAThousandCallersWithinTenRoundTrips(t *testing.T) {
-	slowly(t, func(w *locktest.World) {
+	virtualOrLong(t, func(w *locktest.World) {
 		const roundTrip = 10 * ms
 		c := newCrowd(w, 1000, false)
 		for _, n := range append(c.nodes, c.host) {
@@ -61,7 +61,7 @@ func TestOnceAnswersAThousandCallersWithinTenRoundTrips(t *testing.T) {
 }
 
 func TestOnceResultIsFetchedOnceForEachClient(t *testing.T) {
-	slowly(t, func(w *locktest.World) {
+	virtualOrLong(t, func(w *locktest.World) {
 		const size = 256 << 10
 		c := newCrowd(w, 200, false)
 		c.answer(strings.Repeat("r", size))
@@ -73,11 +73,11 @@ func TestOnceResultIsFetchedOnceForEachClient(t *testing.T) {
 		w.Logf("%d callers in %d clients made %d fetches", len(c.callers), len(c.nodes), fetches)
 		w.Assert(fetches == 10 || w.Mem == nil && fetches > 10 && fetches < 40, "want one fetch for each client")
 
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		w.Assert(n.State("job").Holders[0].Status == interlock.StatusDone && len(n.Names("*")) == 1, "got %v", n.State("job"))
 		w.Taken(n.Mutex("job"))
 		w.OK(n.Once("job", time.Hour).Forget(background))
-		w.Assert(n.Received.Load() < 4096, "those who only look were sent %d bytes", n.Received.Load())
+		w.Assert(n.Received.Load() < 4096, "callers that only inspect were sent %d bytes", n.Received.Load())
 	})
 }
 
@@ -120,7 +120,8 @@ func TestOnceWithTwentyThousandWaitingBlocksNoServer(t *testing.T) {
 			for _, e := range entries {
 				if strings.HasPrefix(e.Args[0], "eval") {
 					script := e.Args[4]
-					if longest[script] = max(longest[script], e.Duration); e.Duration > limit {
+					longest[script] = max(longest[script], e.Duration)
+					if e.Duration > limit {
 						slow++
 					}
 				}

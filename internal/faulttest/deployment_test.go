@@ -30,23 +30,23 @@ import (
 func exercise(w *locktest.World, a, b *locktest.Node) {
 	w.Helper()
 	for _, k := range locktest.Kinds {
-		lease := w.Lock(k.Make(a, k.Name, never))
-		waiter := b.Enqueue(k.Make(b, k.Name, never))
+		lease := w.Lock(k.Make(a, k.Name, longTTL))
+		waiter := b.Enqueue(k.Make(b, k.Name, longTTL))
 		w.OK(lease.Extend(background, 2*time.Hour))
 		w.Unlock(w.Must(b.Resume(background, w.Detach(lease))))
-		w.Agrees(a, waiter.Granted())
+		w.HeldInRedis(a, waiter.Granted())
 	}
 	w.Assert(len(a.Names("*")) == len(locktest.Kinds), "listed %v", a.Names("*"))
 	for _, k := range locktest.Kinds {
 		broken, err := b.BreakAll(background, k.Name)
 		w.Assert(broken == 1, "broke %d: %v", broken, err)
 	}
-	rw := a.RWMutex("doc", never)
+	rw := a.RWMutex("doc", longTTL)
 	lease, other := w.Lock(rw.RLocker()), w.Lock(rw.RLocker())
 	w.Unlock(other)
 	w.OK(errors.Join(rw.Upgrade(background, lease), rw.Downgrade(background, lease), lease.Unlock(background)))
 	w.Together(64, func(i int) error {
-		return interlock.All(a.Mutex(fmt.Sprint(i)), a.Queue(fmt.Sprint(63-i))).WithLock(background, nothing)
+		return interlock.All(a.Mutex(fmt.Sprint(i)), a.Queue(fmt.Sprint(63-i))).WithLock(background, noWork)
 	})
 	exerciseJobs(w, a, b)
 }
@@ -54,34 +54,34 @@ func exercise(w *locktest.World, a, b *locktest.Node) {
 // exerciseJobs does the same for what is built on locks.
 func exerciseJobs(w *locktest.World, a, b *locktest.Node) {
 	w.Helper()
-	runner := w.Runner(a.Once("once", time.Hour, never))
-	caller := b.EnqueueOnce(b.Once("once", time.Hour, never), "second")
+	runner := w.Runner(a.Once("once", time.Hour, longTTL))
+	caller := b.EnqueueOnce(b.Once("once", time.Hour, longTTL), "second")
 	runner.Return("first", nil).Made("first")
 	caller.Got("first")
 	w.OK(b.Once("once", time.Hour).Forget(background))
 
-	observer, candidate := w.Observe(b.Election("election")), w.Stand(a.Election("election", never), "a")
+	observer, candidate := w.Observe(b.Election("election")), w.RunForElection(a.Election("election", longTTL), "a")
 	observer.Sees(candidate.Elected().Fence())
 	w.OK(candidate.Resign(nil))
 	observer.Sees(0)
 	observer.Cancel()
 
 	w.OK(a.SetCapacity(background, "pool", 0, time.Hour))
-	waiter := b.Enqueue(b.Semaphore("pool", 1, never, interlock.WithPriority(time.Hour)))
+	waiter := b.Enqueue(b.Semaphore("pool", 1, longTTL, interlock.WithPriority(time.Hour)))
 	deadlocks, err := a.Deadlocks(background)
 	w.Assert(err == nil && len(deadlocks) == 0, "got %v and %v", deadlocks, err)
 	w.OK(a.ResetCapacity(background, "pool"))
 	w.Unlock(waiter.Granted())
 	for range 2 {
-		w.Unlock(w.Lock(a.Mutex("turn", never, interlock.WithTurn(10*ms))))
+		w.Unlock(w.Lock(a.Mutex("turn", longTTL, interlock.WithTurn(10*ms))))
 	}
-	w.Unlock(w.Lock(b.Mutex("turn", never)))
+	w.Unlock(w.Lock(b.Mutex("turn", longTTL)))
 }
 
 func TestDeploymentOtherDatabase(t *testing.T) {
 	t.Parallel()
 	w := locktest.RealWorld(t)
-	inZero := w.Lock(w.Node(never).Mutex("Mutex"))
+	inZero := w.Lock(w.Node(longTTL).Mutex("Mutex"))
 	w.Tune = func(o *redis.Options) { o.DB = 5 }
 	exercise(w, w.Node(), w.Node())
 	w.Unlock(inZero)
@@ -131,32 +131,32 @@ func TestDeploymentACL(t *testing.T) {
 	w.Taken(n.Mutex("theirs"))
 	w.Assert(!regexp.MustCompile(`lua|channel|subscribe`).MatchString(w.Server.Do("acl", "log")), "refused: %s", w.Server.Do("acl", "log"))
 
-	// What can never pass is not retried, and does not fail the calls that travel with it.
+	// A permanent error is not retried, and does not fail the other calls in the same batch.
 	outsider := w.Node(interlock.WithPrefix(""))
-	w.Assert(redis.IsPermissionError(failure(outsider.Mutex("job").Lock(background))), "a key outside the prefix was not refused")
+	w.Assert(redis.IsPermissionError(errorOf(outsider.Mutex("job").Lock(background))), "a key outside the prefix was not refused")
 	w.Assert(outsider.Commands.Load() == 1, "it sent %d commands", outsider.Commands.Load())
 	w.Together(64, func(i int) error {
-		err := outsider.Mutex([]string{"interlock:", ""}[i%2]+fmt.Sprint(i)).WithLock(background, nothing)
+		err := outsider.Mutex([]string{"interlock:", ""}[i%2]+fmt.Sprint(i)).WithLock(background, noWork)
 		if i%2 == 1 && redis.IsPermissionError(err) {
 			return nil
 		}
 		return err
 	})
 
-	w.Lock(n.Mutex("job", never))
+	w.Lock(n.Mutex("job", longTTL))
 	waiter := n.Enqueue(n.Mutex("job"))
 	w.Server.Do("acl", "setuser", "locks", "-time")
 	w.IsNot(waiter.Result(), interlock.ErrLocked)
 
 	w.Tune = func(o *redis.Options) { o.Username, o.Password = "locks", "wrong" }
-	w.Assert(redis.IsAuthError(failure(w.Node().Mutex("job").Lock(background))), "a wrong password was not reported")
+	w.Assert(redis.IsAuthError(errorOf(w.Node().Mutex("job").Lock(background))), "a wrong password was not reported")
 }
 
 // Such a user could write a thin lock, and then neither renew nor release it.
 func TestDeploymentACLWithSetButNotGet(t *testing.T) {
 	t.Parallel()
 	w := aclWorld(t, "-get")
-	n := w.Node(never)
+	n := w.Node(longTTL)
 	for _, name := range []string{"first", "second"} {
 		lease := w.Lock(n.Mutex(name))
 		w.OK(lease.Extend(background, 2*time.Hour))
@@ -182,23 +182,23 @@ func TestDeploymentACLWithoutChannels(t *testing.T) {
 
 var oneReplica = interlock.WithReplicas(1, 5*time.Second)
 
-// A scene is a holder and a waiter of each kind, which must come through a disturbance.
-type scene struct {
+// A scenario has a holder and a waiter for each kind of lock. All must survive a change in the deployment.
+type scenario struct {
 	w       *locktest.World
 	leases  []*interlock.Lease
-	waiters []*locktest.Attempt
+	waiters []*locktest.Call
 }
 
-func newScene(w *locktest.World, a, b *locktest.Node, tag string, opts ...interlock.Option) *scene {
-	s := &scene{w: w}
+func newScenario(w *locktest.World, a, b *locktest.Node, tag string, opts ...interlock.Option) *scenario {
+	s := &scenario{w: w}
 	for _, k := range locktest.Kinds {
-		s.leases = append(s.leases, w.Lock(k.Make(a, tag+k.Name, append(opts, never)...)))
-		s.waiters = append(s.waiters, b.Enqueue(k.Make(b, tag+k.Name, append(opts, never)...)))
+		s.leases = append(s.leases, w.Lock(k.Make(a, tag+k.Name, append(opts, longTTL)...)))
+		s.waiters = append(s.waiters, b.Enqueue(k.Make(b, tag+k.Name, append(opts, longTTL)...)))
 	}
 	return s
 }
 
-func (s *scene) finish() {
+func (s *scenario) finish() {
 	w := s.w
 	w.Helper()
 	for i, lease := range s.leases {
@@ -221,17 +221,17 @@ func TestDeploymentSentinelFailover(t *testing.T) {
 	}
 	exercise(w, connect(oneReplica), connect(oneReplica))
 	a, b := connect(), connect()
-	scene := newScene(w, a, b, "")
+	scenario := newScenario(w, a, b, "")
 	w.Free(a.Mutex("barrier", oneReplica))
 
 	s.Primary.Kill()
 	w.Until("the replica is promoted", func() bool {
-		return s.Sentinel.Says(s.Replica.Port, "sentinel", "get-master-addr-by-name", s.Name)
+		return s.Sentinel.ReplyContains(s.Replica.Port, "sentinel", "get-master-addr-by-name", s.Name)
 	})
-	scene.finish()
+	scenario.finish()
 	w.Lock(b.Mutex("held"))
 	w.Until("messages flow again", func() bool { return b.Gauges().Listening })
-	w.Is(failure(a.Mutex("job", interlock.WithReplicas(1, 50*ms)).Lock(background)), interlock.ErrNotReplicated)
+	w.Is(errorOf(a.Mutex("job", interlock.WithReplicas(1, 50*ms)).Lock(background)), interlock.ErrNotReplicated)
 }
 
 func TestDeploymentClusterMigration(t *testing.T) {
@@ -243,19 +243,19 @@ func TestDeploymentClusterMigration(t *testing.T) {
 
 	slot, index := c.Locate("{slot}")
 	source, target := c.Primaries[index], c.Primaries[(index+1)%3]
-	scenes := func(when string) []*scene {
-		return []*scene{newScene(w, a, b, "{slot}"+when), newScene(w, a, b, "{slot}replicated"+when, oneReplica)}
+	scenarios := func(when string) []*scenario {
+		return []*scenario{newScenario(w, a, b, "{slot}"+when), newScenario(w, a, b, "{slot}replicated"+when, oneReplica)}
 	}
-	finish := func(scenes []*scene) {
-		for _, s := range scenes {
+	finish := func(scenarios []*scenario) {
+		for _, s := range scenarios {
 			s.finish()
 		}
 	}
-	onSource, moved, afterwards := scenes("source"), scenes("moved"), scenes("afterwards")
+	onSource, moved, afterwards := scenarios("source"), scenarios("moved"), scenarios("afterwards")
 	target.Do("cluster", "setslot", slot, "importing", source.ID())
 	source.Do("cluster", "setslot", slot, "migrating", target.ID())
 	finish(onSource)
-	finish(scenes("new"))
+	finish(scenarios("new"))
 	for _, key := range source.Admin.ClusterGetKeysInSlot(background, int(slot), 100).Val() {
 		source.Do("migrate", "127.0.0.1", target.Port, key, 0, 5000)
 	}
@@ -273,16 +273,16 @@ func TestDeploymentClusterFailover(t *testing.T) {
 	t.Parallel()
 	w, c := &locktest.World{T: t}, redistest.StartCluster(t, true)
 	a, b := locktest.ClusterNode(w, c), locktest.ClusterNode(w, c)
-	scene := newScene(w, a, b, "{slot}")
+	scenario := newScenario(w, a, b, "{slot}")
 	w.Free(a.Mutex("{slot}barrier", oneReplica))
 
 	_, index := c.Locate("{slot}")
 	c.Primaries[index].Kill()
 	w.Until("the replica is promoted", func() bool {
-		return c.Replicas[index].Says("role:master", "info", "replication") && c.Replicas[index].Says("cluster_state:ok", "cluster", "info")
+		return c.Replicas[index].ReplyContains("role:master", "info", "replication") && c.Replicas[index].ReplyContains("cluster_state:ok", "cluster", "info")
 	})
-	scene.finish()
-	w.Is(failure(a.Mutex("{slot}job", interlock.WithReplicas(1, 50*ms)).Lock(background)), interlock.ErrNotReplicated)
+	scenario.finish()
+	w.Is(errorOf(a.Mutex("{slot}job", interlock.WithReplicas(1, 50*ms)).Lock(background)), interlock.ErrNotReplicated)
 }
 
 // One node that has every slot is what a clustered proxy looks like to a plain client.
@@ -294,19 +294,19 @@ func TestDeploymentClusteredProxy(t *testing.T) {
 		command = append(command, slot)
 	}
 	w.Server.Do(command...)
-	w.Until("the node is up", func() bool { return w.Server.Says("cluster_state:ok", "cluster", "info") })
+	w.Until("the node is up", func() bool { return w.Server.ReplyContains("cluster_state:ok", "cluster", "info") })
 	n := w.Ready()
-	n.Proxy.Delay(ms) // Calls gather behind one another.
+	n.Proxy.Delay(ms) // The delay makes calls accumulate into batches.
 	exercise(w, n, n)
-	w.Assert(!w.Server.Says("CROSSSLOT", "info", "errorstats"), "a script call had several keys")
+	w.Assert(!w.Server.ReplyContains("CROSSSLOT", "info", "errorstats"), "a script call had several keys")
 }
 
 func TestFaultReplicationStalls(t *testing.T) {
 	t.Parallel()
-	locktest.OnServers(t, func(w *locktest.World, kind locktest.Kind) {
+	locktest.OnRealServers(t, func(w *locktest.World, kind locktest.Kind) {
 		link := w.Server.Proxy()
 		redistest.StartReplica(w, w.Server, link.Port)
-		n, impatient := w.Ready(never), interlock.WithReplicas(1, 100*ms)
+		n, impatient := w.Ready(longTTL), interlock.WithReplicas(1, 100*ms)
 		renewed := w.Lock(kind(n, "renewed", interlock.WithTTL(2*time.Second), interlock.WithReplicas(1, time.Second)))
 		n.Await(interlock.EventExtended, 1)
 		reader := w.Lock(n.RWMutex("doc", interlock.WithReplicas(1, time.Second)).RLocker())
@@ -315,12 +315,12 @@ func TestFaultReplicationStalls(t *testing.T) {
 		link.BlackHole(true)
 		n.Enqueue(kind(n, "handed over", interlock.WithReplicas(1, time.Hour))).Cancel() // Joining does not wait for replicas.
 
-		w.Is(failure(kind(n, "direct", impatient, interlock.WithMinHold(time.Hour)).Lock(background)), interlock.ErrNotReplicated)
+		w.Is(errorOf(kind(n, "direct", impatient, interlock.WithMinHold(time.Hour)).Lock(background)), interlock.ErrNotReplicated)
 		w.Unlock(w.Lock(kind(n, "direct")))
-		// The repeat comes on a fresh connection, where WAIT succeeds unless the script writes.
-		other := w.Ready(never)
+		// The retry uses a new connection, where WAIT succeeds at once unless the script writes.
+		other := w.Ready(longTTL)
 		other.Proxy.Trap(locktest.Renew, redistest.LoseReply)
-		w.Is(failure(kind(other, "repeated", impatient).Lock(background)), interlock.ErrNotReplicated)
+		w.Is(errorOf(kind(other, "repeated", impatient).Lock(background)), interlock.ErrNotReplicated)
 
 		w.Unlock(blocker)
 		w.Is(waiter.Result(), interlock.ErrNotReplicated)

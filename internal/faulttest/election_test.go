@@ -25,11 +25,12 @@ func init() { roles["candidate"] = candidate }
 // lastLeader is the value with which the test itself leads, once the faults are over.
 const lastLeader = "last"
 
-// takePart stands for short terms until ctx ends, and observes until it is shown the last leader.
+// takePart runs for election and leads for short terms until ctx ends. It observes the election until
+// it sees the last leader.
 func takePart(ctx context.Context, e *interlock.Election, seed uint64) {
 	var wg sync.WaitGroup
 	wg.Go(func() {
-		d := &drudge{random: rand.New(rand.NewPCG(seed, seed))}
+		d := &jobRunner{random: rand.New(rand.NewPCG(seed, seed))}
 		for ctx.Err() == nil {
 			err := e.Run(ctx, "worker", func(term context.Context) error {
 				return d.work(interlock.FromContext(term), interlock.ModeExclusive, 0)
@@ -41,10 +42,12 @@ func takePart(ctx context.Context, e *interlock.Election, seed uint64) {
 	})
 	var term int64
 	for leader, err := range e.Observe(background) {
-		if fatal(err); leader.Term != 0 && leader.Term <= term {
+		fatal(err)
+		if leader.Term != 0 && leader.Term <= term {
 			log.Fatalf("%+v came after the term %d", leader, term)
 		}
-		if term = max(term, leader.Term); leader.Value == lastLeader {
+		term = max(term, leader.Term)
+		if leader.Value == lastLeader {
 			break
 		}
 	}
@@ -54,7 +57,7 @@ func takePart(ctx context.Context, e *interlock.Election, seed uint64) {
 // finishElection is finish for workers that take part in an election. They end only once their observers show its true leader.
 func finishElection(w *locktest.World, e *interlock.Election, workers []child) {
 	w.Helper()
-	last := w.Stand(e, lastLeader)
+	last := w.RunForElection(e, lastLeader)
 	last.Elected()
 	finish(w, workers...)
 	w.OK(last.Resign(nil))
@@ -67,7 +70,7 @@ func candidate(args []string) {
 	if args[0] != "" {
 		rdb = redis.NewFailoverClient(&redis.FailoverOptions{MasterName: args[0], SentinelAddrs: args[1:]})
 	}
-	// Without a replica's word, a failover may forget a leader.
+	// Unless a replica acknowledges the grant, a failover may lose the leader.
 	locks := interlock.New(rdb, interlock.WithTTL(2*chaosTTL), interlock.WithReplicas(1, chaosTTL))
 	ctx, stop := context.WithCancel(background)
 	go func() {
@@ -78,11 +81,11 @@ func candidate(args []string) {
 	fatal(locks.Close())
 }
 
-// electThrough has five processes hand an election round before, during and after a failover.
+// electThrough makes five processes pass the leadership around before, during and after a failover.
 func electThrough(w *locktest.World, failOver func(), connect func() *locktest.Node, args ...string) {
 	var terms atomic.Int64
 	var latest string
-	out, history := chronicle(w, func(line string) {
+	out, history := collectLines(w, func(line string) {
 		if fence := strings.Fields(line)[4]; fence > latest {
 			latest = fence
 			terms.Add(1)
@@ -112,7 +115,7 @@ func TestElectionThroughASentinelFailover(t *testing.T) {
 	electThrough(w, func() {
 		s.Primary.Kill()
 		w.Until("the replica is promoted", func() bool {
-			return s.Sentinel.Says(s.Replica.Port, "sentinel", "get-master-addr-by-name", s.Name)
+			return s.Sentinel.ReplyContains(s.Replica.Port, "sentinel", "get-master-addr-by-name", s.Name)
 		})
 		redistest.StartReplica(w, s.Replica, s.Replica.Port)
 	}, func() *locktest.Node {
@@ -127,7 +130,7 @@ func TestElectionThroughAClusterFailover(t *testing.T) {
 	_, index := c.Locate("interlock:election")
 	electThrough(w, func() {
 		c.Primaries[index].Kill()
-		w.Until("the replica is promoted", func() bool { return c.Replicas[index].Says("role:master", "info", "replication") })
+		w.Until("the replica is promoted", func() bool { return c.Replicas[index].ReplyContains("role:master", "info", "replication") })
 		c.Primaries[index].Restart() // It comes back as a replica.
 	}, func() *locktest.Node { return locktest.ClusterNode(w, c) }, append([]string{""}, c.Addrs()...)...)
 }

@@ -12,11 +12,11 @@ import (
 )
 
 func TestFaultReleaseIsReportedBeforeTheNextGrant(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
 		for _, fault := range []redistest.Fault{redistest.LoseReply, redistest.SwallowReply} {
 			var mu sync.Mutex
 			var seen []interlock.EventKind
-			n := w.Ready(never, interlock.WithObserver(func(_ context.Context, e interlock.Event) {
+			n := w.Ready(longTTL, interlock.WithObserver(func(_ context.Context, e interlock.Event) {
 				mu.Lock()
 				defer mu.Unlock()
 				if e.Name == "job" && e.Kind != interlock.EventQueued && e.Kind != interlock.EventExtended {

@@ -16,8 +16,8 @@ import (
 )
 
 func TestFaultCutOffHolderStopsFirst(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		rival := w.Ready(never)
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		rival := w.Ready(longTTL)
 		for i, cut := range []func(*locktest.Node){
 			func(*locktest.Node) {},
 			func(n *locktest.Node) { n.Await(interlock.EventExtended, 1) },
@@ -51,13 +51,13 @@ func TestFaultCutOffHolderStopsFirst(t *testing.T) {
 }
 
 func TestFaultAcquireReplyIsLost(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
 		for _, fault := range []redistest.Fault{redistest.LoseReply, redistest.SwallowReply, redistest.LoseRequest} {
 			trap := n.Proxy.Trap(locktest.Acquire, fault)
 			lease := w.Must(kind(n, "job").TryLock(background))
 			w.Wait(trap.Caught, "the fault")
-			w.Agrees(n, lease)
+			w.HeldInRedis(n, lease)
 
 			n.Proxy.Trap(locktest.Acquire, fault)
 			waiter := n.Enqueue(kind(n, "job"))
@@ -70,23 +70,23 @@ func TestFaultAcquireReplyIsLost(t *testing.T) {
 }
 
 func TestFaultReleaseReplyIsLost(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		for _, fault := range []redistest.Fault{redistest.LoseReply, redistest.SwallowReply} {
 			lease := w.Lock(kind(a, "job"))
 			successor := b.Enqueue(kind(b, "job"))
 			trap := a.Proxy.Trap(locktest.Release, fault)
 			w.Unlock(lease)
 			w.Wait(trap.Answered, "the fault")
-			w.Agrees(b, successor.Granted())
+			w.HeldInRedis(b, successor.Granted())
 			w.Unlock(successor.Lease)
 		}
 	})
 }
 
-func TestFaultCancelWhileTheAcquireTravels(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+func TestFaultCancelWhileTheAcquireIsInFlight(t *testing.T) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
 		request := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 		cleanUp := n.Proxy.Trap(locktest.Release, redistest.StallRequest)
 		cleanUp.Release()
@@ -100,46 +100,46 @@ func TestFaultCancelWhileTheAcquireTravels(t *testing.T) {
 
 		w.Wait(cleanUp.Answered, "the clean-up to overtake the request")
 		request.Release()
-		w.Wait(request.Answered, "the request to land")
+		w.Wait(request.Answered, "the request to reach Redis")
 		w.Empty()
 	})
 }
 
-func TestFaultAcquireLandsAfterTheUnlock(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
-		firstCopy := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
+func TestFaultAcquireArrivesAfterTheUnlock(t *testing.T) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
+		firstAttempt := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 		w.Unlock(w.Lock(kind(n, "job")))
-		firstCopy.Release()
-		w.Wait(firstCopy.Answered, "the first copy to land")
+		firstAttempt.Release()
+		w.Wait(firstAttempt.Answered, "the first attempt to reach Redis")
 		w.Empty()
 	})
 }
 
-func TestFaultAcquireLandsDuringTheUnlock(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
-		firstCopy := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
+func TestFaultAcquireArrivesDuringTheUnlock(t *testing.T) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
+		firstAttempt := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 		lease := w.Lock(kind(n, "job"))
 		release := n.Proxy.Trap(locktest.Release, redistest.StallRequest)
 		unlock := w.Do(lease.Unlock)
 		w.Wait(release.Caught, "the release")
-		firstCopy.Release()
-		w.Empty() // The late copy's clean-up has overtaken the release.
+		firstAttempt.Release()
+		w.Empty() // The clean-up of the late attempt has overtaken the release.
 		release.Release()
 		w.OK(unlock.Result())
 	})
 }
 
 func TestFaultCallsReturnWhenRedisHangs(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
 		w.Tune = chain(w.Tune, func(o *redis.Options) { o.ReadTimeout = 30 * time.Second })
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		lease, other, read := w.Lock(kind(n, "job")), w.Lock(kind(n, "other")), w.Lock(n.RWMutex("doc").RLocker())
 		n.Proxy.BlackHole(true)
 		for name, call := range map[string]func(context.Context) error{
-			"Lock":    func(ctx context.Context) error { return failure(kind(n, "free").Lock(ctx)) },
-			"TryLock": func(ctx context.Context) error { return failure(kind(n, "job").TryLock(ctx)) },
+			"Lock":    func(ctx context.Context) error { return errorOf(kind(n, "free").Lock(ctx)) },
+			"TryLock": func(ctx context.Context) error { return errorOf(kind(n, "job").TryLock(ctx)) },
 			"Extend":  func(ctx context.Context) error { return lease.Extend(ctx, time.Hour) },
 			"Upgrade": func(ctx context.Context) error { return n.RWMutex("doc").Upgrade(ctx, read) },
 			"Unlock":  other.Unlock,
@@ -158,7 +158,7 @@ func TestFaultCallsReturnWhenRedisHangs(t *testing.T) {
 			w.Took(start, 200*ms, 220*ms)
 		}
 		start := time.Now()
-		w.Says(lease.Unlock(background), "no answer")
+		w.ErrorContains(lease.Unlock(background), "no answer")
 		w.Took(start, 2*time.Second, 2*time.Second)
 
 		n.Proxy.BlackHole(false)
@@ -176,15 +176,15 @@ func chain(first, second func(*redis.Options)) func(*redis.Options) {
 }
 
 func TestFaultOutage(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		lease := w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))
 		_, finish := w.Running(kind(b, "other"))
 		b.Proxy.Refuse(true)
 
 		start := time.Now()
-		w.IsNot(failure(kind(b, "job").Lock(background)), interlock.ErrLocked)
+		w.IsNot(errorOf(kind(b, "job").Lock(background)), interlock.ErrLocked)
 		w.Took(start, 0, 2*time.Second)
 		w.OK(finish()) // A release that fails is not WithLock's error.
 
@@ -199,18 +199,18 @@ func TestFaultOutage(t *testing.T) {
 }
 
 func TestFaultDeadWaitersCostThreeSecondsInAll(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
 		lease := w.Lock(kind(n, "job"))
-		doomed := make([]*locktest.Node, 20)
-		for i := range doomed {
-			doomed[i] = w.Node(never)
-			doomed[i].Enqueue(kind(doomed[i], "job"))
+		crashing := make([]*locktest.Node, 20)
+		for i := range crashing {
+			crashing[i] = w.Node(longTTL)
+			crashing[i].Enqueue(kind(crashing[i], "job"))
 			time.Sleep(7 * ms) // Their sessions end one after another.
 		}
 		survivor := n.Enqueue(kind(n, "job"))
-		for _, d := range doomed {
-			d.Die()
+		for _, d := range crashing {
+			d.Crash()
 		}
 		start := time.Now()
 		w.Unlock(lease)
@@ -221,20 +221,20 @@ func TestFaultDeadWaitersCostThreeSecondsInAll(t *testing.T) {
 }
 
 func TestFaultGrantMessageIsLate(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(interlock.WithTTL(time.Second))
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(longTTL), w.Ready(interlock.WithTTL(time.Second))
 		lease := w.Lock(kind(a, "job"))
 		b.Proxy.DelayMessages(2 * time.Second)
 		waiter := b.Enqueue(kind(b, "job"))
 		w.Unlock(lease)
-		w.Agrees(a, waiter.Granted())
+		w.HeldInRedis(a, waiter.Granted())
 	})
 }
 
-// Here the message is all that the waiter hears, and its grant has expired by then.
-func TestFaultExpiredGrantIsNotBelieved(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(interlock.WithTTL(time.Second))
+// Here the waiter receives only the message, and its grant has expired by then.
+func TestFaultExpiredGrantIsNotUsed(t *testing.T) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(longTTL), w.Ready(interlock.WithTTL(time.Second))
 		lease := w.Lock(kind(a, "job"))
 		b.Proxy.DelayMessages(1200 * ms)
 		for range 10 {
@@ -249,8 +249,8 @@ func TestFaultExpiredGrantIsNotBelieved(t *testing.T) {
 }
 
 func TestFaultMessagesAreLost(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		b.Proxy.LoseMessages(true)
 		handOver := func(atMost time.Duration, before func()) {
 			lease := w.Lock(kind(a, "job"))
@@ -263,26 +263,26 @@ func TestFaultMessagesAreLost(t *testing.T) {
 		}
 		handOver(time.Second, func() {})
 		handOver(100*ms, func() {
-			w.Until("the node knows that it is deaf", func() bool { return !b.Gauges().Listening })
+			w.Until("the node knows that it gets no messages", func() bool { return !b.Gauges().Listening })
 			time.Sleep(time.Second)
 		})
 		b.Proxy.LoseMessages(false)
-		handOver(0, func() { w.Until("the node hears again", func() bool { return b.Gauges().Listening }) })
+		handOver(0, func() { w.Until("the node receives messages again", func() bool { return b.Gauges().Listening }) })
 	})
 }
 
 func TestFaultLeaseSurvivesBrokenConnections(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
 		n := w.Ready(interlock.WithTTL(2 * time.Second))
 		lease := w.Lock(kind(n, "job"))
-		waiter := n.Enqueue(kind(n, "job", never))
+		waiter := n.Enqueue(kind(n, "job", longTTL))
 		for _, fault := range []redistest.Fault{redistest.LoseRequest, redistest.SwallowRequest, redistest.SwallowReply} {
 			w.Wait(n.Proxy.Trap(locktest.Renew, fault).Caught, "a renewal")
 			renewals, _ := n.Seen(interlock.EventExtended)
 			n.Await(interlock.EventExtended, len(renewals)+1)
 			n.Proxy.Cut()
 		}
-		w.Agrees(n, lease)
+		w.HeldInRedis(n, lease)
 		w.Unlock(lease)
 		waiter.Granted()
 		joins, _ := n.Seen(interlock.EventQueued)
@@ -291,8 +291,8 @@ func TestFaultLeaseSurvivesBrokenConnections(t *testing.T) {
 }
 
 func TestFaultStalledConnectionsDelayOnlyTheirOwnCalls(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
 		for i := range 4 {
 			trap := n.Proxy.Trap(fmt.Sprint("stalled", i), redistest.StallRequest)
 			w.Begin(kind(n, fmt.Sprint("stalled", i)).Lock)
@@ -305,8 +305,8 @@ func TestFaultStalledConnectionsDelayOnlyTheirOwnCalls(t *testing.T) {
 }
 
 func TestFaultScriptFlush(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
 		flush := func() { w.OK(w.Admin.ScriptFlush(background).Err()) }
 		lease := w.Lock(kind(n, "job"))
 		flush()
@@ -314,28 +314,28 @@ func TestFaultScriptFlush(t *testing.T) {
 		flush()
 		w.OK(lease.Extend(background, time.Hour))
 		flush()
-		w.Together(50, func(i int) error { return kind(n, fmt.Sprint(i)).WithLock(background, nothing) })
+		w.Together(50, func(i int) error { return kind(n, fmt.Sprint(i)).WithLock(background, noWork) })
 		flush()
 		w.Unlock(lease)
 		w.Unlock(waiter.Granted())
 	})
 }
 
-func TestFaultRedisForgets(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
+func TestFaultRedisLosesItsData(t *testing.T) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
 		losses := []func(){func() { w.OK(w.Admin.Del(background, "interlock:job").Err()) }}
 		if w.Server != nil {
 			losses = append(losses, w.Server.Restart)
 		}
 		for _, forget := range losses {
-			a, b := w.Ready(interlock.WithTTL(3*time.Second)), w.Ready(never)
+			a, b := w.Ready(interlock.WithTTL(3*time.Second)), w.Ready(longTTL)
 			lease := w.Lock(kind(a, "job"))
 			waiter := b.Enqueue(kind(b, "job"))
 			time.Sleep(ms) // With the key gone, only the clock keeps the fences rising.
 			start := time.Now()
 			forget()
 			w.Lost(lease)
-			w.Says(lease.Err(), "no longer has it")
+			w.ErrorContains(lease.Err(), "no longer has it")
 			w.Assert(waiter.Granted().Fence() > lease.Fence(), "the fence went back")
 			w.Took(start, 0, time.Second)
 			w.Unlock(waiter.Lease)
@@ -344,26 +344,26 @@ func TestFaultRedisForgets(t *testing.T) {
 }
 
 func TestFaultTTLShorterThanTheRoundTrip(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
 		n := w.Ready()
 		n.Proxy.Delay(15 * ms)
-		w.Says(failure(kind(n, "job", interlock.WithTTL(20*ms)).Lock(background)), "TTL is too short")
+		w.ErrorContains(errorOf(kind(n, "job", interlock.WithTTL(20*ms)).Lock(background)), "TTL is too short")
 	})
 }
 
 func TestFaultOutOfMemory(t *testing.T) {
 	t.Parallel()
-	locktest.OnServers(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+	locktest.OnRealServers(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
 		lease := w.Lock(kind(n, "job"))
 		waiter := n.Enqueue(kind(n, "job"))
 		w.Server.Do("config", "set", "maxmemory", "1")
 		for _, name := range []string{"new", "job"} {
-			err := failure(kind(n, name).Lock(background))
+			err := errorOf(kind(n, name).Lock(background))
 			w.Assert(redis.IsOOMError(err) || strings.Contains(err.Error(), "OOM command not allowed"), "got %v", err)
 		}
 		w.OK(lease.Extend(background, 2*time.Hour))
-		time.Sleep(1500 * ms) // With the two attempts, the waiter now stands on its heartbeats.
+		time.Sleep(1500 * ms) // After this and the two calls above, only its heartbeats keep the waiter in the queue.
 		state := n.State("job")
 		w.Assert(len(state.Waiters) == 1 && w.Admin.DBSize(background).Val() == 1, "got %v", state)
 		w.Unlock(lease)
@@ -374,14 +374,14 @@ func TestFaultOutOfMemory(t *testing.T) {
 
 func TestFaultDeadHolderAmongManyExpiringKeys(t *testing.T) {
 	t.Parallel()
-	locktest.OnServers(t, func(w *locktest.World, kind locktest.Kind) {
+	locktest.OnRealServers(t, func(w *locktest.World, kind locktest.Kind) {
 		for first := 0; first < 100_000; first += 2000 { // On a busy machine, one long script would make Redis answer BUSY.
 			w.Server.Do("eval", "for i = ARGV[1], ARGV[1] + 1999 do redis.call('SET', i, '', 'EX', 3600) end return 1", 0, first)
 		}
-		a, b := w.Ready(interlock.WithTTL(time.Second)), w.Ready(never)
+		a, b := w.Ready(interlock.WithTTL(time.Second)), w.Ready(longTTL)
 		w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))
-		a.Die()
+		a.Crash()
 		// Only a script can serve a waiter in its place; had the key expired, it would have rejoined.
 		waiter.Granted()
 		b.Await(interlock.EventAcquired, 1)

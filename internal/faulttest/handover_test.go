@@ -12,22 +12,22 @@ import (
 
 func TestHandedOverLeaseHasItsFullTTLWithinTenMilliseconds(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.EachKind(t, locktest.RunVirtual, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		lease := w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))
 		w.Unlock(lease)
 		next := waiter.Granted()
 		time.Sleep(10*ms + time.Microsecond)
 		w.Assert(time.Until(next.Deadline()) > 59*time.Minute, "the lease has %v left", time.Until(next.Deadline()))
-		w.Agrees(a, next)
+		w.HeldInRedis(a, next)
 	})
 }
 
 func TestShortHandedOverHoldCostsOnlyItsRelease(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(never), w.Ready(never)
+	locktest.EachKind(t, locktest.RunVirtual, func(w *locktest.World, kind locktest.Kind) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		lease := w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))
 		sent := b.Commands.Load()
@@ -48,10 +48,10 @@ func TestHandedOverLeaseSurvivesASentinelFailover(t *testing.T) {
 		return w.NodeOn(redis.NewFailoverClient(&redis.FailoverOptions{MasterName: s.Name, SentinelAddrs: []string{s.Sentinel.Addr}})).Warm()
 	}
 	a, b := connect(), connect()
-	scene := newScene(w, a, b, "")
+	scenario := newScenario(w, a, b, "")
 	time.Sleep(800 * ms) // A grant lasts as long as its waiter's session, which is shortest just before a heartbeat.
-	w.Unlock(scene.leases...)
-	for _, waiter := range scene.waiters {
+	w.Unlock(scenario.leases...)
+	for _, waiter := range scenario.waiters {
 		waiter.Granted()
 	}
 	time.Sleep(500 * ms) // The claim is due after 10 ms. The rest is for a busy machine.
@@ -60,13 +60,13 @@ func TestHandedOverLeaseSurvivesASentinelFailover(t *testing.T) {
 	s.Primary.Kill()
 	time.Sleep(2 * time.Second)
 	w.Until("the replica is promoted", func() bool {
-		return s.Sentinel.Says(s.Replica.Port, "sentinel", "get-master-addr-by-name", s.Name)
+		return s.Sentinel.ReplyContains(s.Replica.Port, "sentinel", "get-master-addr-by-name", s.Name)
 	})
-	for _, waiter := range scene.waiters {
+	for _, waiter := range scenario.waiters {
 		w.Until("the lease can be extended", func() bool {
 			w.OK(waiter.Lease.Err())
 			return waiter.Lease.Extend(background, time.Hour) == nil
 		})
-		w.Agrees(b, waiter.Lease)
+		w.HeldInRedis(b, waiter.Lease)
 	}
 }

@@ -10,29 +10,29 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// land lets a stalled acquire reach Redis, and checks that it took nothing.
-func land(w *locktest.World, acquire *redistest.Trap) {
+// deliverAcquire lets a stalled acquire reach Redis, and checks that it took nothing.
+func deliverAcquire(w *locktest.World, acquire *redistest.Trap) {
 	w.Helper()
 	acquire.Release()
-	w.Wait(acquire.Answered, "the late copy to land")
+	w.Wait(acquire.Answered, "the late attempt to reach Redis")
 	state := w.Node().State("job")
-	w.Assert(len(state.Holders)+len(state.Waiters) == 0, "the late copy left %v", state)
+	w.Assert(len(state.Holders)+len(state.Waiters) == 0, "the late attempt left %v", state)
 }
 
-func TestFaultAcquireLandsAfterTheUnlockAndTheExit(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
-		firstCopy := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
+func TestFaultAcquireArrivesAfterTheUnlockAndTheExit(t *testing.T) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
+		firstAttempt := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 		w.Unlock(w.Lock(kind(n, "job")))
-		n.Die()
-		land(w, firstCopy)
+		n.Crash()
+		deliverAcquire(w, firstAttempt)
 		w.Empty()
 	})
 }
 
-func TestFaultAcquireLandsAfterTheCleanUpAndTheExit(t *testing.T) {
-	locktest.Faulty(t, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+func TestFaultAcquireArrivesAfterTheCleanUpAndTheExit(t *testing.T) {
+	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
 		request := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 		cleanUp := n.Proxy.Trap(locktest.Release, redistest.StallRequest)
 		cleanUp.Release()
@@ -41,27 +41,27 @@ func TestFaultAcquireLandsAfterTheCleanUpAndTheExit(t *testing.T) {
 		call.Cancel()
 		w.Is(call.Result(), context.Canceled)
 		w.Wait(cleanUp.Answered, "the clean-up to overtake the request")
-		n.Die()
-		land(w, request)
+		n.Crash()
+		deliverAcquire(w, request)
 		w.Empty()
 	})
 }
 
 // Redis sees no clean-up here, so only the request's age can stop it.
-func TestFaultAcquireLandsOverTenSecondsLate(t *testing.T) {
+func TestFaultAcquireArrivesOverTenSecondsLate(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, slowly, func(w *locktest.World, kind locktest.Kind) {
+	locktest.EachKind(t, virtualOrLong, func(w *locktest.World, kind locktest.Kind) {
 		var requests []*redistest.Trap
-		for _, n := range []*locktest.Node{w.Ready(never), w.Node(never)} { // The second has never heard from Redis.
+		for _, n := range []*locktest.Node{w.Ready(longTTL), w.Node(longTTL)} { // The second client has never received a reply from Redis.
 			request := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 			w.Begin(kind(n, "job").Lock)
 			w.Wait(request.Caught, "the request")
-			n.Die()
+			n.Crash()
 			requests = append(requests, request)
 		}
 		time.Sleep(10*time.Second + 100*ms)
 		for _, request := range requests {
-			land(w, request)
+			deliverAcquire(w, request)
 		}
 		w.Assert(w.Admin.DBSize(background).Val() == 0, "a late request left a key")
 	})
@@ -69,31 +69,32 @@ func TestFaultAcquireLandsOverTenSecondsLate(t *testing.T) {
 
 func TestFaultUnansweredAcquireLeavesNoKeyAfterFifteenSeconds(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, slowly, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
-		firstCopy := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
+	locktest.EachKind(t, virtualOrLong, func(w *locktest.World, kind locktest.Kind) {
+		n := w.Ready(longTTL)
+		firstAttempt := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 		w.Unlock(w.Lock(kind(n, "job")))
 		unlocked := time.Now()
-		n.Die()
-		w.Free(kind(w.Node(never), "job")) // Whatever stays is in nobody's way, and does not take on this TTL.
+		n.Crash()
+		w.Free(kind(w.Node(longTTL), "job")) // Whatever remains in the key blocks nobody, and does not inherit this TTL.
 		time.Sleep(time.Until(unlocked.Add(15 * time.Second)))
 		keys, err := w.Admin.Keys(background, "*").Result()
 		w.Assert(err == nil && len(keys) == 0, "Redis has %v: %v", keys, err)
-		land(w, firstCopy)
+		deliverAcquire(w, firstAttempt)
 	})
 }
 
-// Another library's lock has no room for a mark, so a release that meets one has shut nothing out.
-func TestFaultAcquireLandsAfterItsReleaseMetAnotherLibrarysLock(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		n := w.Ready(never, interlock.WithTTL(time.Hour))
+// A tombstone cannot be stored in another library's lock, so a release that finds such a lock does not
+// stop a late acquire.
+func TestFaultAcquireArrivesAfterItsReleaseFoundAnotherLibrarysLock(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n := w.Ready(longTTL, interlock.WithTTL(time.Hour))
 		w.OK(w.Admin.Set(background, "interlock:job", "theirs", time.Hour).Err())
 		acquire, release := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest), n.Proxy.Trap(locktest.Release, redistest.StallReply)
-		w.Is(failure(n.Mutex("job").Lock(w.Timeout(ms))), context.DeadlineExceeded)
+		w.Is(errorOf(n.Mutex("job").Lock(w.Timeout(ms))), context.DeadlineExceeded)
 		w.Wait(release.Answered, "the release to run")
 		w.OK(w.Admin.Del(background, "interlock:job").Err())
-		w.Land(acquire, redistest.StallRequest)
-		time.Sleep(ms) // In virtual time, that has the acquire answered first.
+		w.ReleaseTrap(acquire, redistest.StallRequest)
+		time.Sleep(ms) // In virtual time, this makes the acquire get its reply first.
 		release.Release()
 		w.Until("the lock is free", func() bool { return len(n.State("job").Holders) == 0 })
 	})

@@ -16,7 +16,7 @@ func lockMany(w *locktest.World, n *locktest.Node) (names []string) {
 	w.Helper()
 	for i := range 20 {
 		name := fmt.Sprintf("lock %02d", i)
-		w.Lock(locktest.Kinds[i%len(locktest.Kinds)].Make(n, name, never))
+		w.Lock(locktest.Kinds[i%len(locktest.Kinds)].Make(n, name, longTTL))
 		names = append(names, name)
 	}
 	return names
@@ -41,9 +41,9 @@ func listsAllOrFails(w *locktest.World, c *interlock.Client, want []string) {
 	w.Assert(len(errs) > 0 || slices.Equal(names, want), "listed %d of %d locks, and no error", len(names), len(want))
 }
 
-func TestStrayMemberSpoilsOnlyItsOwnLock(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		n := w.Ready(never)
+func TestStrayMemberAffectsOnlyItsOwnLock(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		want := lockMany(w, n)
 		// These sort among the holders, between holders and waiters, and among the waiters.
 		strays := []string{"dirt", "junk", "quirk"}

@@ -16,15 +16,15 @@ const ms = time.Millisecond
 // Short names for what nearly every test uses.
 var (
 	background = context.Background()
-	never      = locktest.Never
-	failure    = locktest.Failure
-	nothing    = locktest.Nothing
+	longTTL    = locktest.LongTTL
+	errorOf    = locktest.ErrorOf
+	noWork     = locktest.NoWork
 )
 
-// slowly runs a test in virtual time, and with -long on a real server too.
-func slowly(t *testing.T, test func(*locktest.World)) {
+// virtualOrLong runs a test in virtual time, and with -long on a real server too.
+func virtualOrLong(t *testing.T, test func(*locktest.World)) {
 	t.Parallel()
-	locktest.Busily(t, test)
+	locktest.Alone(t, test)
 }
 
 // roles are the programs that the test binary runs as a child process.

@@ -14,7 +14,7 @@ var returning = locktest.Returning
 
 func TestFaultOnceRecordsThroughAnyFault(t *testing.T) {
 	locktest.EachFault(t, func(w *locktest.World, fault redistest.Fault) {
-		a, b := w.Ready(never), w.Ready(never)
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		runner := w.Runner(a.Once("job", time.Hour))
 		local, remote := a.EnqueueOnce(a.Once("job", time.Hour), "local"), b.EnqueueOnce(b.Once("job", time.Hour), "remote")
 		record, fetch := a.Proxy.Trap(locktest.Record, fault), b.Proxy.Trap(locktest.Acquire, fault)
@@ -23,16 +23,16 @@ func TestFaultOnceRecordsThroughAnyFault(t *testing.T) {
 		remote.Got("result")
 		before := b.State("job")
 		w.Assert(len(before.Waiters) == 0, "got %v", before)
-		w.Land(record, fault)
-		w.Land(fetch, fault)
+		w.ReleaseTrap(record, fault)
+		w.ReleaseTrap(fetch, fault)
 		after := b.State("job")
 		w.Assert(after.Holders[0].Expires.Equal(before.Holders[0].Expires) && len(after.Waiters) == 0, "%+v became %+v", before, after)
 	})
 }
 
 func TestFaultShortRecordHasGoneWhenItIsRepeated(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		n := w.Ready(never)
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		trap := n.Proxy.Trap(locktest.Record, redistest.SwallowReply)
 		w.Once(n.Once("job", 10*ms), returning("result")).Made("result")
 		w.Wait(trap.Answered, "the fault")
@@ -40,17 +40,17 @@ func TestFaultShortRecordHasGoneWhenItIsRepeated(t *testing.T) {
 	})
 }
 
-func TestFaultLateCopiesDoNotUndoAForget(t *testing.T) {
-	locktest.Everywhere(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(never)
+func TestFaultLateAttemptsDoNotUndoAForget(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		acquire, record := a.Proxy.Trap(locktest.Acquire, redistest.StallRequest), a.Proxy.Trap(locktest.Record, redistest.StallRequest)
 		w.Once(a.Once("job", time.Hour), returning("old")).Made("old")
-		a.Die()
+		a.Crash()
 		once := b.Once("job", time.Hour)
 		w.OK(once.Forget(background))
-		land(w, acquire)
+		deliverAcquire(w, acquire)
 		runner := w.Runner(once)
-		w.Land(record, redistest.StallRequest)
+		w.ReleaseTrap(record, redistest.StallRequest)
 		runner.Return("new", nil).Made("new")
 		w.Once(once, returning("again")).Got("new")
 	})
@@ -58,21 +58,21 @@ func TestFaultLateCopiesDoNotUndoAForget(t *testing.T) {
 
 func TestFaultForgetDropsOneRecordThroughAnyFault(t *testing.T) {
 	locktest.EachFault(t, func(w *locktest.World, fault redistest.Fault) {
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		once := n.Once("job", time.Hour)
 		w.Once(once, returning("old")).Made("old")
-		look, drop := n.Proxy.Trap(locktest.Page, fault), n.Proxy.Trap(locktest.Break, fault)
+		page, drop := n.Proxy.Trap(locktest.Page, fault), n.Proxy.Trap(locktest.Break, fault)
 		w.OK(once.Forget(background))
 		w.Once(once, returning("new")).Made("new")
-		w.Land(look, fault)
-		w.Land(drop, fault)
+		w.ReleaseTrap(page, fault)
+		w.ReleaseTrap(drop, fault)
 		w.Once(once, returning("again")).Got("new")
 	})
 }
 
-func TestFaultDoAfterForgetIsNotGivenAResultOnItsWay(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
-		n := w.Ready(never)
+func TestFaultDoAfterForgetIsNotGivenAResultInFlight(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
 		once := n.Once("job", time.Hour)
 		w.Once(once, returning("old")).Made("old")
 		reply := n.Proxy.Trap(locktest.Acquire, redistest.StallReply)
@@ -87,7 +87,7 @@ func TestFaultDoAfterForgetIsNotGivenAResultOnItsWay(t *testing.T) {
 }
 
 func TestFaultRecordIsRetriedWhileTheLeaseLives(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a, b := w.Ready(), w.Ready()
 		cutOff := func(name string) (*locktest.Runner, *locktest.OnceCall) {
 			runner := w.Runner(a.Once(name, time.Hour))
@@ -121,18 +121,18 @@ func TestFaultRecordIsRetriedWhileTheLeaseLives(t *testing.T) {
 }
 
 // These callers were told to wait by their own client, and have never had a place in Redis.
-func TestFaultCallersBehindALocalHolderRideOutAnOutage(t *testing.T) {
-	locktest.Quickly(t, func(w *locktest.World) {
+func TestFaultCallersBehindALocalHolderKeepTryingDuringAnOutage(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Ready(interlock.WithTurn(time.Second))
 		lease, runner := w.Lock(n.Mutex("turn")), w.Runner(n.Once("once", time.Hour))
-		next, heir := n.Enqueue(n.Mutex("turn")), n.EnqueueOnce(n.Once("once", time.Hour), "heir")
+		next, nextHolder := n.Enqueue(n.Mutex("turn")), n.EnqueueOnce(n.Once("once", time.Hour), "heir")
 		n.Proxy.Refuse(true)
 		w.Lost(lease)
 		w.Is(runner.Return("stale", nil).Result(), interlock.ErrLeaseLost)
 		time.Sleep(time.Minute)
 		n.Proxy.Refuse(false)
 		next.Granted()
-		heir.Made("heir")
+		nextHolder.Made("heir")
 	})
 }
 
@@ -141,11 +141,11 @@ func TestFaultRecordMissesItsReplica(t *testing.T) {
 	w := locktest.RealWorld(t)
 	link := w.Server.Proxy()
 	replica := redistest.StartReplica(w, w.Server, link.Port)
-	n := w.Ready(never)
+	n := w.Ready(longTTL)
 	link.Delay(20 * ms) // A call that did not wait would find the replica behind.
 	n.Proxy.Trap(locktest.Record, redistest.LoseReply)
 	w.Once(n.Once("acknowledged", time.Hour, oneReplica), returning("result")).Made("result")
-	w.Assert(replica.Says("result", "zrange", "interlock:acknowledged", 0, -1), "the replica lacks the record")
+	w.Assert(replica.ReplyContains("result", "zrange", "interlock:acknowledged", 0, -1), "the replica lacks the record")
 
 	runner := w.Runner(n.Once("job", time.Hour, interlock.WithReplicas(1, time.Second)))
 	link.BlackHole(true)
@@ -153,13 +153,13 @@ func TestFaultRecordMissesItsReplica(t *testing.T) {
 	w.Once(n.Once("job", time.Hour), returning("again")).Got("result")
 }
 
-// The time for replicas is not spent by a copy that got no answer.
+// An attempt that got no reply does not use up the time allowed for the replicas.
 func TestFaultLostReplyLeavesReplicasTheirTime(t *testing.T) {
 	t.Parallel()
 	w := locktest.RealWorld(t)
 	link := w.Server.Proxy()
 	redistest.StartReplica(w, w.Server, link.Port)
-	n := w.Ready(never)
+	n := w.Ready(longTTL)
 	link.Delay(20 * ms)
 	runner := w.Runner(n.Once("job", time.Hour, interlock.WithReplicas(1, time.Second)))
 	n.Proxy.Trap(locktest.Record, redistest.SwallowReply)
@@ -171,7 +171,7 @@ func TestFaultShortRecordEndsWhileItsReplicaIsAwaited(t *testing.T) {
 	w := locktest.RealWorld(t)
 	link := w.Server.Proxy()
 	redistest.StartReplica(w, w.Server, link.Port)
-	runner := w.Runner(w.Ready(never).Once("job", 100*ms, interlock.WithReplicas(1, 3*time.Second)))
+	runner := w.Runner(w.Ready(longTTL).Once("job", 100*ms, interlock.WithReplicas(1, 3*time.Second)))
 	link.Stall(true)
 	w.Is(runner.Return("result", nil).Result(), interlock.ErrNotReplicated)
 }

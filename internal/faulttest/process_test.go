@@ -26,7 +26,7 @@ import (
 
 func init() {
 	roles["permit"] = permitWorker
-	roles["teller"] = teller
+	roles["teller"] = transferWorker
 }
 
 // A child is the test binary in one of its roles.
@@ -101,7 +101,7 @@ func permitWorker(args []string) {
 func TestPermitsAmongProcessesThatDieAndOverrun(t *testing.T) {
 	t.Parallel()
 	w := locktest.RealWorld(t)
-	n := w.Node(never)
+	n := w.Node(longTTL)
 	out, lines := pipe(w)
 	inside, entered := map[string]bool{}, 0
 	awaitEntries := func(count int) {
@@ -109,8 +109,12 @@ func TestPermitsAmongProcessesThatDieAndOverrun(t *testing.T) {
 			for entered < count && lines.Scan() {
 				if what, id, _ := strings.Cut(lines.Text(), " "); what == "leave" {
 					delete(inside, id)
-				} else if inside[id], entered = true, entered+1; len(inside) > 5 {
-					return fmt.Errorf("inside: %v", inside)
+				} else {
+					inside[id] = true
+					entered++
+					if len(inside) > 5 {
+						return fmt.Errorf("inside: %v", inside)
+					}
 				}
 			}
 			return nil
@@ -136,10 +140,10 @@ func TestPermitsAmongProcessesThatDieAndOverrun(t *testing.T) {
 
 const accounts = 5
 
-// teller makes random transfers on four goroutines, reading and then writing.
-func teller(addrs []string) {
+// transferWorker makes random transfers on four goroutines, reading and then writing.
+func transferWorker(addrs []string) {
 	rdb := redis.NewClusterClient(&redis.ClusterOptions{Addrs: addrs})
-	n := &locktest.Node{Client: interlock.New(rdb, never)}
+	n := &locktest.Node{Client: interlock.New(rdb, longTTL)}
 	var wg sync.WaitGroup
 	for range 4 {
 		wg.Go(func() {
@@ -167,11 +171,11 @@ func TestTransfersAmongProcesses(t *testing.T) {
 	for i := range accounts {
 		w.OK(n.Redis.Set(background, fmt.Sprint("account:", i), 1000, 0).Err())
 	}
-	var tellers []child
+	var workers []child
 	for range 4 {
-		tellers = append(tellers, spawn(w, "teller", os.Stdout, c.Addrs()...))
+		workers = append(workers, spawn(w, "teller", os.Stdout, c.Addrs()...))
 	}
-	finish(w, tellers...)
+	finish(w, workers...)
 
 	total, moved := 0, false
 	for i := range accounts {

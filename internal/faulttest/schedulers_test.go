@@ -49,7 +49,8 @@ func checkTicks(n *locktest.Node, lines []string) (int, error) {
 		}
 		if records[name] == "" {
 			record, _, err := n.Once(name, chaosKeep).Do(background, returning("missing"))
-			if records[name] = string(record); err != nil {
+			records[name] = string(record)
+			if err != nil {
 				return 0, err
 			}
 		}
@@ -81,7 +82,7 @@ func scheduler(args []string) {
 		}
 		wg.Go(func() {
 			for err := doTick(background, locks, tick, work); err != nil; err = doTick(background, locks, tick, work) {
-				expectable(err)
+				exitIfUnexpected(err)
 			}
 		})
 	}
@@ -94,7 +95,7 @@ func TestSchedulersWithSkewedClocksRecordEachTickOnce(t *testing.T) {
 	t.Parallel()
 	w := locktest.RealWorld(t)
 	begun := make(chan int, 1000)
-	out, history := chronicle(w, func(line string) {
+	out, history := collectLines(w, func(line string) {
 		if _, number, found := strings.Cut(line, " begun "); found {
 			i, _ := strconv.Atoi(number)
 			begun <- i
@@ -111,32 +112,32 @@ func TestSchedulersWithSkewedClocksRecordEachTickOnce(t *testing.T) {
 		start(i)
 	}
 
-	// Faults strike those who have just begun a run, and last long enough for the others' clocks to catch up.
+	// Faults hit the schedulers that have just begun a run, and last long enough for the others' clocks to catch up.
 	faults, kinds := processFaults(w, schedulers, start), []string{"kill", "pause", "partition"}
-	cures, due := make([]func(), 3), make(chan int, 3)
-	struck, ailing := rand.IntN(3), 0
-	strikes := map[string]int{}
-	for storm := time.After(scheduledTicks * tickInterval); storm != nil || ailing > 0; {
+	repairs, due := make([]func(), 3), make(chan int, 3)
+	injected, active := rand.IntN(3), 0
+	faultCounts := map[string]int{}
+	for faultsEnd := time.After(scheduledTicks * tickInterval); faultsEnd != nil || active > 0; {
 		select {
 		case i := <-begun:
-			if storm != nil && cures[i] == nil && (len(strikes) < 3 || rand.IntN(2) == 0) {
-				kind := kinds[struck%3]
-				cures[i] = faults[kind](i, proxies[i])
-				strikes[kind]++
-				struck, ailing = struck+1, ailing+1
+			if faultsEnd != nil && repairs[i] == nil && (len(faultCounts) < 3 || rand.IntN(2) == 0) {
+				kind := kinds[injected%3]
+				repairs[i] = faults[kind](i, proxies[i])
+				faultCounts[kind]++
+				injected, active = injected+1, active+1
 				time.AfterFunc(chaosTTL/2+rand.N(3*time.Second), func() { due <- i })
 			}
 		case i := <-due:
-			cures[i]()
-			cures[i], ailing = nil, ailing-1
-		case <-storm:
-			storm = nil
+			repairs[i]()
+			repairs[i], active = nil, active-1
+		case <-faultsEnd:
+			faultsEnd = nil
 		}
 	}
 	finish(w, schedulers...)
 	lines := history()
 	ticks, err := checkTicks(w.Node(), lines)
 	w.OK(err)
-	w.Assert(ticks == scheduledTicks && len(strikes) > 0, "%d ticks were recorded, under the faults %v", ticks, strikes)
-	w.Logf("faults: %v; %d runs were begun", strikes, strings.Count(strings.Join(lines, " "), " begun "))
+	w.Assert(ticks == scheduledTicks && len(faultCounts) > 0, "%d ticks were recorded, under the faults %v", ticks, faultCounts)
+	w.Logf("faults: %v; %d runs were begun", faultCounts, strings.Count(strings.Join(lines, " "), " begun "))
 }

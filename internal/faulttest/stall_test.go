@@ -36,7 +36,7 @@ func stall(w *locktest.World, nodes ...*locktest.Node) (resume func()) {
 
 func TestStallWithACancelledAcquireInTheSocket(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, slowly, func(w *locktest.World, kind locktest.Kind) {
+	locktest.EachKind(t, virtualOrLong, func(w *locktest.World, kind locktest.Kind) {
 		n := w.Ready(interlock.WithTTL(4 * time.Second))
 		request := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 		request.Release()
@@ -54,11 +54,11 @@ func TestStallWithACancelledAcquireInTheSocket(t *testing.T) {
 	})
 }
 
-// twemproxy gives up on the shard with an error reply, and the shard runs the script when it wakes.
+// twemproxy gives up on the shard with an error reply, and the shard runs the script when it resumes.
 func TestStallOfTheShardsBehindAProxy(t *testing.T) {
 	t.Parallel()
 	locktest.EachKind(t, throughTwemproxy, func(w *locktest.World, kind locktest.Kind) {
-		n := w.Ready(never)
+		n := w.Ready(longTTL)
 		request := n.Proxy.Trap(locktest.Acquire, redistest.StallRequest)
 		request.Release()
 		resume := stall(w)
@@ -66,7 +66,7 @@ func TestStallOfTheShardsBehindAProxy(t *testing.T) {
 		w.Wait(request.Answered, "the proxy to give up")
 		resume()
 		if call.Result() == nil {
-			w.Agrees(n, call.Lease)
+			w.HeldInRedis(n, call.Lease)
 			w.Unlock(call.Lease)
 		}
 		for _, shard := range w.Shards {
@@ -78,10 +78,10 @@ func TestStallOfTheShardsBehindAProxy(t *testing.T) {
 
 func TestStallAfterHandOvers(t *testing.T) {
 	t.Parallel()
-	locktest.Virtually(t, func(w *locktest.World) {
-		a, b := w.Ready(never), w.Ready(interlock.WithTTL(5*time.Minute))
+	locktest.RunVirtual(t, func(w *locktest.World) {
+		a, b := w.Ready(longTTL), w.Ready(interlock.WithTTL(5*time.Minute))
 		var leases []*interlock.Lease
-		var waiters []*locktest.Attempt
+		var waiters []*locktest.Call
 		for i := range 20 {
 			kind := locktest.Kinds[i%len(locktest.Kinds)].Make
 			leases = append(leases, w.Lock(kind(a, fmt.Sprint(i))))
@@ -100,40 +100,40 @@ func TestStallAfterHandOvers(t *testing.T) {
 		lost, _ := b.Seen(interlock.EventLost)
 		w.Assert(len(lost) == 0, "%d of %d leases were lost", len(lost), len(leases))
 		for _, waiter := range waiters {
-			w.Agrees(a, waiter.Lease)
+			w.HeldInRedis(a, waiter.Lease)
 		}
 	})
 }
 
-// A line is a holder, and waiters that each have a client of their own.
-type line struct {
+// A waitQueue is a holder, and waiters that each have their own client.
+type waitQueue struct {
 	w       *locktest.World
 	holder  *locktest.Node
 	lease   *interlock.Lease
 	nodes   []*locktest.Node
-	waiters []*locktest.Attempt
+	waiters []*locktest.Call
 	owners  []string
 }
 
-func newLine(w *locktest.World, kind locktest.Kind, length int) *line {
-	l := &line{w: w, holder: w.Ready(never)}
+func newWaitQueue(w *locktest.World, kind locktest.Kind, length int) *waitQueue {
+	l := &waitQueue{w: w, holder: w.Ready(longTTL)}
 	l.lease = w.Lock(kind(l.holder, "job"))
 	for range length {
 		l.join(kind)
-		// Their heartbeats come in another order than they did.
+		// Their heartbeats arrive in a different order from the one in which they joined.
 		time.Sleep(1700 * ms / time.Duration(length))
 	}
 	return l
 }
 
-func (l *line) join(kind locktest.Kind) {
+func (l *waitQueue) join(kind locktest.Kind) {
 	owner := fmt.Sprint(len(l.nodes))
-	n := l.w.Node(never, interlock.WithOwner(owner))
+	n := l.w.Node(longTTL, interlock.WithOwner(owner))
 	l.nodes, l.owners, l.waiters = append(l.nodes, n), append(l.owners, owner), append(l.waiters, n.Enqueue(kind(n, "job")))
 }
 
 // waiting returns the owners in the queue, once there are count of them.
-func (l *line) waiting(count int) (owners []string) {
+func (l *waitQueue) waiting(count int) (owners []string) {
 	l.w.Helper()
 	l.w.Until(fmt.Sprint(count, " are waiting"), func() bool {
 		owners = nil
@@ -149,7 +149,7 @@ func (l *line) waiting(count int) (owners []string) {
 }
 
 // serve checks that everyone is in the queue in the order of arrival, and is served in it.
-func (l *line) serve() {
+func (l *waitQueue) serve() {
 	l.w.Helper()
 	order := l.waiting(len(l.waiters))
 	l.w.Assert(slices.Equal(order, l.owners), "the order is %v", order)
@@ -164,12 +164,12 @@ func TestStallKeepsTheOrderOfWaiters(t *testing.T) {
 	for _, length := range []time.Duration{2700 * ms, 5 * time.Second} {
 		t.Run(length.String(), func(t *testing.T) {
 			t.Parallel()
-			locktest.EachKind(t, slowly, func(w *locktest.World, kind locktest.Kind) {
+			locktest.EachKind(t, virtualOrLong, func(w *locktest.World, kind locktest.Kind) {
 				waiters := 40
 				if w.Mem != nil {
 					waiters = 6
 				}
-				l := newLine(w, kind, waiters)
+				l := newWaitQueue(w, kind, waiters)
 				resume := stall(w, l.nodes...)
 				time.Sleep(length)
 				resume()
@@ -181,14 +181,14 @@ func TestStallKeepsTheOrderOfWaiters(t *testing.T) {
 
 func TestOutageKeepsTheOrderOfWaiters(t *testing.T) {
 	t.Parallel()
-	locktest.EachKind(t, slowly, func(w *locktest.World, kind locktest.Kind) {
-		l := newLine(w, kind, 3)
+	locktest.EachKind(t, virtualOrLong, func(w *locktest.World, kind locktest.Kind) {
+		l := newWaitQueue(w, kind, 3)
 		cutOff := slices.Clone(l.nodes)
 		for _, n := range cutOff {
 			n.Proxy.Refuse(true)
 		}
 		l.waiting(0)
-		l.join(kind) // A newcomer clears the lapsed waiters away.
+		l.join(kind) // A new caller makes Redis remove the expired waiters.
 		if w.Mem != nil {
 			time.Sleep(20 * time.Second)
 		}

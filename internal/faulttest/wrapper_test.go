@@ -40,7 +40,7 @@ func wrappings(rdb redis.UniversalClient) map[string]redis.UniversalClient {
 func eachWrapping(t *testing.T, rdb redis.UniversalClient, test func(*locktest.World, *interlock.Client)) {
 	for name, wrapped := range wrappings(rdb) {
 		t.Run(name, func(t *testing.T) {
-			c := interlock.New(wrapped, never)
+			c := interlock.New(wrapped, longTTL)
 			defer c.Close()
 			test(&locktest.World{T: t}, c)
 		})
@@ -64,9 +64,9 @@ func TestWrappedUnsafeClientsAreRefused(t *testing.T) {
 	} {
 		t.Run(unsafe.name, func(t *testing.T) {
 			eachWrapping(t, unsafe.rdb, func(w *locktest.World, c *interlock.Client) {
-				err := c.Mutex("job").WithLock(background, nothing)
+				err := c.Mutex("job").WithLock(background, noWork)
 				w.Is(err, interlock.ErrInvalid)
-				w.Says(err, unsafe.reason, "second holder")
+				w.ErrorContains(err, unsafe.reason, "second holder")
 			})
 		})
 	}
@@ -96,7 +96,7 @@ func (c *countingWrapper) Pipelined(ctx context.Context, fn func(redis.Pipeliner
 func passesTheWrapper(w *locktest.World, rdb redis.UniversalClient) {
 	w.Helper()
 	counter := &countingWrapper{UniversalClient: rdb}
-	n := w.NodeOn(counter, never)
+	n := w.NodeOn(counter, longTTL)
 	for _, k := range locktest.Kinds {
 		before := counter.calls.Load()
 		lease := w.Lock(k.Make(n, "job"))
@@ -129,7 +129,8 @@ func (h tenantHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Pr
 }
 
 func (tenantHook) rewrite(cmd redis.Cmder) {
-	if args := cmd.Args(); strings.HasPrefix(cmd.Name(), "eval") {
+	args := cmd.Args()
+	if strings.HasPrefix(cmd.Name(), "eval") {
 		args[3] = fmt.Sprintf("tenant:%s", args[3])
 	}
 }
@@ -150,7 +151,7 @@ func TestWrappedClient(t *testing.T) {
 	})
 	replica.Kill()
 	eachWrapping(t, rdb, func(w *locktest.World, c *interlock.Client) {
-		w.Is(failure(c.Mutex("job", interlock.WithReplicas(1, 20*ms)).Lock(background)), interlock.ErrNotReplicated)
+		w.Is(errorOf(c.Mutex("job", interlock.WithReplicas(1, 20*ms)).Lock(background)), interlock.ErrNotReplicated)
 	})
 }
 
@@ -195,7 +196,7 @@ func TestWrappedClusterWaitsOnTheKeysShard(t *testing.T) {
 	const alone = 0
 	cluster.Replicas[alone].Kill()
 	redistest.Until(t, "the primary misses its replica", func() bool {
-		return cluster.Primaries[alone].Says("connected_slaves:0", "info", "replication")
+		return cluster.Primaries[alone].ReplyContains("connected_slaves:0", "info", "replication")
 	})
 	// check locks names whose keys, under prefix, are on each of the shards.
 	check := func(w *locktest.World, c *interlock.Client, prefix string) {
@@ -203,11 +204,11 @@ func TestWrappedClusterWaitsOnTheKeysShard(t *testing.T) {
 			name := fmt.Sprint("job", i)
 			_, shard := cluster.Locate(prefix + name)
 			if shard == alone {
-				w.Is(failure(c.Mutex(name, interlock.WithReplicas(1, 20*ms)).Lock(background)), interlock.ErrNotReplicated)
+				w.Is(errorOf(c.Mutex(name, interlock.WithReplicas(1, 20*ms)).Lock(background)), interlock.ErrNotReplicated)
 				continue
 			}
 			lease := w.Lock(c.Mutex(name, oneReplica))
-			w.Assert(cluster.Replicas[shard].Says(prefix+name, "keys", "*"), "the replica lacks the key %q", prefix+name)
+			w.Assert(cluster.Replicas[shard].ReplyContains(prefix+name, "keys", "*"), "the replica lacks the key %q", prefix+name)
 			w.Unlock(lease)
 		}
 	}
@@ -220,14 +221,14 @@ func TestWrappedClusterWaitsOnTheKeysShard(t *testing.T) {
 	hooked.AddHook(tenantHook{})
 	for name, rdb := range map[string]redis.UniversalClient{"hook": hooked, "hook and wrapper": wrapper{hooked}} {
 		t.Run(name, func(t *testing.T) {
-			c := interlock.New(rdb, never)
+			c := interlock.New(rdb, longTTL)
 			defer c.Close()
 			check(&locktest.World{T: t}, c, "tenant:interlock:")
 		})
 	}
 }
 
-// Its Process returns at once, and it is reading the command that waits for Redis.
+// Its Process returns at once. The wait for Redis happens when the command's result is read.
 func TestHolderBehindAnAsyncAutoPipelinerStopsFirst(t *testing.T) {
 	t.Parallel()
 	w := locktest.RealWorld(t)
@@ -235,7 +236,7 @@ func TestHolderBehindAnAsyncAutoPipelinerStopsFirst(t *testing.T) {
 	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr, ReadTimeout: time.Hour})
 	async, err := rdb.AsyncAutoPipeline()
 	w.OK(err)
-	n, rival := w.NodeOn(async, interlock.WithTTL(time.Second)), w.Ready(never)
+	n, rival := w.NodeOn(async, interlock.WithTTL(time.Second)), w.Ready(longTTL)
 	defer proxy.Refuse(true)
 	work := w.Lock(n.Mutex("job")).Context()
 	proxy.BlackHole(true)

@@ -1,4 +1,4 @@
-// Package inbox keeps one pub/sub connection subscribed, and says when it is not.
+// Package inbox maintains one pub/sub connection, and reports when its subscriptions start and fail.
 package inbox
 
 import (
@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// replyTimeout bounds the wait for the first confirmation, beyond what connecting took.
+	// replyTimeout limits the wait for the first confirmation. The time that connecting took is added to it.
 	replyTimeout = 2 * time.Second
 
 	minPause = 50 * time.Millisecond
@@ -25,14 +25,14 @@ var errRestarted = errors.New("the subscription was restarted")
 // Owner holds the callbacks of an Inbox. They run on its goroutine and must not block.
 type Owner struct {
 	Message func(channel, payload string)
-	// Subscribed follows each confirmed subscription. Earlier messages may be lost.
+	// Subscribed is called after each confirmed subscription. Earlier messages may have been lost.
 	Subscribed func(channel string)
 	Failed     func(error)
-	// Needed reports whether to try again after a failure. If not, the next Add does.
+	// Needed reports whether to reconnect after a failure. If it returns false, the next Add reconnects.
 	Needed func() bool
 }
 
-// An Inbox is a subscription to a changing set of channels. No method but Close waits for Redis.
+// An Inbox is a subscription to a changing set of channels. Only Close waits for Redis.
 type Inbox struct {
 	rdb    redis.UniversalClient
 	owner  Owner
@@ -43,7 +43,7 @@ type Inbox struct {
 
 	mu       sync.Mutex
 	channels map[string]bool
-	added    bool          // since the owner was last asked whether it is needed
+	added    bool          // Add was called since the last call of shouldStop
 	stopped  chan struct{} // nil while no goroutine runs
 	drop     context.CancelCauseFunc
 }
@@ -54,11 +54,12 @@ func New(rdb redis.UniversalClient, owner Owner) *Inbox {
 	return &Inbox{rdb: rdb, owner: owner, ctx: ctx, cancel: cancel, changed: make(chan struct{}, 1), channels: map[string]bool{}}
 }
 
-// Add subscribes to a channel in the background, unless that has begun.
+// Add subscribes to a channel in the background, unless it is already subscribed or subscribing.
 func (in *Inbox) Add(channel string) {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if in.added = true; !in.channels[channel] {
+	in.added = true
+	if !in.channels[channel] {
 		in.channels[channel] = true
 		in.signal()
 	}
@@ -83,7 +84,7 @@ func (in *Inbox) signal() {
 	}
 }
 
-// Restart replaces a connection that may have gone deaf.
+// Restart replaces the connection. Call it when the connection seems to get no messages.
 func (in *Inbox) Restart() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
@@ -92,7 +93,7 @@ func (in *Inbox) Restart() {
 	}
 }
 
-// Close unsubscribes for good, and waits for that until ctx ends.
+// Close unsubscribes permanently. It waits until that is done or ctx ends.
 func (in *Inbox) Close(ctx context.Context) {
 	in.cancel()
 	in.mu.Lock()
@@ -113,7 +114,8 @@ func (in *Inbox) run(stopped chan struct{}) {
 		if in.ctx.Err() != nil {
 			return
 		}
-		if in.owner.Failed(err); confirmed {
+		in.owner.Failed(err)
+		if confirmed {
 			pause = minPause
 		}
 		select {
@@ -121,19 +123,20 @@ func (in *Inbox) run(stopped chan struct{}) {
 		case <-in.ctx.Done():
 			return
 		}
-		if in.retire() {
+		if in.shouldStop() {
 			return
 		}
 	}
 }
 
-// retire reports whether the goroutine is to end. The owner is not asked under the
-// mutex, since it may call Add under its own.
-func (in *Inbox) retire() bool {
+// shouldStop reports whether the goroutine should end instead of reconnecting. It calls Needed before
+// it takes the mutex, because the owner may call Add while it holds its own mutex.
+func (in *Inbox) shouldStop() bool {
 	needed := in.owner.Needed()
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	if needed, in.added = needed || in.added, false; !needed {
+	needed, in.added = needed || in.added, false
+	if !needed {
 		in.stopped = nil
 	}
 	return !needed
@@ -156,7 +159,7 @@ func (in *Inbox) listen() (confirmed bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	go in.follow(ctx, drop, pubsub, subscribed)
+	go in.syncChannels(ctx, drop, pubsub, subscribed)
 	// Receive, unlike Channel, reports errors such as NOPERM.
 	for timeout := replyTimeout + time.Since(started); ; timeout = 0 {
 		received, err := pubsub.ReceiveTimeout(ctx, timeout)
@@ -168,7 +171,8 @@ func (in *Inbox) listen() (confirmed bool, err error) {
 		}
 		switch received := received.(type) {
 		case *redis.Subscription:
-			if confirmed = true; received.Kind == "subscribe" {
+			confirmed = true
+			if received.Kind == "subscribe" {
 				in.owner.Subscribed(received.Channel)
 			}
 		case *redis.Message:
@@ -177,8 +181,8 @@ func (in *Inbox) listen() (confirmed bool, err error) {
 	}
 }
 
-// follow keeps a connection's channels up to date until ctx ends.
-func (in *Inbox) follow(ctx context.Context, drop context.CancelCauseFunc, pubsub *redis.PubSub, subscribed map[string]bool) {
+// syncChannels keeps a connection's subscriptions equal to in.channels until ctx ends.
+func (in *Inbox) syncChannels(ctx context.Context, drop context.CancelCauseFunc, pubsub *redis.PubSub, subscribed map[string]bool) {
 	for ctx.Err() == nil {
 		select {
 		case <-in.changed:
@@ -189,10 +193,11 @@ func (in *Inbox) follow(ctx context.Context, drop context.CancelCauseFunc, pubsu
 		case <-ctx.Done():
 		}
 	}
-	in.signal() // It may have taken a signal that was meant for its successor.
+	in.signal() // This goroutine may have consumed a signal that was meant for the next connection.
 }
 
-// update changes a connection's channels from those given to those that are wanted, and returns these.
+// update subscribes and unsubscribes so that the connection has the channels in in.channels, and
+// returns that set. subscribed is the set that the connection had before.
 func (in *Inbox) update(ctx context.Context, pubsub *redis.PubSub, subscribed map[string]bool) (wanted map[string]bool, err error) {
 	in.mu.Lock()
 	wanted = maps.Clone(in.channels)

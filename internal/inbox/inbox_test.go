@@ -14,27 +14,27 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// A rig is an Inbox in virtual time, whose owner writes down what it is told.
-type rig struct {
+// A fixture is an Inbox in virtual time, whose owner records every callback.
+type fixture struct {
 	*testing.T
 	*inbox.Inbox
-	server *memredis.Server
-	proxy  *redistest.Proxy
-	told   chan string
-	unused atomic.Bool
+	server    *memredis.Server
+	proxy     *redistest.Proxy
+	callbacks chan string
+	unused    atomic.Bool
 }
 
-func virtually(t *testing.T, test func(*rig)) {
+func runVirtual(t *testing.T, test func(*fixture)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, server: memredis.New(), told: make(chan string, 100)}
+		r := &fixture{T: t, server: memredis.New(), callbacks: make(chan string, 100)}
 		t.Cleanup(r.server.Close)
 		r.proxy = redistest.NewProxy(t, r.server.Connect)
 		rdb := redis.NewClient(memredis.Options(r.proxy.Connect))
 		defer rdb.Close()
 		r.Inbox = inbox.New(rdb, inbox.Owner{
-			Message:    func(channel, payload string) { r.told <- channel + ": " + payload },
-			Subscribed: func(channel string) { r.told <- "subscribed to " + channel },
-			Failed:     func(error) { r.told <- "failed" },
+			Message:    func(channel, payload string) { r.callbacks <- channel + ": " + payload },
+			Subscribed: func(channel string) { r.callbacks <- "subscribed to " + channel },
+			Failed:     func(error) { r.callbacks <- "failed" },
 			Needed:     func() bool { return !r.unused.Load() },
 		})
 		defer r.Close(context.Background())
@@ -44,46 +44,46 @@ func virtually(t *testing.T, test func(*rig)) {
 	})
 }
 
-// expect checks all that the owner is told in the next minute.
-func (r *rig) expect(news ...string) {
+// expect checks the callbacks that the owner receives in the next minute.
+func (r *fixture) expect(want ...string) {
 	r.Helper()
 	time.Sleep(time.Minute)
-	if len(r.told) != len(news) {
-		r.Errorf("the owner was told %d things, and not %q", len(r.told), news)
+	if len(r.callbacks) != len(want) {
+		r.Errorf("the owner got %d callbacks, want %q", len(r.callbacks), want)
 	}
-	for i := 0; len(r.told) > 0; i++ {
-		if got := <-r.told; i >= len(news) || got != news[i] {
-			r.Errorf("the owner was told %q", got)
+	for i := 0; len(r.callbacks) > 0; i++ {
+		if got := <-r.callbacks; i >= len(want) || got != want[i] {
+			r.Errorf("the owner got the callback %q", got)
 		}
 	}
 }
 
 func TestChannelsComeAndGo(t *testing.T) {
-	virtually(t, func(r *rig) {
+	runVirtual(t, func(r *fixture) {
 		r.Add("a")
 		r.Add("b")
 		r.expect("subscribed to b")
 		r.Remove("a")
 		r.expect()
-		r.server.Publish("a", "unheard")
-		r.server.Publish("b", "heard")
-		r.expect("b: heard")
+		r.server.Publish("a", "unhello")
+		r.server.Publish("b", "hello")
+		r.expect("b: hello")
 	})
 }
 
 func TestALostOrRestartedSubscriptionIsReportedAndReplaced(t *testing.T) {
-	virtually(t, func(r *rig) {
+	runVirtual(t, func(r *fixture) {
 		for _, end := range []func(){r.proxy.Cut, r.Restart} {
 			end()
 			r.expect("failed", "subscribed to a")
-			r.server.Publish("a", "heard")
-			r.expect("a: heard")
+			r.server.Publish("a", "hello")
+			r.expect("a: hello")
 		}
 	})
 }
 
 func TestAnUnneededSubscriptionReturnsWithTheNextAdd(t *testing.T) {
-	virtually(t, func(r *rig) {
+	runVirtual(t, func(r *fixture) {
 		r.proxy.Cut()
 		r.expect("failed", "subscribed to a")
 		r.unused.Store(true)
@@ -94,11 +94,11 @@ func TestAnUnneededSubscriptionReturnsWithTheNextAdd(t *testing.T) {
 	})
 }
 
-func TestCloseIsForGood(t *testing.T) {
-	virtually(t, func(r *rig) {
+func TestCloseIsPermanent(t *testing.T) {
+	runVirtual(t, func(r *fixture) {
 		r.Close(context.Background())
 		r.Add("b")
-		r.server.Publish("a", "unheard")
+		r.server.Publish("a", "unhello")
 		r.expect()
 	})
 }

@@ -33,13 +33,13 @@ func namesCommand(w *locktest.World, err error, command string) {
 func TestAServerWithoutWaitRefusesAtOnce(t *testing.T) {
 	without(t, "WAIT", func(w *locktest.World, kind locktest.Kind) {
 		// A call that waited for this timeout, or for its context, would outlast the test.
-		replicated := interlock.WithReplicas(1, 2*redistest.Patience)
-		a, b := w.Ready(locktest.Never), w.Ready(locktest.Never)
+		replicated := interlock.WithReplicas(1, 2*redistest.WaitLimit)
+		a, b := w.Ready(locktest.LongTTL), w.Ready(locktest.LongTTL)
 		namesCommand(w, w.Begin(kind(b, "free", replicated).Lock).Result(), "WAIT")
 		w.Unlock(w.Lock(kind(a, "free")))
 
-		// A client that has not met the refusal yet may join the queue, or be refused on the way there.
-		lease, c := w.Lock(kind(a, "job")), w.Ready(locktest.Never)
+		// A client that has not been refused yet may join the queue, or be refused while it tries.
+		lease, c := w.Lock(kind(a, "job")), w.Ready(locktest.LongTTL)
 		first := w.Begin(kind(c, "job", replicated).Lock)
 		w.Until("the call has joined the queue or returned", func() bool {
 			select {
@@ -59,8 +59,8 @@ func TestAServerWithoutWaitRefusesAtOnce(t *testing.T) {
 
 func TestAServerWithoutTimeRefusesAtOnce(t *testing.T) {
 	without(t, "TIME", func(w *locktest.World, kind locktest.Kind) {
-		n := w.Node(locktest.Never)
-		namesCommand(w, locktest.Failure(kind(n, "job").Lock(w.Timeout(10*time.Second))), "TIME")
+		n := w.Node(locktest.LongTTL)
+		namesCommand(w, locktest.ErrorOf(kind(n, "job").Lock(w.Timeout(10*time.Second))), "TIME")
 		w.Assert(n.Commands.Load() < 6, "it sent %d commands: the refusal was retried", n.Commands.Load())
 		w.Empty()
 	})

@@ -41,15 +41,15 @@ func (c idleCase) node(w *locktest.World) (*locktest.Node, *balancer) {
 	return n, b
 }
 
-// forget makes every present connection silent for good, and lets new ones work.
-func forget(w *locktest.World, b *balancer) {
+// dropSilently makes every existing connection stop forwarding permanently. New connections work.
+func dropSilently(w *locktest.World, b *balancer) {
 	b.target.Swap(newProxy(w)).BlackHole(true)
 }
 
 func eachIdleCase(t *testing.T, test func(*locktest.World, idleCase)) {
 	for _, c := range idleCases {
 		run := func(w *locktest.World) { test(w, c) }
-		t.Run("miniredis/"+c.String(), func(t *testing.T) { virtually(t, run) })
+		t.Run("miniredis/"+c.String(), func(t *testing.T) { runVirtual(t, run) })
 		t.Run("redis/"+c.String(), func(t *testing.T) {
 			locktest.OnlyIfLong(t)
 			onRedis(t, run)
@@ -57,26 +57,26 @@ func eachIdleCase(t *testing.T, test func(*locktest.World, idleCase)) {
 	}
 }
 
-func TestLockGetsPastForgottenConnections(t *testing.T) {
+func TestLockGetsPastSilentlyDroppedConnections(t *testing.T) {
 	eachIdleCase(t, func(w *locktest.World, c idleCase) {
 		n, b := c.node(w)
-		forget(w, b)
+		dropSilently(w, b)
 		for _, k := range locktest.Kinds {
-			w.Unlock(w.Lock(k.Make(n, "job", locktest.Never)))
+			w.Unlock(w.Lock(k.Make(n, "job", locktest.LongTTL)))
 		}
 		w.Empty()
 	})
 }
 
-func TestHoldersGetPastForgottenConnections(t *testing.T) {
+func TestHoldersGetPastSilentlyDroppedConnections(t *testing.T) {
 	eachIdleCase(t, func(w *locktest.World, c idleCase) {
 		const ttl = 6 * time.Second
 		n, b := c.node(w)
 		lease := w.Lock(n.Mutex("job", interlock.WithTTL(ttl)))
-		forget(w, b)
-		time.Sleep(ttl) // The lease now stands on a renewal.
+		dropSilently(w, b)
+		time.Sleep(ttl) // By now the lease is alive only because it was renewed.
 		w.OK(lease.Err())
-		w.Agrees(w.Node(), lease)
+		w.HeldInRedis(w.Node(), lease)
 		w.Unlock(lease)
 	})
 }
@@ -89,8 +89,8 @@ func TestCallsReachTheNewPrimaryBehindOneAddress(t *testing.T) {
 				promoted := redistest.StartReplica(w, w.Server, w.Server.Port)
 				locker, lockerAddress := c.node(w)
 				holder, holderAddress := c.node(w)
-				held := w.Lock(holder.Mutex("held", locktest.Never))
-				w.Free(w.Node().Mutex("barrier", interlock.WithReplicas(1, redistest.Patience)))
+				held := w.Lock(holder.Mutex("held", locktest.LongTTL))
+				w.Free(w.Node().Mutex("barrier", interlock.WithReplicas(1, redistest.WaitLimit)))
 
 				promoted.Do("replicaof", "no", "one")
 				w.Server.Do("replicaof", "127.0.0.1", promoted.Port)
@@ -98,17 +98,17 @@ func TestCallsReachTheNewPrimaryBehindOneAddress(t *testing.T) {
 				holderAddress.target.Store(promoted.Proxy())
 
 				observer := w.NodeOn(redis.NewClient(&redis.Options{Addr: promoted.Addr}))
-				w.Agrees(observer, w.Lock(locker.Mutex("job", locktest.Never)))
+				w.HeldInRedis(observer, w.Lock(locker.Mutex("job", locktest.LongTTL)))
 				w.Unlock(held)
 				w.Free(observer.Mutex("held"))
-				w.Assert(w.Server.Says("READONLY", "info", "errorstats"), "the old primary refused nothing, so nothing was tested")
+				w.Assert(w.Server.ReplyContains("READONLY", "info", "errorstats"), "the old primary refused nothing, so nothing was tested")
 			})
 		})
 	}
 }
 
 func TestAReleaseOutlastsAChangeOfPassword(t *testing.T) {
-	t.Run("miniredis", func(t *testing.T) { locktest.EachKind(t, locktest.Virtually, changePassword) })
+	t.Run("miniredis", func(t *testing.T) { locktest.EachKind(t, locktest.RunVirtual, changePassword) })
 	t.Run("redis", func(t *testing.T) {
 		onRedis(t, func(w *locktest.World) { changePassword(w, locktest.Kinds[0].Make) })
 	})
@@ -129,7 +129,7 @@ func changePassword(w *locktest.World, kind locktest.Kind) {
 	w.Tune = func(o *redis.Options) {
 		o.CredentialsProvider = func() (string, string) { return "holder", provided.Load().(string) }
 	}
-	holder := w.Ready(locktest.Never)
+	holder := w.Ready(locktest.LongTTL)
 	w.Tune = func(o *redis.Options) { o.Username, o.Password = "waiter", "unchanged" }
 	other := w.Ready()
 	lease := w.Lock(kind(holder, "job"))

@@ -26,13 +26,13 @@ func shardTags(c *redistest.Cluster) []string {
 	return tags
 }
 
-func TestAHungShardSparesTheOthers(t *testing.T) {
+func TestAHungShardDoesNotAffectTheOthers(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	for _, p := range []pool{defaultPool, {2, true}} {
 		t.Run(p.String(), func(t *testing.T) {
 			w, cluster := &locktest.World{T: t}, redistest.StartCluster(t, false)
 			for _, node := range cluster.Primaries {
-				node.Do("config", "set", "cluster-node-timeout", 60_000) // Or the others would declare the cluster down.
+				node.Do("config", "set", "cluster-node-timeout", 60_000) // Otherwise the other nodes would declare the cluster down.
 			}
 			var sized redis.Options
 			p.tune(&sized)
@@ -57,7 +57,7 @@ func TestAHungShardSparesTheOthers(t *testing.T) {
 	}
 }
 
-func TestAStalledReplicaSparesPlainLocks(t *testing.T) {
+func TestAStalledReplicaDoesNotAffectPlainLocks(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	t.Parallel()
 	for _, p := range []pool{{4, false}, {4, true}, {2, true}} {

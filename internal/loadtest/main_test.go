@@ -15,10 +15,10 @@ var background = context.Background()
 
 func TestMain(m *testing.M) { locktest.Main(m.Run) }
 
-// virtually lets a test in virtual time wait for pooled connections. go-redis keeps the timers
-// for that in a sync.Pool, and a timer must not enter or leave a bubble. Two collections empty
-// the pool, provided that no other test is running: so neither t nor its parents may be parallel.
-func virtually(t *testing.T, test func(*locktest.World)) {
+// runVirtual lets a test in virtual time wait for pooled connections. go-redis keeps the timers for
+// that in a sync.Pool, and a timer must not enter or leave a bubble. Two garbage collections empty the
+// pool, provided that no other test is running. So neither t nor its parents may be parallel.
+func runVirtual(t *testing.T, test func(*locktest.World)) {
 	t.Helper()
 	dropTimers := func() {
 		runtime.GC()
@@ -26,10 +26,10 @@ func virtually(t *testing.T, test func(*locktest.World)) {
 	}
 	dropTimers()
 	defer dropTimers()
-	locktest.Virtually(t, test)
+	locktest.RunVirtual(t, test)
 }
 
-// onRedis runs a test that mostly waits, on a real server and beside others of its sort.
+// onRedis runs a test that mostly waits on a real server, in parallel with other such tests.
 func onRedis(t *testing.T, test func(*locktest.World)) {
 	t.Parallel()
 	test(locktest.RealWorld(t))

@@ -39,7 +39,7 @@ func (p process) majority(part func(*locktest.Node) interlock.Locker) interlock.
 
 func TestMajorityServesACrowd(t *testing.T) {
 	t.Run("miniredis/20", func(t *testing.T) {
-		locktest.Virtually(t, func(w *locktest.World) { crowd(w, 20) })
+		locktest.RunVirtual(t, func(w *locktest.World) { crowd(w, 20) })
 	})
 	for _, contenders := range []int{20, 200} {
 		t.Run(fmt.Sprint("redis/", contenders), func(t *testing.T) {
@@ -65,8 +65,9 @@ func crowd(w *locktest.World, contenders int) {
 	w.Assert(done >= sections && served == contenders, "%d of %d sections were done, and %d of %d contenders served", done, sections, served, contenders)
 }
 
-// contend lets all take the lock again and again, until so many sections are done or ctx ends.
-// A contender counts as served if it got the lock within two sections for each of them.
+// contend makes all contenders take the lock repeatedly, until the given number of sections is done or
+// ctx ends. A contender counts as served if it got the lock within the first two sections per
+// contender.
 func contend(ctx context.Context, w *locktest.World, contenders, sections int, locker func(i int) interlock.Locker) (done, served int) {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
@@ -100,7 +101,7 @@ func contend(ctx context.Context, w *locktest.World, contenders, sections int, l
 }
 
 func TestMajorityReadersDoNotStarveAWriter(t *testing.T) {
-	t.Run("miniredis", func(t *testing.T) { locktest.Virtually(t, writerAmongReaders) })
+	t.Run("miniredis", func(t *testing.T) { locktest.RunVirtual(t, writerAmongReaders) })
 	t.Run("redis", func(t *testing.T) { onRedis(t, writerAmongReaders) })
 }
 

@@ -35,13 +35,13 @@ func handOvers(w *locktest.World, kind locktest.Kind, hook scriptHook) (longest 
 			warned.Add(1)
 		}
 	}), nil))
-	a, b := w.Node(locktest.Never), w.Node(locktest.Never, interlock.WithLogger(logger))
+	a, b := w.Node(locktest.LongTTL), w.Node(locktest.LongTTL, interlock.WithLogger(logger))
 	a.Redis.AddHook(hook)
 	b.Redis.AddHook(hook)
 	for range 3 {
 		lease := w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))
-		// A new subscription makes a client look at its locks, which must not be what finds the grant.
+		// A new subscription makes a client poll its locks. The test must not find the grant that way.
 		time.Sleep(20 * ms)
 		w.Unlock(lease)
 		start := time.Now()
@@ -53,7 +53,8 @@ func handOvers(w *locktest.World, kind locktest.Kind, hook scriptHook) (longest 
 	return longest, warned.Load()
 }
 
-// withinAPoll allows a real server a stall of the machine. That is still less than the time between heartbeats.
+// withinAPoll checks the time of a hand-over. On a real server it allows for a stall of the machine,
+// but the limit is still less than the time between heartbeats.
 func withinAPoll(w *locktest.World, took time.Duration) {
 	w.Helper()
 	limit := 100 * ms
@@ -83,24 +84,24 @@ func TestHandOversArePromptWhenAHookPrefixesKeys(t *testing.T) {
 		polled := w.Mem != nil && longest > 0
 		w.Assert(warnings == 1 || warnings == 0 && !polled, "%d warnings, and a hand-over took %v", warnings, longest)
 	}
-	t.Run("miniredis", func(t *testing.T) { locktest.EachKind(t, locktest.Virtually, test) })
+	t.Run("miniredis", func(t *testing.T) { locktest.EachKind(t, locktest.RunVirtual, test) })
 	t.Run("redis", func(t *testing.T) {
 		t.Parallel()
 		locktest.EachKind(t, onRedis, test)
 	})
 }
 
-func TestWaitersRideOutASubscriptionThatRedisCuts(t *testing.T) {
+func TestWaitersSurviveASubscriptionThatRedisCloses(t *testing.T) {
 	onRedis(t, func(w *locktest.World) {
 		w.Server.Do("config", "set", "client-output-buffer-limit", "pubsub 64kb 0 0")
-		b := w.Ready(locktest.Never)
+		b := w.Ready(locktest.LongTTL)
 		channels := w.Admin.PubSubChannels(background, "*").Val()
 		w.Assert(len(channels) == 1, "the channels are %q", channels)
 		subscribed := func() bool { return w.Admin.PubSubNumSub(background, channels[0]).Val()[channels[0]] == 1 }
 		subscriptions := func() []string {
 			return regexp.MustCompile(`(?m)^id=\d+`).FindAllString(w.Server.Do("client", "list", "type", "pubsub"), -1)
 		}
-		a, kept := w.Ready(locktest.Never), shortLeases(w, b.Client, "kept:", 4)
+		a, kept := w.Ready(locktest.LongTTL), shortLeases(w, b.Client, "kept:", 4)
 		b.Proxy.Delay(50 * ms) // The hand-over comes before the new subscription.
 
 		for _, k := range locktest.Kinds {

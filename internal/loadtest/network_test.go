@@ -95,7 +95,7 @@ func freezable(w *locktest.World, roundTrip time.Duration) (*redis.Options, func
 	}
 }
 
-// A frozenConn keeps requests from miniredis until a time.
+// A frozenConn delays requests to miniredis until a given time.
 type frozenConn struct {
 	net.Conn
 	thaw *atomic.Int64

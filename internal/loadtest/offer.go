@@ -1,5 +1,5 @@
-// Package loadtest offers open-loop load to a lock library and watches what it costs.
-// The benchmarks use it, and its own tests check how interlock bends and recovers.
+// Package loadtest offers open-loop load to a lock library and measures what it costs. The benchmarks
+// use it, and its own tests check how interlock behaves under overload and how it recovers.
 package loadtest
 
 import (
@@ -13,7 +13,7 @@ import (
 // Deadline is how long each offered call may take, from the time at which it was due.
 const Deadline = time.Second
 
-// maxRunning bounds the goroutines that a library which never returns can cost.
+// maxRunning limits the number of goroutines if a library's calls never return.
 const maxRunning = 50_000
 
 var errNotStarted = errors.New("not started: too many earlier calls have not returned")
@@ -131,7 +131,7 @@ func (calls Calls) Wait(percentile int) time.Duration {
 	return waits[(len(waits)*percentile+99)/100-1]
 }
 
-// Recovery returns how long after from the last call was due that failed or waited more than usual.
+// Recovery returns the time between from and the due time of the last call that failed or waited longer than usual.
 func (calls Calls) Recovery(from, usual time.Duration) time.Duration {
 	for _, c := range slices.Backward(calls.DueFrom(from)) {
 		if c.wait() > usual {

@@ -13,7 +13,7 @@ import (
 )
 
 func TestOfferDoesNotWaitForSlowCalls(t *testing.T) {
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		// Calls 100 to 149 succeed, but only after their deadline.
 		calls := loadtest.Offer(func(_ context.Context, i int) (func() error, error) {
 			time.Sleep(5 * ms)
@@ -31,7 +31,7 @@ func TestOfferDoesNotWaitForSlowCalls(t *testing.T) {
 }
 
 func TestSlowRunsOneScriptAtATime(t *testing.T) {
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		rdb := redis.NewClient(memredis.Options(loadtest.Slow(w.Mem.Connect, 10*ms)))
 		defer rdb.Close()
 		sha, start := rdb.ScriptLoad(background, "return 1").Val(), time.Now()
@@ -42,7 +42,7 @@ func TestSlowRunsOneScriptAtATime(t *testing.T) {
 }
 
 func TestLibraryGoroutinesLeavesOutCallers(t *testing.T) {
-	locktest.Virtually(t, func(w *locktest.World) {
+	locktest.RunVirtual(t, func(w *locktest.World) {
 		const callers = 100
 		before, n := loadtest.LibraryGoroutines(), w.Ready()
 		w.Lock(n.Mutex("job"))

@@ -48,16 +48,16 @@ func closedLoopRate(w *locktest.World, c *interlock.Client) float64 {
 	start := time.Now()
 	w.Together(goroutines, func(i int) (err error) {
 		for n := 0; n < each && err == nil; n++ {
-			err = c.Mutex(fmt.Sprint("peak:", i)).WithLock(background, locktest.Nothing)
+			err = c.Mutex(fmt.Sprint("peak:", i)).WithLock(background, locktest.NoWork)
 		}
 		return err
 	})
 	return goroutines * each / time.Since(start).Seconds()
 }
 
-func TestImpatientCallersDoNotBuryAPatientOne(t *testing.T) {
+func TestImpatientCallersDoNotStarveAPatientOne(t *testing.T) {
 	locktest.OnlyIfLong(t)
-	// On the longer link, no impatient call lives to see its answer.
+	// On the slower link, every impatient call times out before its reply arrives.
 	for _, roundTrip := range []time.Duration{0, 20 * ms} {
 		t.Run(roundTrip.String(), func(t *testing.T) { impatientCallers(locktest.RealWorld(t), roundTrip) })
 	}
@@ -70,7 +70,7 @@ func impatientCallers(w *locktest.World, roundTrip time.Duration) {
 	connect := func() *interlock.Client {
 		rdb := redis.NewClient(&redis.Options{Addr: link.Addr, PoolSize: defaultPool.size})
 		rdb.AddHook(scriptHook{after: func(redis.Cmder) { sent.Add(1) }})
-		return clientOn(w, rdb, locktest.Never)
+		return clientOn(w, rdb, locktest.LongTTL)
 	}
 	patient, storm := connect(), w.Timeout(4*time.Second)
 	var wg sync.WaitGroup
@@ -80,7 +80,7 @@ func impatientCallers(w *locktest.World, roundTrip time.Duration) {
 			wg.Go(func() {
 				for ; storm.Err() == nil; attempts.Add(1) {
 					ctx, cancel := context.WithTimeout(background, 5*ms)
-					_ = anyKind(c, i, "job").WithLock(ctx, locktest.Nothing) // Most run out of time.
+					_ = anyKind(c, i, "job").WithLock(ctx, locktest.NoWork) // Most run out of time.
 					cancel()
 				}
 			})
@@ -95,7 +95,7 @@ func impatientCallers(w *locktest.World, roundTrip time.Duration) {
 	var longest time.Duration
 	for storm.Err() == nil {
 		start := time.Now()
-		if err := patient.Mutex("job").WithLock(w.Timeout(15*time.Second), locktest.Nothing); err != nil {
+		if err := patient.Mutex("job").WithLock(w.Timeout(15*time.Second), locktest.NoWork); err != nil {
 			w.Errorf("the patient caller: %v", err)
 		}
 		longest = max(longest, time.Since(start))
@@ -112,7 +112,7 @@ func impatientCallers(w *locktest.World, roundTrip time.Duration) {
 	time.Sleep(time.Until(ended.Add(2 * time.Second)))
 	before := sent.Load()
 	time.Sleep(time.Second)
-	w.Assert(sent.Load() == before, "%d script calls ended in the third second after the storm", sent.Load()-before)
+	w.Assert(sent.Load() == before, "%d script calls ended in the third second after the burst", sent.Load()-before)
 	state := w.Node().State("job")
 	w.Assert(len(state.Holders)+len(state.Waiters) == 0, "%d holders and %d waiters are left", len(state.Holders), len(state.Waiters))
 }

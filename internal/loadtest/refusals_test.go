@@ -18,52 +18,53 @@ import (
 )
 
 // An outage is longer than the time between renewals, and leaves a lease half of its TTL.
-const sceneTTL, outage = 6 * time.Second, 3 * time.Second
+const scenarioTTL, outage = 6 * time.Second, 3 * time.Second
 
-// A scene has a lock of each kind with a holder and two waiters, and one more that is released in the outage.
-type scene struct {
+// A scenario has a lock of each kind with a holder and two waiters, and one more lock that is released
+// during the outage.
+type scenario struct {
 	w                     *locktest.World
 	holder, first, second *locktest.Node
 	leases                []*interlock.Lease
-	firsts, seconds       []*locktest.Attempt
+	firsts, seconds       []*locktest.Call
 	released              *interlock.Lease
-	heir                  *locktest.Attempt
+	nextHolder            *locktest.Call
 }
 
-func newScene(w *locktest.World, connect func() *locktest.Node) *scene {
-	return &scene{w: w, holder: connect(), first: connect(), second: connect()}
+func newScenario(w *locktest.World, connect func() *locktest.Node) *scenario {
+	return &scenario{w: w, holder: connect(), first: connect(), second: connect()}
 }
 
-func (s *scene) begin() {
+func (s *scenario) begin() {
 	for _, n := range []*locktest.Node{s.holder, s.first, s.second} {
 		n.Warm()
 	}
-	s.released = s.w.Lock(s.second.Mutex("{scene}released", locktest.Never))
-	s.heir = s.first.Enqueue(s.first.Mutex("{scene}released"))
+	s.released = s.w.Lock(s.second.Mutex("{scene}released", locktest.LongTTL))
+	s.nextHolder = s.first.Enqueue(s.first.Mutex("{scene}released"))
 	for _, k := range locktest.Kinds {
 		name := "{scene}" + k.Name
-		s.leases = append(s.leases, s.w.Lock(k.Make(s.holder, name, interlock.WithTTL(sceneTTL))))
+		s.leases = append(s.leases, s.w.Lock(k.Make(s.holder, name, interlock.WithTTL(scenarioTTL))))
 		s.firsts = append(s.firsts, s.first.Enqueue(k.Make(s.first, name)))
 		s.seconds = append(s.seconds, s.second.Enqueue(k.Make(s.second, name)))
 	}
 }
 
-// during spends the outage. Unlock may report the error, as long as the release goes on.
-func (s *scene) during() {
+// during runs for the length of the outage. Unlock may report the error, as long as the release is still retried.
+func (s *scenario) during() {
 	s.w.Do(s.released.Unlock)
 	time.Sleep(outage)
 }
 
-func (s *scene) finish() {
+func (s *scenario) finish() {
 	w := s.w
 	w.Helper()
-	w.Unlock(s.heir.Granted())
+	w.Unlock(s.nextHolder.Granted())
 	for i, lease := range s.leases {
 		w.Until("the lease is renewed", func() bool {
 			w.OK(lease.Err())
-			return time.Until(lease.Deadline()) > sceneTTL-outage
+			return time.Until(lease.Deadline()) > scenarioTTL-outage
 		})
-		w.Until("both waiters are in line", func() bool {
+		w.Until("both waiters are queued", func() bool {
 			s.firsts[i].StillWaiting()
 			s.seconds[i].StillWaiting()
 			return len(s.holder.State(lease.Name()).Waiters) == 2
@@ -73,7 +74,7 @@ func (s *scene) finish() {
 		case <-s.seconds[i].Done:
 			w.Fatalf("the second waiter for %s returned before the first, with %v", lease.Name(), s.seconds[i].Err)
 		case <-s.firsts[i].Done:
-		case <-time.After(redistest.Patience):
+		case <-time.After(redistest.WaitLimit):
 			w.Fatalf("no waiter for %s was served", lease.Name())
 		}
 		w.Unlock(s.firsts[i].Granted())
@@ -81,10 +82,10 @@ func (s *scene) finish() {
 	}
 }
 
-// rideOut takes a scene through a time in which the server answers with code.
-// refuse starts that time, and returns a function that ends it.
-func rideOut(w *locktest.World, connect func() *locktest.Node, code string, refuse func() (end func())) {
-	s := newScene(w, connect)
+// surviveOutage runs a scenario through a period in which the server answers with the error code.
+// refuse starts that period, and returns a function that ends it.
+func surviveOutage(w *locktest.World, connect func() *locktest.Node, code string, refuse func() (end func())) {
+	s := newScenario(w, connect)
 	var refusals [2]atomic.Int64
 	for i, n := range []*locktest.Node{s.holder, s.first} {
 		n.Redis.AddHook(scriptHook{after: func(cmd redis.Cmder) {
@@ -99,18 +100,18 @@ func rideOut(w *locktest.World, connect func() *locktest.Node, code string, refu
 	end()
 	s.finish()
 	w.Assert(refusals[0].Load() > 0 && refusals[1].Load() > 0,
-		"the holder met %s %d times and a waiter %d times, so not all was tested", code, refusals[0].Load(), refusals[1].Load())
+		"the holder got %s %d times and a waiter %d times, so not all was tested", code, refusals[0].Load(), refusals[1].Load())
 }
 
 func nodesOf(w *locktest.World) func() *locktest.Node {
 	return func() *locktest.Node { return w.Node() }
 }
 
-func TestRidingOutRefusalsInVirtualTime(t *testing.T) {
+func TestKeepsTryingDuringRefusalsInVirtualTime(t *testing.T) {
 	for _, code := range []string{"LOADING", "BUSY", "MISCONF", "CLUSTERDOWN", "TRYAGAIN"} {
 		t.Run(code, func(t *testing.T) {
-			locktest.Virtually(t, func(w *locktest.World) {
-				rideOut(w, nodesOf(w), code, func() func() {
+			locktest.RunVirtual(t, func(w *locktest.World) {
+				surviveOutage(w, nodesOf(w), code, func() func() {
 					w.Mem.SetError(code + " not now")
 					return func() { w.Mem.SetError("") }
 				})
@@ -119,7 +120,7 @@ func TestRidingOutRefusalsInVirtualTime(t *testing.T) {
 	}
 }
 
-func TestRidingOutLoading(t *testing.T) {
+func TestKeepsTryingDuringLoading(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	t.Parallel()
 	const keys = 100
@@ -128,30 +129,30 @@ func TestRidingOutLoading(t *testing.T) {
 	for i := range keys {
 		w.Server.Do("set", fmt.Sprint("filler:", i), strings.Repeat("x", 1024))
 	}
-	rideOut(w, nodesOf(w), "LOADING", func() func() {
+	surviveOutage(w, nodesOf(w), "LOADING", func() func() {
 		w.Server.Do("save")
 		loaded := w.Do(func(context.Context) error {
 			w.Server.Restart()
 			return nil
 		})
-		// Whatever the old process still took would be missing from the file.
-		w.Until("the server is loading", func() bool { return w.Server.Says("\nloading:1", "info", "persistence") })
+		// Any write that the old process still accepted would be missing from the file.
+		w.Until("the server is loading", func() bool { return w.Server.ReplyContains("\nloading:1", "info", "persistence") })
 		return func() { w.OK(loaded.Result()) }
 	})
 }
 
 // The endless script takes a whole core, so this test runs alone.
-func TestRidingOutBusy(t *testing.T) {
+func TestKeepsTryingDuringBusy(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	w := locktest.RealWorld(t, "--lua-time-limit", "100")
-	hog := redis.NewClient(&redis.Options{Addr: w.Server.Addr, ReadTimeout: redistest.Patience, MaxRetries: -1})
+	hog := redis.NewClient(&redis.Options{Addr: w.Server.Addr, ReadTimeout: redistest.WaitLimit, MaxRetries: -1})
 	defer hog.Close()
-	rideOut(w, nodesOf(w), "BUSY", func() func() {
+	surviveOutage(w, nodesOf(w), "BUSY", func() func() {
 		script := w.Do(func(ctx context.Context) error { return hog.Eval(ctx, "while true do end", nil).Err() })
 		untilRefused(w, "BUSY")
 		return func() {
 			w.Server.Do("script", "kill")
-			w.Says(script.Result(), "killed")
+			w.ErrorContains(script.Result(), "killed")
 		}
 	})
 }
@@ -161,10 +162,10 @@ func untilRefused(w *locktest.World, code string) {
 	w.Until("the server answers "+code, func() bool { return redis.HasErrorPrefix(w.Admin.Del(background, "{scene}").Err(), code) })
 }
 
-func TestRidingOutMisconf(t *testing.T) {
+func TestKeepsTryingDuringMisconf(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	onRedis(t, func(w *locktest.World) {
-		rideOut(w, nodesOf(w), "MISCONF", func() func() {
+		surviveOutage(w, nodesOf(w), "MISCONF", func() func() {
 			// A snapshot cannot be renamed onto a directory.
 			obstacle := filepath.Join(w.Admin.ConfigGet(background, "dir").Val()["dir"], "dump.rdb")
 			w.OK(os.Mkdir(obstacle, 0o700))
@@ -176,18 +177,18 @@ func TestRidingOutMisconf(t *testing.T) {
 	})
 }
 
-func TestRidingOutClusterDown(t *testing.T) {
+func TestKeepsTryingDuringClusterDown(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	t.Parallel()
 	// With one node, no gossip brings the missing slot back.
 	w := locktest.RealWorld(t, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1")
 	w.OK(w.Admin.ClusterAddSlotsRange(background, 0, 16383).Err())
 	up := func() {
-		w.Until("the cluster is up", func() bool { return w.Server.Says("cluster_state:ok", "cluster", "info") })
+		w.Until("the cluster is up", func() bool { return w.Server.ReplyContains("cluster_state:ok", "cluster", "info") })
 	}
 	up()
 	cluster := &redistest.Cluster{Primaries: []*redistest.Server{w.Server}}
-	rideOut(w, func() *locktest.Node { return locktest.ClusterNode(w, cluster) }, "CLUSTERDOWN", func() func() {
+	surviveOutage(w, func() *locktest.Node { return locktest.ClusterNode(w, cluster) }, "CLUSTERDOWN", func() func() {
 		w.Server.Do("cluster", "delslots", 0)
 		untilRefused(w, "CLUSTERDOWN")
 		return func() {
@@ -198,13 +199,13 @@ func TestRidingOutClusterDown(t *testing.T) {
 }
 
 // A real server answers TRYAGAIN only to a command on several keys, so a call on one must not even meet it.
-func TestRidingOutAHalfMovedSlot(t *testing.T) {
+func TestKeepsTryingWhileASlotIsHalfMoved(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	t.Parallel()
 	w, c := &locktest.World{T: t}, redistest.StartCluster(t, false)
 	slot, index := c.Locate("{scene}")
 	source, target := c.Primaries[index], c.Primaries[(index+1)%3]
-	s := newScene(w, func() *locktest.Node { return locktest.ClusterNode(w, c) })
+	s := newScenario(w, func() *locktest.Node { return locktest.ClusterNode(w, c) })
 	s.begin()
 
 	target.Do("cluster", "setslot", slot, "importing", source.ID())
@@ -215,7 +216,7 @@ func TestRidingOutAHalfMovedSlot(t *testing.T) {
 	conn := redis.NewClient(&redis.Options{Addr: target.Addr, PoolSize: 1, MaxRetries: -1})
 	defer conn.Close()
 	w.OK(conn.Do(background, "asking").Err())
-	w.Says(conn.Exists(background, moved, stayed).Err(), "TRYAGAIN")
+	w.ErrorContains(conn.Exists(background, moved, stayed).Err(), "TRYAGAIN")
 
 	s.during()
 	s.finish()

@@ -13,12 +13,12 @@ import (
 func TestAPairIsTwoRequestsOnAnyLink(t *testing.T) {
 	for _, roundTrip := range []time.Duration{0, 2 * ms, 20 * ms, 60 * ms, 200 * ms, 400 * ms, 600 * ms} {
 		t.Run("miniredis/"+roundTrip.String(), func(t *testing.T) {
-			locktest.EachKind(t, locktest.Virtually, func(w *locktest.World, kind locktest.Kind) {
+			locktest.EachKind(t, locktest.RunVirtual, func(w *locktest.World, kind locktest.Kind) {
 				countPairs(w, kind, roundTrip, 10)
 			})
 		})
 	}
-	// On a shorter link, a stall of the machine would be a good reason for a copy.
+	// On a faster link, a stall of the machine could rightly cause a second attempt.
 	t.Run("redis/600ms", func(t *testing.T) {
 		locktest.OnlyIfLong(t)
 		onRedis(t, func(w *locktest.World) { countPairs(w, locktest.Kinds[0].Make, 600*ms, 1) })
@@ -28,7 +28,7 @@ func TestAPairIsTwoRequestsOnAnyLink(t *testing.T) {
 // countPairs starts with a client that has no connection, and a server that has no script.
 func countPairs(w *locktest.World, kind locktest.Kind, roundTrip time.Duration, pairs int64) {
 	var scripts atomic.Int64
-	n := w.Node(locktest.Never)
+	n := w.Node(locktest.LongTTL)
 	n.Redis.AddHook(scriptHook{before: func(redis.Cmder) { scripts.Add(1) }})
 	n.Proxy.Delay(roundTrip / 2)
 	for done := int64(1); done <= pairs; done++ {

@@ -30,7 +30,7 @@ type slowServer struct {
 	idle time.Time // when it will have run all that it was given
 }
 
-// accept returns when the server will have run so many more calls.
+// accept adds calls to the server's backlog, and returns the time at which it will have run them.
 func (s *slowServer) accept(calls int) time.Time {
 	s.mu.Lock()
 	defer s.mu.Unlock()

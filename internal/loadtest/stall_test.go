@@ -23,7 +23,7 @@ func (c stallCase) String() string {
 
 func TestServiceResumesAfterAStall(t *testing.T) {
 	for _, c := range []stallCase{{60 * ms, 160, defaultPool}, {60 * ms, 30, pool{2, true}}} {
-		t.Run("miniredis/"+c.String(), func(t *testing.T) { virtually(t, c.run) })
+		t.Run("miniredis/"+c.String(), func(t *testing.T) { runVirtual(t, c.run) })
 	}
 	for _, c := range []stallCase{
 		{60 * ms, 120, defaultPool},
@@ -58,8 +58,8 @@ func (c stallCase) run(w *locktest.World) {
 }
 
 // The goroutines and the heap are the whole process's, so this test runs alone.
-func TestALongHangCostsNothingThatGrows(t *testing.T) {
-	t.Run("miniredis", func(t *testing.T) { virtually(t, hang) })
+func TestALongHangDoesNotGrowGoroutinesOrHeap(t *testing.T) {
+	t.Run("miniredis", func(t *testing.T) { runVirtual(t, hang) })
 	t.Run("redis", func(t *testing.T) {
 		locktest.OnlyIfLong(t)
 		hang(locktest.RealWorld(t))

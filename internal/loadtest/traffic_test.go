@@ -12,14 +12,14 @@ import (
 	"github.com/interlock/interlock/internal/locktest"
 )
 
-// anyKind takes the kinds in turn.
+// anyKind cycles through the kinds of lock.
 func anyKind(c *interlock.Client, i int, name string, opts ...interlock.Option) interlock.Locker {
 	return locktest.Kinds[i%len(locktest.Kinds)].Make(&locktest.Node{Client: c}, name, opts...)
 }
 
-// ownNames gives each call a lock of its own, which never expires: a hold without an owner stays to be found.
+// ownNames gives each call its own lock. The TTL is long, so that a leaked hold remains and can be found.
 func ownNames(c *interlock.Client, prefix string, opts ...interlock.Option) loadtest.LockFunc {
-	opts = append([]interlock.Option{locktest.Never}, opts...)
+	opts = append([]interlock.Option{locktest.LongTTL}, opts...)
 	return func(ctx context.Context, i int) (func() error, error) {
 		lease, err := anyKind(c, i, fmt.Sprint(prefix, i), opts...).Lock(ctx)
 		return func() error { return lease.Unlock(ctx) }, err

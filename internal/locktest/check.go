@@ -13,17 +13,18 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// Wait waits for a channel to close.
+// Wait waits for event to be closed, and fails the test after redistest.WaitLimit. what names the
+// event in the failure message.
 func (w *World) Wait(event <-chan struct{}, what string) {
 	w.Helper()
 	select {
 	case <-event:
-	case <-time.After(redistest.Patience):
+	case <-time.After(redistest.WaitLimit):
 		w.Fatalf("gave up waiting for %s", what)
 	}
 }
 
-// Until waits for a state that gives no signal of its own.
+// Until polls until reached returns true. Use it only where there is no event to wait for.
 func (w *World) Until(what string, reached func() bool) {
 	w.Helper()
 	redistest.Until(w, what, reached)
@@ -42,7 +43,7 @@ func (w *World) Must(lease *interlock.Lease, err error) *interlock.Lease {
 	return lease
 }
 
-// Unlock releases leases that must be live.
+// Unlock releases the leases, and fails the test if one of them has already ended.
 func (w *World) Unlock(leases ...*interlock.Lease) {
 	w.Helper()
 	for _, lease := range leases {
@@ -50,7 +51,7 @@ func (w *World) Unlock(leases ...*interlock.Lease) {
 	}
 }
 
-// Lost waits for a lease's context to end through loss.
+// Lost waits for the lease's context to end, and checks that the cause is ErrLeaseLost.
 func (w *World) Lost(lease *interlock.Lease) {
 	w.Helper()
 	w.Wait(lease.Context().Done(), "the lease to be lost")
@@ -71,8 +72,8 @@ func (w *World) Free(l interlock.Locker) {
 	w.Unlock(w.Must(l.TryLock(background)))
 }
 
-// Empty waits for Redis to have no key, but for those that only mark a released token
-// and expire within 15 s. With TTLs of Never, it fails on a stray hold.
+// Empty waits until Redis has no keys, except for keys that hold only tombstones and expire within 15
+// s. If the test uses LongTTL, a hold that was not released makes it fail.
 func (w *World) Empty() {
 	w.Helper()
 	admins := []*redis.Client{w.Admin}
@@ -82,12 +83,12 @@ func (w *World) Empty() {
 	for _, admin := range admins {
 		w.Until("Redis has no key", func() bool {
 			keys, err := admin.Keys(background, "*").Result()
-			return err == nil && !slices.ContainsFunc(keys, func(key string) bool { return !w.onlyMarks(key) })
+			return err == nil && !slices.ContainsFunc(keys, func(key string) bool { return !w.hasOnlyTombstones(key) })
 		})
 	}
 }
 
-func (w *World) onlyMarks(key string) bool {
+func (w *World) hasOnlyTombstones(key string) bool {
 	members, err := w.Admin.ZRange(background, key, 0, -1).Result()
 	if err != nil {
 		return false
@@ -101,7 +102,7 @@ func (w *World) onlyMarks(key string) bool {
 	return err == nil && ttl >= 0 && ttl <= 15*time.Second
 }
 
-// OK fails on any error.
+// OK fails the test if err is not nil.
 func (w *World) OK(err error) {
 	w.Helper()
 	if err != nil {
@@ -127,17 +128,17 @@ func (w *World) IsNot(err, target error) {
 	}
 }
 
-// Says checks that the text of err contains every part.
-func (w *World) Says(err error, parts ...string) {
+// ErrorContains checks that the text of err contains every part.
+func (w *World) ErrorContains(err error, parts ...string) {
 	w.Helper()
 	for _, part := range parts {
 		if err == nil || !strings.Contains(err.Error(), part) {
-			w.Fatalf("got the error %v, want it to say %q", err, part)
+			w.Fatalf("got the error %v, want it to contain %q", err, part)
 		}
 	}
 }
 
-// Assert fails with the message unless the condition holds.
+// Assert fails the test with the message if the condition is false.
 func (w *World) Assert(holds bool, format string, args ...any) {
 	w.Helper()
 	if !holds {
@@ -145,8 +146,8 @@ func (w *World) Assert(holds bool, format string, args ...any) {
 	}
 }
 
-// Took checks the time since start. A busy machine can only add to it, so the
-// upper bound is checked in virtual time alone.
+// Took checks the time since start. A busy machine can make anything slower, so the upper bound is
+// checked only in virtual time.
 func (w *World) Took(start time.Time, atLeast, atMost time.Duration) {
 	w.Helper()
 	if d := time.Since(start); d < atLeast || w.Mem != nil && d > atMost {
@@ -154,7 +155,7 @@ func (w *World) Took(start time.Time, atLeast, atMost time.Duration) {
 	}
 }
 
-// Detach returns the handle of a lease.
+// Detach detaches a lease, which must succeed, and returns its handle.
 func (w *World) Detach(lease *interlock.Lease) string {
 	w.Helper()
 	handle, err := lease.Detach(background)
@@ -162,8 +163,9 @@ func (w *World) Detach(lease *interlock.Lease) string {
 	return handle
 }
 
-// Agrees checks that a lease is live, and that Redis has it for at least as long.
-func (w *World) Agrees(observer *Node, lease *interlock.Lease) {
+// HeldInRedis checks that the lease is live, that Redis shows it as the only holder, and that the hold
+// in Redis expires after the lease's deadline.
+func (w *World) HeldInRedis(observer *Node, lease *interlock.Lease) {
 	w.Helper()
 	deadline := lease.Deadline()
 	holders := observer.State(lease.Name()).Holders
@@ -176,5 +178,5 @@ func (w *World) Agrees(observer *Node, lease *interlock.Lease) {
 func (w *World) Invalid(err error, parts ...string) {
 	w.Helper()
 	w.Is(err, interlock.ErrInvalid)
-	w.Says(err, parts...)
+	w.ErrorContains(err, parts...)
 }

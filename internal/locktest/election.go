@@ -10,17 +10,18 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// A Candidate is a Run in the background. It leads until its term ends or it is told to resign.
+// A Candidate is an Election.Run in the background. Once elected, it leads until its term ends or the
+// test calls Resign.
 type Candidate struct {
-	*Attempt
+	*Call
 	terms  chan context.Context
 	resign chan error
 }
 
-// Stand starts a Run.
-func (w *World) Stand(e *interlock.Election, value string) *Candidate {
+// RunForElection starts e.Run in the background.
+func (w *World) RunForElection(e *interlock.Election, value string) *Candidate {
 	c := &Candidate{terms: make(chan context.Context, 100), resign: make(chan error, 1)}
-	c.Attempt = w.Do(func(ctx context.Context) error {
+	c.Call = w.Do(func(ctx context.Context) error {
 		return e.Run(ctx, value, func(term context.Context) error {
 			c.terms <- term
 			select {
@@ -34,11 +35,11 @@ func (w *World) Stand(e *interlock.Election, value string) *Candidate {
 	return c
 }
 
-// EnqueueCandidate returns once a Run on the node has joined the queue.
+// EnqueueCandidate is like RunForElection, but returns only when the candidate has joined the queue.
 func (n *Node) EnqueueCandidate(e *interlock.Election, value string) *Candidate {
 	n.w.Helper()
 	before, _ := n.Seen(interlock.EventQueued)
-	c := n.w.Stand(e, value)
+	c := n.w.RunForElection(e, value)
 	n.Await(interlock.EventQueued, len(before)+1)
 	return c
 }
@@ -51,22 +52,23 @@ func (c *Candidate) Elected() *interlock.Lease {
 		return interlock.FromContext(term)
 	case <-c.Done:
 		c.w.Fatalf("Run returned %v", c.Err)
-	case <-time.After(redistest.Patience):
+	case <-time.After(redistest.WaitLimit):
 		c.w.Fatalf("gave up waiting for a term to begin")
 	}
 	return nil
 }
 
-// Resign has lead return err, and returns what Run then does.
+// Resign makes the leader's function return err, and returns the error of Run.
 func (c *Candidate) Resign(err error) error {
 	c.w.Helper()
 	c.resign <- err
 	return c.Result()
 }
 
-// An Observer is an Observe in the background. It fails if the terms that it is shown do not rise.
+// An Observer is an Election.Observe in the background. It ends with an error if the terms that it
+// receives do not increase.
 type Observer struct {
-	*Attempt
+	*Call
 
 	mu      sync.Mutex
 	shown   []interlock.Leader
@@ -76,7 +78,7 @@ type Observer struct {
 // Observe starts an observer.
 func (w *World) Observe(e *interlock.Election) *Observer {
 	o := &Observer{changed: make(chan struct{})}
-	o.Attempt = w.Do(func(ctx context.Context) error {
+	o.Call = w.Do(func(ctx context.Context) error {
 		var term int64
 		for leader, err := range e.Observe(ctx) {
 			if err != nil {
@@ -96,17 +98,17 @@ func (w *World) Observe(e *interlock.Election) *Observer {
 	return o
 }
 
-// Shown returns what the observer was shown so far.
+// Shown returns the leaders that Observe has yielded so far.
 func (o *Observer) Shown() []interlock.Leader {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.shown
 }
 
-// Sees waits until the latest leader shown is the one with that term, or with 0 nobody.
+// Sees waits until the latest leader that Observe yielded has the given term. Term 0 means that nobody leads.
 func (o *Observer) Sees(term int64) interlock.Leader {
 	o.w.Helper()
-	for patience := time.After(redistest.Patience); ; {
+	for timeout := time.After(redistest.WaitLimit); ; {
 		o.mu.Lock()
 		shown, changed := o.shown, o.changed
 		o.mu.Unlock()
@@ -117,7 +119,7 @@ func (o *Observer) Sees(term int64) interlock.Leader {
 		case <-changed:
 		case <-o.Done:
 			o.w.Fatalf("Observe ended with %v", o.Err)
-		case <-patience:
+		case <-timeout:
 			o.w.Fatalf("gave up waiting for the term %d, after %+v", term, shown)
 		}
 	}

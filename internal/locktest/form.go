@@ -4,7 +4,7 @@ import (
 	"fmt"
 )
 
-// Thin reports whether a lock is stored as a string.
+// Thin reports whether the lock is a thin lock, which is stored as a string.
 func (w *World) Thin(name string) bool {
 	w.Helper()
 	kind, err := w.Admin.Type(background, "interlock:"+name).Result()
@@ -12,7 +12,7 @@ func (w *World) Thin(name string) bool {
 	return kind == "string"
 }
 
-// Stored returns all that Redis has of a lock, in either form. The key must exist.
+// Stored returns the contents of the lock's key as text, whether it is a string or a sorted set. The key must exist.
 func (w *World) Stored(name string) string {
 	w.Helper()
 	if w.Thin(name) {
@@ -21,14 +21,15 @@ func (w *World) Stored(name string) string {
 		return value
 	}
 	members, err := w.Admin.ZRange(background, "interlock:"+name, 0, -1).Result()
-	w.Assert(err == nil && len(members) > 0, "Redis has nothing of %q: %v", name, err)
+	w.Assert(err == nil && len(members) > 0, "Redis has no data for %q: %v", name, err)
 	return fmt.Sprint(members)
 }
 
-// Thicken turns a lock that is held exclusively into a set, by a waiter that comes and goes.
-func (w *World) Thicken(name string) {
+// MakeSet converts an exclusively held lock from a string to a sorted set. It does so by adding a
+// waiter and then cancelling it.
+func (w *World) MakeSet(name string) {
 	w.Helper()
-	n := w.Node(Never)
+	n := w.Node(LongTTL)
 	waiter := n.Enqueue(n.Queue(name))
 	waiter.Cancel()
 	w.Wait(waiter.Done, "the waiter to give up")

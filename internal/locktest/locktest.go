@@ -15,10 +15,11 @@ import (
 	"github.com/interlock/interlock"
 )
 
-// Main runs a package's tests through run, and then fails if they leaked a goroutine.
+// Main calls run, which runs a package's tests, and then fails if they leaked a goroutine.
 func Main(run func() int) {
 	logging.Disable()
-	// The parallel tests mostly wait for leases to expire. A flag on the command line still wins.
+	// The parallel tests mostly wait for leases to expire, so many can run at once. A -parallel flag
+	// on the command line overrides this value.
 	if err := flag.Set("test.parallel", "16"); err != nil {
 		panic(err)
 	}
@@ -41,11 +42,11 @@ func OnlyIfLong(t *testing.T) {
 
 var background = context.Background()
 
-// Never is a TTL that no test outlives, so a test that came to rely on an expiry would fail.
-var Never = interlock.WithTTL(time.Hour)
+// LongTTL sets a TTL that is longer than any test. A test that uses it cannot pass just because a hold expired.
+var LongTTL = interlock.WithTTL(time.Hour)
 
-// Failure keeps only the error of an acquiring call.
-func Failure(_ *interlock.Lease, err error) error { return err }
+// ErrorOf returns the error of a call such as Lock, and discards the lease.
+func ErrorOf(_ *interlock.Lease, err error) error { return err }
 
-// Nothing is work that succeeds at once.
-func Nothing(context.Context) error { return nil }
+// NoWork is a function for WithLock that returns nil at once.
+func NoWork(context.Context) error { return nil }

@@ -16,13 +16,13 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// A Node is one process's client, behind a proxy of its own.
+// A Node represents one process: an interlock client that reaches Redis through its own fault proxy.
 type Node struct {
 	*interlock.Client
 	Redis redis.UniversalClient
 	Proxy *redistest.Proxy
 	w     *World
-	// Commands counts what the node sends, and Received the bytes of the replies that are text.
+	// Commands counts the commands that the node sends. Received counts the bytes of its string replies.
 	Commands, Received atomic.Int64
 
 	mu      sync.Mutex
@@ -57,7 +57,7 @@ func (w *World) NodeOn(rdb redis.UniversalClient, opts ...interlock.ClientOption
 	n := &Node{Redis: rdb, w: w, changed: make(chan struct{})}
 	rdb.AddHook(n)
 	n.Client = interlock.New(rdb, append([]interlock.ClientOption{interlock.WithObserver(n.record)}, opts...)...)
-	w.Cleanup(n.Die)
+	w.Cleanup(n.Crash)
 	return n
 }
 
@@ -67,7 +67,7 @@ func (w *World) Ready(opts ...interlock.ClientOption) *Node {
 	return w.Node(opts...).Warm()
 }
 
-// Warm makes the node ready, and forgets its events so far.
+// Warm loads the scripts and subscribes by taking a lock once. It then clears the recorded events.
 func (n *Node) Warm() *Node {
 	n.w.Helper()
 	names := []string{"warm-up"}
@@ -75,19 +75,19 @@ func (n *Node) Warm() *Node {
 		names = []string{"warm-up 0", "warm-up 1"} // One on each shard.
 	}
 	for _, name := range names {
-		n.w.Unlock(n.w.Lock(n.Mutex(name, Never, interlock.WithMinHold(0), interlock.WithReplicas(0, 0))))
+		n.w.Unlock(n.w.Lock(n.Mutex(name, LongTTL, interlock.WithMinHold(0), interlock.WithReplicas(0, 0))))
 	}
 	n.w.Until("the node has subscribed", func() bool { return n.w.Shards != nil || n.Gauges().Listening })
 	n.Await(interlock.EventReleased, len(names))
-	time.Sleep(time.Millisecond) // In virtual time too, what follows is after the subscription.
+	time.Sleep(time.Millisecond) // Advance the clock, so that even in virtual time the test starts after the subscription.
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.events = nil
 	return n
 }
 
-// Die stops the node without a word to Redis.
-func (n *Node) Die() {
+// Crash stops the node as if its process had died: it sends nothing to Redis, so its holds remain.
+func (n *Node) Crash() {
 	_ = n.Redis.Close()
 	_ = n.Close()
 }
@@ -115,7 +115,7 @@ func (n *Node) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.Process
 
 func (n *Node) count(cmds ...redis.Cmder) {
 	for _, cmd := range cmds {
-		if cmd.Name() != "hello" && cmd.Name() != "client" { // These open a connection.
+		if cmd.Name() != "hello" && cmd.Name() != "client" { // go-redis sends these to set up a connection.
 			n.Commands.Add(1)
 		}
 	}
@@ -149,7 +149,7 @@ func (n *Node) Seen(kind interlock.EventKind) (events []interlock.Event, changed
 	return events, n.changed
 }
 
-// Await returns the node's count'th event of a kind, once there is one.
+// Await waits until the node has count events of the kind, and returns the last of those.
 func (n *Node) Await(kind interlock.EventKind, count int) interlock.Event {
 	n.w.Helper()
 	for {
@@ -162,7 +162,7 @@ func (n *Node) Await(kind interlock.EventKind, count int) interlock.Event {
 	}
 }
 
-// State inspects a lock.
+// State returns the result of Inspect, which must succeed.
 func (n *Node) State(name string) interlock.State {
 	n.w.Helper()
 	s, err := n.Inspect(background, name)
@@ -175,7 +175,7 @@ func ClusterNode(w *World, c *redistest.Cluster, opts ...interlock.ClientOption)
 	return w.NodeOn(redis.NewClusterClient(&redis.ClusterOptions{Addrs: c.Addrs(), ReadOnly: true, RouteRandomly: true}), opts...)
 }
 
-// Names lists the locks that match, in order.
+// Names returns the sorted names of the locks that match pattern.
 func (n *Node) Names(pattern string) (names []string) {
 	n.w.Helper()
 	for s, err := range n.List(background, pattern) {
@@ -192,5 +192,5 @@ func (n *Node) ModeOf(name string) interlock.Mode {
 	return n.State(name).Holders[0].Mode
 }
 
-// Gauges reads what the node's API does not show.
+// Gauges returns internal state of the client that the public API does not expose.
 func (n *Node) Gauges() introspect.Gauges { return introspect.Of(n.Client) }

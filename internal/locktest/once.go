@@ -6,29 +6,30 @@ import (
 	"github.com/interlock/interlock"
 )
 
-// A OnceCall is a Do that runs in the background.
+// A OnceCall is a Once.Do that runs in the background.
 type OnceCall struct {
-	*Attempt
+	*Call
 	Output []byte
 	Ran    bool
 }
 
-// Returning is work for a Once that succeeds at once.
+// Returning returns a function for Once.Do that succeeds immediately with result.
 func Returning(result string) func(context.Context) ([]byte, error) {
 	return func(context.Context) ([]byte, error) { return []byte(result), nil }
 }
 
-// Once starts a Do in the background.
+// Once starts o.Do in the background.
 func (w *World) Once(o *interlock.Once, fn func(context.Context) ([]byte, error)) *OnceCall {
 	c := &OnceCall{}
-	c.Attempt = w.Do(func(ctx context.Context) (err error) {
+	c.Call = w.Do(func(ctx context.Context) (err error) {
 		c.Output, c.Ran, err = o.Do(ctx, fn)
 		return err
 	})
 	return c
 }
 
-// EnqueueOnce returns once a Do on the node has been told to wait. If it runs, its result is the one given.
+// EnqueueOnce starts o.Do in the background, and returns when the call is queued. If the call later
+// runs its function, that returns result.
 func (n *Node) EnqueueOnce(o *interlock.Once, result string) *OnceCall {
 	n.w.Helper()
 	before, _ := n.Seen(interlock.EventQueued)
@@ -37,14 +38,14 @@ func (n *Node) EnqueueOnce(o *interlock.Once, result string) *OnceCall {
 	return c
 }
 
-// A Runner is a Do whose fn has begun, and goes on until it is told to end.
+// A Runner is a Once.Do whose function has started, and blocks until the test calls Return.
 type Runner struct {
 	*OnceCall
 	Work context.Context
 	end  chan func() ([]byte, error)
 }
 
-// Runner returns once the fn of a Do has begun.
+// Runner starts o.Do in the background, and returns when its function has started.
 func (w *World) Runner(o *interlock.Once) *Runner {
 	w.Helper()
 	r, began := &Runner{end: make(chan func() ([]byte, error), 1)}, make(chan struct{})
@@ -62,7 +63,7 @@ func (w *World) Runner(o *interlock.Once) *Runner {
 	return r
 }
 
-// Return has fn return.
+// Return makes the function return result and err.
 func (r *Runner) Return(result string, err error) *OnceCall {
 	r.end <- func() ([]byte, error) { return []byte(result), err }
 	return r.OnceCall

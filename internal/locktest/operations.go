@@ -1,6 +1,6 @@
 package locktest
 
-// These are the texts by which a trap recognises each operation on the wire.
+// Pass one of these to Proxy.Trap to catch a request for that operation.
 const (
 	Acquire   = "acquire\r\n"
 	Renew     = "renew\r\n"

@@ -14,8 +14,9 @@ import (
 	"github.com/interlock/interlock/internal/redistest"
 )
 
-// A World is one test's Redis. A virtual one is miniredis inside a synctest bubble,
-// where time is exact and a leaked goroutine fails the test.
+// A World is the Redis of one test, together with the test's helpers. A virtual World uses miniredis
+// inside a synctest bubble, where time is exact and a leaked goroutine fails the test. It has Mem set.
+// A real World has Server set.
 type World struct {
 	*testing.T
 	Mem    *memredis.Server
@@ -27,22 +28,23 @@ type World struct {
 	Tune func(*redis.Options)
 }
 
-// A test in virtual time never waits, so several at once would starve those that run in real time.
+// oneVirtualTest lets only one test run in virtual time at once. Such a test never really sleeps, so
+// several of them would take all the CPU from the tests that run in real time.
 var oneVirtualTest sync.Mutex
 
-// Virtually runs a test on miniredis, in virtual time.
-func Virtually(t *testing.T, test func(*World)) {
+// RunVirtual runs a test on miniredis, in virtual time. It does not call t.Parallel.
+func RunVirtual(t *testing.T, test func(*World)) {
 	t.Helper()
 	oneVirtualTest.Lock()
 	defer oneVirtualTest.Unlock()
 	synctest.Test(t, func(t *testing.T) {
-		// Calls that were walked away from run into their timeouts.
+		// Let abandoned requests time out, so that their goroutines end before the bubble does.
 		t.Cleanup(func() { time.Sleep(time.Minute) })
 		test(VirtualWorld(t))
 	})
 }
 
-// VirtualWorld starts a miniredis. The caller is inside a synctest bubble.
+// VirtualWorld starts a miniredis. It must be called inside a synctest bubble.
 func VirtualWorld(t *testing.T) *World {
 	w := &World{T: t, Mem: memredis.New(), Tune: func(*redis.Options) {}}
 	w.Admin = redis.NewClient(memredis.Options(w.Mem.Connect))
@@ -53,40 +55,41 @@ func VirtualWorld(t *testing.T) *World {
 	return w
 }
 
-// RealWorld starts a real server. args are more of its arguments.
+// RealWorld starts a real server, with args as extra command-line arguments.
 func RealWorld(t *testing.T, args ...string) *World {
 	t.Helper()
 	server := redistest.Start(t, args...)
 	return &World{T: t, Server: server, Admin: server.Admin, Tune: func(*redis.Options) {}}
 }
 
-// ShardedWorld starts twemproxy in front of two real servers. Its waiters poll.
+// ShardedWorld starts twemproxy in front of two real servers. twemproxy has no pub/sub, so waiters poll.
 func ShardedWorld(t *testing.T) *World {
 	t.Helper()
 	p := redistest.StartTwemproxy(t)
 	return &World{T: t, Server: p.Front, Admin: p.Front.Admin, Shards: p.Shards, Tune: func(*redis.Options) {}}
 }
 
-// Busily runs a test alone: in virtual time, and with -long on a real server too.
-func Busily(t *testing.T, test func(*World)) {
-	t.Run("miniredis", func(t *testing.T) { Virtually(t, test) })
+// Alone runs a test in virtual time, and with -long on a real server too. It does not call t.Parallel:
+// use it for a test that needs so much CPU that it would stall the others.
+func Alone(t *testing.T, test func(*World)) {
+	t.Run("miniredis", func(t *testing.T) { RunVirtual(t, test) })
 	t.Run("redis", func(t *testing.T) {
 		OnlyIfLong(t)
 		test(RealWorld(t))
 	})
 }
 
-// Everywhere runs a test on both back ends, beside other tests.
-func Everywhere(t *testing.T, test func(*World)) {
+// OnBothServers runs a test on miniredis in virtual time and on a real server, in parallel with other tests.
+func OnBothServers(t *testing.T, test func(*World)) {
 	t.Parallel()
-	t.Run("miniredis", func(t *testing.T) { Virtually(t, test) })
+	t.Run("miniredis", func(t *testing.T) { RunVirtual(t, test) })
 	t.Run("redis", func(t *testing.T) { test(RealWorld(t)) })
 }
 
-// Quickly runs a test in virtual time alone, beside other tests.
-func Quickly(t *testing.T, test func(*World)) {
+// InVirtualTime runs a test only on miniredis in virtual time, in parallel with other tests.
+func InVirtualTime(t *testing.T, test func(*World)) {
 	t.Parallel()
-	Virtually(t, test)
+	RunVirtual(t, test)
 }
 
 // A Kind makes a lock that admits one holder.
@@ -103,18 +106,18 @@ var Kinds = []struct {
 	{"RWMutex", func(n *Node, name string, o ...interlock.Option) interlock.Locker { return n.RWMutex(name, o...) }},
 }
 
-// EachKind runs a test once for each kind, through run.
+// EachKind makes a subtest for each kind of lock. run, such as RunVirtual, provides its World.
 func EachKind(t *testing.T, run func(*testing.T, func(*World)), test func(*World, Kind)) {
 	for _, k := range Kinds {
 		t.Run(k.Name, func(t *testing.T) { run(t, func(w *World) { test(w, k.Make) }) })
 	}
 }
 
-// Contract runs a test on every kind: on both back ends, and with -long through twemproxy.
+// Contract runs a test for every kind of lock: on miniredis, on a real server, and with -long through twemproxy.
 func Contract(t *testing.T, test func(*World, Kind)) {
 	t.Parallel()
 	EachKind(t, func(t *testing.T, test func(*World)) {
-		Everywhere(t, test)
+		OnBothServers(t, test)
 		t.Run("twemproxy", func(t *testing.T) {
 			OnlyIfLong(t)
 			test(ShardedWorld(t))
@@ -125,10 +128,10 @@ func Contract(t *testing.T, test func(*World, Kind)) {
 // DirectContract is Contract for a test that needs pub/sub, which twemproxy lacks.
 func DirectContract(t *testing.T, test func(*World, Kind)) {
 	t.Parallel()
-	EachKind(t, Everywhere, test)
+	EachKind(t, OnBothServers, test)
 }
 
-// Rounds is how often to repeat a race. miniredis is too slow for the full count.
+// Rounds returns how often to repeat a race: n times on a real server, and fewer on miniredis, which is slow.
 func (w *World) Rounds(n int) int {
 	if w.Mem != nil {
 		return n / 20

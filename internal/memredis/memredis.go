@@ -36,7 +36,7 @@ func (s *Server) Connect() (net.Conn, error) {
 // Options returns go-redis options whose connections come from connect.
 func Options(connect func() (net.Conn, error)) *redis.Options {
 	return &redis.Options{
-		Addr:   "127.0.0.1:0", // Never dialled. A name would be looked up.
+		Addr:   "127.0.0.1:0", // Never dialled. It is an IP address because a host name would be resolved.
 		Dialer: func(context.Context, string, string) (net.Conn, error) { return connect() },
 		// Waiting for a pooled connection uses timers that go-redis shares across synctest bubbles.
 		PoolSize:                 1000,
@@ -44,8 +44,8 @@ func Options(connect func() (net.Conn, error)) *redis.Options {
 	}
 }
 
-// A bufferedConn's writes do not wait for the reader. On a bare net.Pipe, a client
-// that writes a long pipeline and a server that answers its start block each other.
+// A bufferedConn is a connection whose writes do not wait for the reader. On a plain net.Pipe, a
+// client that is still writing a long pipeline and a server that is already replying block each other.
 type bufferedConn struct {
 	net.Conn
 	writes chan []byte

@@ -5,7 +5,7 @@ import (
 	"syscall"
 )
 
-// DieWithParent keeps cmd from outliving a test binary that panics or is killed.
+// DieWithParent makes the kernel kill cmd if the test binary panics or is killed.
 func DieWithParent(cmd *exec.Cmd) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 }

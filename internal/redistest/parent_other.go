@@ -4,5 +4,5 @@ package redistest
 
 import "os/exec"
 
-// DieWithParent does nothing: only Linux offers it.
+// DieWithParent does nothing, because only Linux supports it.
 func DieWithParent(*exec.Cmd) {}

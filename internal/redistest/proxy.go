@@ -10,9 +10,9 @@ import (
 	"time"
 )
 
-// A Proxy carries connections to a server, and mistreats them on demand.
+// A Proxy forwards connections to a server, and injects network faults on demand.
 type Proxy struct {
-	// Addr is where the proxy listens, if it does.
+	// Addr and Port are where the proxy listens. They are empty for an in-memory proxy.
 	Addr, Port string
 
 	upstream func() (net.Conn, error)
@@ -28,7 +28,7 @@ type Proxy struct {
 	resumed             chan struct{} // set during a stall, and closed at its end
 }
 
-// NewProxy returns a Proxy that is reached through Connect alone, without sockets.
+// NewProxy returns an in-memory Proxy. It has no socket, so clients must use Connect.
 func NewProxy(t T, upstream func() (net.Conn, error)) *Proxy {
 	p := &Proxy{upstream: upstream, links: map[*link]struct{}{}, closed: make(chan struct{})}
 	t.Cleanup(func() {
@@ -39,7 +39,7 @@ func NewProxy(t T, upstream func() (net.Conn, error)) *Proxy {
 	return p
 }
 
-// Proxy returns a new Proxy to the server that listens on loopback.
+// Proxy returns a new Proxy for the server. The proxy listens on a loopback port.
 func (s *Server) Proxy() *Proxy {
 	s.t.Helper()
 	p := NewProxy(s.t, func() (net.Conn, error) { return net.Dial("tcp", s.Addr) })
@@ -76,16 +76,17 @@ func (p *Proxy) set(change func()) {
 // Delay adds d to each direction of every connection.
 func (p *Proxy) Delay(d time.Duration) { p.set(func() { p.delay = d }) }
 
-// DelayMessages adds d to pub/sub messages alone.
+// DelayMessages delays only pub/sub messages, by d.
 func (p *Proxy) DelayMessages(d time.Duration) { p.set(func() { p.messageDelay = d }) }
 
-// LoseMessages drops pub/sub messages alone.
+// LoseMessages drops only pub/sub messages, while it is on.
 func (p *Proxy) LoseMessages(on bool) { p.set(func() { p.loseMessages = on }) }
 
-// BlackHole silently drops all traffic. A connection that lost some stays silent for good.
+// BlackHole silently drops all traffic while it is on. A connection that has lost data never forwards
+// anything again, because its stream would have a gap.
 func (p *Proxy) BlackHole(on bool) { p.set(func() { p.blackHole = on }) }
 
-// Stall holds back all traffic while it is on, as a frozen server does, and loses none.
+// Stall pauses all traffic while it is on, as a frozen server does. No data is lost.
 func (p *Proxy) Stall(on bool) {
 	p.set(func() {
 		if on && p.resumed == nil {
@@ -117,8 +118,10 @@ func (p *Proxy) Cut() {
 // A Fault is what a Trap does to the request that it catches.
 type Fault int
 
-// The faults. Lose closes the connection, Swallow leaves it open and silent, and
-// Stall waits for Release. ReplaceReply answers as a proxy does whose server was too slow.
+// The Lose faults drop the request or its reply and close the connection. The Swallow faults drop it
+// and leave the connection open, but forward nothing more. The Stall faults delay it until
+// Trap.Release is called. ReplaceReply lets the request run, and replaces the reply with the error
+// that a proxy sends when its server is too slow.
 const (
 	LoseRequest Fault = iota
 	SwallowRequest
@@ -139,7 +142,7 @@ type Trap struct {
 	released chan struct{}
 }
 
-// Release lets a stalled request or reply go on.
+// Release lets a stalled request or reply continue.
 func (t *Trap) Release() { close(t.released) }
 
 // Trap applies fault to the next request that contains text.
@@ -154,8 +157,8 @@ func (p *Proxy) Trap(text string, fault Fault) *Trap {
 
 type link struct {
 	client, server net.Conn
-	silent         bool  // this and trap are under Proxy.mu
-	trap           *Trap // of the request that awaits its reply
+	silent         bool  // nothing more is forwarded; Proxy.mu guards this and trap
+	trap           *Trap // the trap that caught the request whose reply is still due
 }
 
 func (l *link) close() {
@@ -183,8 +186,9 @@ func (p *Proxy) serve(client net.Conn) error {
 		return errors.New("connection refused")
 	}
 	p.links[l] = struct{}{}
-	// A stalled request lands even after its client has gone, and is answered.
-	p.pump(client, server, func(c *chunk) bool { return p.judgeRequest(l, c) }, func() {
+	// A stalled request must reach the server even after its client has disconnected, so the
+	// connection to the server stays open until the reply arrives.
+	p.pump(client, server, func(c *chunk) bool { return p.filterRequest(l, c) }, func() {
 		p.mu.Lock()
 		trap := l.trap
 		p.mu.Unlock()
@@ -193,14 +197,15 @@ func (p *Proxy) serve(client net.Conn) error {
 		}
 		l.close()
 	})
-	p.pump(server, client, func(c *chunk) bool { return p.judgeReply(l, c) }, func() {
+	p.pump(server, client, func(c *chunk) bool { return p.filterReply(l, c) }, func() {
 		l.close()
 		p.set(func() { delete(p.links, l) })
 	})
 	return nil
 }
 
-// pump copies the chunks that pass, each at its time and in order, and then calls done.
+// pump copies data in one direction, in the background. It drops the chunks for which pass returns
+// false, and writes the others in order, each when it is due. It calls done at the end.
 func (p *Proxy) pump(from, to net.Conn, pass func(*chunk) bool, done func()) {
 	chunks := make(chan chunk, 1024)
 	p.running.Go(func() {
@@ -219,7 +224,8 @@ func (p *Proxy) pump(from, to net.Conn, pass func(*chunk) bool, done func()) {
 				p.await(c.gate)
 			}
 			var resumed chan struct{}
-			if p.set(func() { resumed = p.resumed }); resumed != nil {
+			p.set(func() { resumed = p.resumed })
+			if resumed != nil {
 				p.await(resumed)
 			}
 			if wait := time.Until(c.due); wait > 0 {
@@ -240,7 +246,7 @@ func (p *Proxy) await(event <-chan struct{}) {
 	}
 }
 
-func (p *Proxy) judgeRequest(l *link, c *chunk) bool {
+func (p *Proxy) filterRequest(l *link, c *chunk) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.due = time.Now().Add(p.delay)
@@ -248,7 +254,7 @@ func (p *Proxy) judgeRequest(l *link, c *chunk) bool {
 		l.trap = p.traps[i]
 		p.traps = slices.Delete(p.traps, i, i+1)
 		close(l.trap.Caught)
-		l.suffer(c, LoseRequest, SwallowRequest, StallRequest)
+		l.applyTrap(c, LoseRequest, SwallowRequest, StallRequest)
 	}
 	return l.passes(p.blackHole)
 }
@@ -256,7 +262,7 @@ func (p *Proxy) judgeRequest(l *link, c *chunk) bool {
 // message matches a pub/sub message in either protocol. Other replies may arrive in the same read.
 var message = regexp.MustCompile(`[*>]3\r\n\$7\r\nmessage\r\n(\$\d+\r\n[^\r]*\r\n){2}`)
 
-func (p *Proxy) judgeReply(l *link, c *chunk) bool {
+func (p *Proxy) filterReply(l *link, c *chunk) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	c.due = time.Now().Add(p.delay)
@@ -268,7 +274,7 @@ func (p *Proxy) judgeReply(l *link, c *chunk) bool {
 		}
 	}
 	if l.trap != nil {
-		l.suffer(c, LoseReply, SwallowReply, StallReply)
+		l.applyTrap(c, LoseReply, SwallowReply, StallReply)
 		if l.trap.fault == ReplaceReply {
 			c.data = []byte("-ERR Connection timed out\r\n")
 		}
@@ -278,8 +284,9 @@ func (p *Proxy) judgeReply(l *link, c *chunk) bool {
 	return l.passes(p.blackHole)
 }
 
-// suffer applies the link's trap, if its fault is one of this direction's.
-func (l *link) suffer(c *chunk, lose, swallow, stall Fault) {
+// applyTrap applies the link's trap to c if its fault is one of the three given, which are the faults
+// of one direction.
+func (l *link) applyTrap(c *chunk, lose, swallow, stall Fault) {
 	switch l.trap.fault {
 	case lose:
 		l.silent = true

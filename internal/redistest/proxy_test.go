@@ -6,8 +6,8 @@ import (
 	"testing"
 )
 
-// One read may bring a message together with a confirmation, which a subscriber cannot do without.
-func TestLoseMessagesSparesWhatArrivesWithThem(t *testing.T) {
+// One read may contain both a message and a subscription's confirmation. The subscriber needs the confirmation.
+func TestLoseMessagesKeepsOtherRepliesInTheSameRead(t *testing.T) {
 	const (
 		confirmation = ">3\r\n$9\r\nsubscribe\r\n$1\r\nc\r\n:1\r\n"
 		message      = ">3\r\n$7\r\nmessage\r\n$1\r\nc\r\n$4\r\ntext\r\n"

@@ -1,5 +1,5 @@
-// Package redistest starts private Redis servers on loopback, and puts faults
-// between them and their clients. It never touches a server that it did not start.
+// Package redistest starts private Redis servers on loopback, and injects faults between them and
+// their clients. It never touches a server that it did not start.
 package redistest
 
 import (
@@ -28,8 +28,9 @@ type T interface {
 	TempDir() string
 }
 
-// Patience bounds every wait for something that must happen. It is no measure of speed.
-const Patience = 60 * time.Second
+// WaitLimit is how long a test waits for something that must happen. It is generous, because it is
+// meant to detect a hang and not to check speed.
+const WaitLimit = 60 * time.Second
 
 // Binary returns the server that REDIS_SERVER names, or redis-server on PATH.
 // Without one it skips the test, or fails it if INTERLOCK_REQUIRE_REDIS is set.
@@ -54,7 +55,7 @@ func find(t T, program string, required bool) string {
 // Server is a Redis process, which ends with the test.
 type Server struct {
 	Addr, Port string
-	// Admin is a direct connection, for setting up and looking.
+	// Admin is a client that bypasses any fault proxy, for setup and checks.
 	Admin *redis.Client
 
 	t       T
@@ -65,7 +66,7 @@ type Server struct {
 	exited  chan struct{}
 }
 
-// Start starts a server without persistence. args are more of its arguments.
+// Start starts a server without persistence, with args as extra command-line arguments.
 func Start(t T, args ...string) *Server {
 	t.Helper()
 	return launch(t, "", args...)
@@ -95,7 +96,7 @@ func (s *Server) write(name, text string) string {
 	return file
 }
 
-// start tries again if another process takes a port between its choice and its use.
+// start starts a process on a free port. It retries, because another process may take the port first.
 func start(t T, configure func(*Server)) *Server {
 	t.Helper()
 	s := &Server{t: t}
@@ -117,7 +118,8 @@ func start(t T, configure func(*Server)) *Server {
 	return nil
 }
 
-// run waits for the process's own word that it listens, so that no stranger on the port is mistaken for it.
+// run starts the process, and waits until s.listens reports that it is ready. Connecting to the port
+// would not prove that, because another process may be listening there.
 func (s *Server) run() error {
 	log, err := os.Create(filepath.Join(s.dir, "log"))
 	if err != nil {
@@ -136,7 +138,7 @@ func (s *Server) run() error {
 		_ = cmd.Wait() // It ends by being killed.
 		close(exited)
 	}()
-	for deadline := time.Now().Add(Patience); ; {
+	for deadline := time.Now().Add(WaitLimit); ; {
 		text, _ := os.ReadFile(log.Name())
 		if s.listens(text) {
 			return nil
@@ -154,13 +156,13 @@ func (s *Server) run() error {
 	}
 }
 
-// Kill ends the server without notice.
+// Kill kills the server's process, and waits for it to exit.
 func (s *Server) Kill() {
 	_ = s.process.Kill() // It may have ended already.
 	<-s.exited
 }
 
-// Restart brings the server back on its port, empty.
+// Restart kills the server and starts it again on the same port, without its data.
 func (s *Server) Restart() {
 	s.t.Helper()
 	s.Kill()
@@ -182,9 +184,9 @@ func (s *Server) Do(args ...any) string {
 	return fmt.Sprint(reply)
 }
 
-// FreePort returns a loopback port that was free a moment ago. It is below those that
-// the system hands to outgoing connections, which could take it during a Restart,
-// and so is the one 10,000 above it, which a cluster node uses too.
+// FreePort returns a loopback port that was free a moment ago. The port is below the range that the
+// system uses for outgoing connections, since one of those could take it during a Restart. The Cluster
+// bus port, which is 10,000 higher, is below that range too.
 func FreePort(t T) string {
 	t.Helper()
 	var err error
@@ -204,13 +206,14 @@ func FreePort(t T) string {
 	return ""
 }
 
-// ports are those of this process's running tests, whose servers may be down for now.
+// ports has the ports of this process's running tests. A port stays reserved while its server is down.
 var ports sync.Map
 
-// Until waits for a state that gives no signal of its own.
+// Until polls until reached returns true, and fails the test after WaitLimit. Use it only where there
+// is no event to wait for.
 func Until(t T, what string, reached func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(WaitLimit)
 	for pause := time.Millisecond; !reached(); pause = min(2*pause, 20*time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)

@@ -6,13 +6,14 @@ import (
 	"strings"
 )
 
-// Says reports whether the reply to a command contains text.
-func (s *Server) Says(text string, args ...any) bool {
+// ReplyContains reports whether a command succeeds with a reply that contains text.
+func (s *Server) ReplyContains(text string, args ...any) bool {
 	reply, err := s.Admin.Do(context.Background(), args...).Result()
 	return err == nil && strings.Contains(fmt.Sprint(reply), text)
 }
 
-// StartReplica starts a replica of the primary that is reached at port, and waits for it.
+// StartReplica starts a replica that connects to port, which is that of primary or of a proxy for it.
+// It waits until the replica acknowledges writes.
 func StartReplica(t T, primary *Server, port string) *Server {
 	t.Helper()
 	replica := Start(t, "--replicaof", "127.0.0.1", port)
@@ -23,7 +24,7 @@ func StartReplica(t T, primary *Server, port string) *Server {
 func awaitReplica(t T, primary, replica *Server) {
 	t.Helper()
 	Until(t, "the replica acknowledges writes", func() bool {
-		if !replica.Says("master_link_status:up", "info", "replication") {
+		if !replica.ReplyContains("master_link_status:up", "info", "replication") {
 			return false
 		}
 		ctx := context.Background()
@@ -32,7 +33,7 @@ func awaitReplica(t T, primary, replica *Server) {
 		acks := pipe.Do(ctx, "wait", 1, 100)
 		_, _ = pipe.Exec(ctx) // acks has the outcome.
 		n, _ := acks.Int()
-		return n > 0 && primary.Says("state=online", "info", "replication")
+		return n > 0 && primary.ReplyContains("state=online", "info", "replication")
 	})
 }
 
@@ -51,7 +52,7 @@ func StartSentinel(t T) *Sentinel {
 		"sentinel down-after-milliseconds %[1]s 1000\nsentinel failover-timeout %[1]s 3000\n", s.Name, s.Primary.Port)
 	s.Sentinel = launch(t, config, "--sentinel")
 	Until(t, "the sentinel knows the replica", func() bool {
-		return s.Sentinel.Says("master-link-status:ok", "sentinel", "replicas", s.Name)
+		return s.Sentinel.ReplyContains("master-link-status:ok", "sentinel", "replicas", s.Name)
 	})
 	return s
 }
@@ -87,7 +88,7 @@ func StartCluster(t T, replicas bool) *Cluster {
 	}
 	for i, replica := range c.Replicas {
 		Until(t, "the replica knows its primary", func() bool {
-			return replica.Says("OK", "cluster", "replicate", c.Primaries[i].ID())
+			return replica.ReplyContains("OK", "cluster", "replicate", c.Primaries[i].ID())
 		})
 	}
 	for i, replica := range c.Replicas {
@@ -95,7 +96,7 @@ func StartCluster(t T, replicas bool) *Cluster {
 	}
 	for _, node := range c.Nodes() {
 		Until(t, "the cluster is up", func() bool {
-			return node.Says("cluster_state:ok", "cluster", "info") &&
+			return node.ReplyContains("cluster_state:ok", "cluster", "info") &&
 				strings.Count(node.Do("cluster", "nodes"), "slave") == len(c.Replicas)
 		})
 	}
@@ -108,7 +109,7 @@ func startNode(t T) *Server {
 		"--cluster-replica-validity-factor", "0", "--repl-ping-replica-period", "1")
 }
 
-// ID is a cluster node's name.
+// ID returns the server's Cluster node ID.
 func (s *Server) ID() string { return s.Do("cluster", "myid") }
 
 // Nodes returns the primaries and then the replicas.

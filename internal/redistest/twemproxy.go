@@ -19,8 +19,8 @@ type Twemproxy struct {
 	Shards []*Server
 }
 
-// twemproxy does not log that it listens. It opens its pools in order, so the second
-// one's socket proves that the port of the first is its own.
+// twemproxy does not log when it starts to listen. But it opens its pools in order, so once the socket
+// of the pool "ready" accepts connections, twemproxy also has the port of the pool "locks".
 const twemproxyConfig = `locks:
   listen: %[1]s
   redis: true
@@ -62,8 +62,7 @@ func StartTwemproxy(t T) *Twemproxy {
 	return p
 }
 
-// TwemproxyClient returns a client that opens its connections without the commands
-// on which twemproxy hangs up.
+// TwemproxyClient returns a client that avoids the setup commands that make twemproxy close the connection.
 func TwemproxyClient(options *redis.Options) *redis.Client {
 	options.Protocol, options.DisableIdentity = 2, true
 	options.MaintNotificationsConfig = &maintnotifications.Config{Mode: maintnotifications.ModeDisabled}

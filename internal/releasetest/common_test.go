@@ -55,7 +55,7 @@ func (w *worker) waitBehind(holder *worker, kind string) {
 	// The lock is thin, so the server is no Cluster node, and no other test uses it.
 	w.server.Do("config", "resetstat")
 	w.send("lock " + kind)
-	redistest.Until(w, "the waiter polls", func() bool { return w.server.Says("cmdstat_eval", "info", "commandstats") })
+	redistest.Until(w, "the waiter polls", func() bool { return w.server.ReplyContains("cmdstat_eval", "info", "commandstats") })
 }
 
 func held(kind string) scenario {

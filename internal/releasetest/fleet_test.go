@@ -21,7 +21,7 @@ import (
 )
 
 // timeout is the longest time that a worker lives. A command that never returns fails its test after this time.
-const timeout = redistest.Patience
+const timeout = redistest.WaitLimit
 
 // A fleet is the workers of one test, the lock that they use, and their Redis.
 type fleet struct {

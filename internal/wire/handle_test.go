@@ -19,7 +19,7 @@ func FuzzParseHandle(f *testing.F) {
 	})
 }
 
-// The checksum stops FuzzParseHandle at the door, so this one forges valid checksums.
+// The checksum rejects almost every input of FuzzParseHandle, so this fuzz test builds handles with valid checksums.
 func FuzzHandleFields(f *testing.F) {
 	f.Add("interlock:", "a b\xff", NewToken(), int64(5), int64(6), int64(1), int64(0), int64(math.MaxInt64))
 	f.Add("", "job", "two words and then som", int64(5), int64(5), int64(0), int64(0), int64(time.Second))

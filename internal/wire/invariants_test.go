@@ -14,13 +14,14 @@ func (l *lab) alive(k *model.Lock, parties []model.Entry) []model.Entry {
 	return slices.DeleteFunc(slices.Clone(parties), func(p model.Entry) bool { return k.Expiry(p) <= l.now })
 }
 
-// checkInvariants looks at Redis alone, in case the model shares a mistake with the scripts.
+// checkInvariants checks Redis without using the model, in case the model and the scripts have the same bug.
 func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire.Reply) {
 	k := l.lock
 	holders := l.alive(k, k.Holders)
 	var permits int64
 	for _, h := range holders {
-		if permits += h.Permits; h.Mode == wire.Exclusive && len(holders) > 1 {
+		permits += h.Permits
+		if h.Mode == wire.Exclusive && len(holders) > 1 {
 			t.Fatalf("conflicting holders: %+v", holders)
 		}
 		if slices.ContainsFunc(before.Holders, func(old model.Entry) bool { return old.Stamp == h.Stamp }) {
@@ -46,7 +47,7 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 	}
 	_, moved := op.(*wire.Transfer)
 	if moved || r.Status == wire.DuplicateServer || r.Status == wire.Late {
-		return // These need not settle.
+		return // These need not admit waiters or delete the key.
 	}
 	if len(k.Holders)+len(k.Waiters) == 0 && k.Last > 0 && k.Needed() <= l.now {
 		t.Fatalf("a free lock keeps its key: %+v", k)
@@ -59,7 +60,7 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 	}
 }
 
-// checkAdvice checks what a waiter acts on.
+// checkAdvice checks the hints in a reply that tell a waiter when to poll and whether it is still queued.
 func (l *lab) checkAdvice(t *rapid.T, op wire.Op, r wire.Reply) {
 	k := l.lock
 	if r.Status != wire.Queued && r.Status != wire.Alive {
@@ -71,12 +72,12 @@ func (l *lab) checkAdvice(t *rapid.T, op wire.Op, r wire.Reply) {
 	}
 	for _, change := range changes {
 		if change > l.now && (r.NextChange <= l.now || r.NextChange > change) {
-			t.Fatalf("told to look again at %d, though the lock changes at %d", r.NextChange, change)
+			t.Fatalf("told to poll again at %d, though the lock changes at %d", r.NextChange, change)
 		}
 	}
-	beat, ok := op.(*wire.Heartbeat)
+	heartbeat, ok := op.(*wire.Heartbeat)
 	for _, w := range k.Waiters {
-		if ok && w.Client == beat.Client && r.MayHaveLeft(w.Token, w.Stamp, l.now) && r.OvertakenAt < l.now {
+		if ok && w.Client == heartbeat.Client && r.MayHaveLeft(w.Token, w.Stamp, l.now) && r.OvertakenAt < l.now {
 			t.Fatalf("the heartbeat says that %+v has left the queue", w)
 		}
 	}
@@ -88,7 +89,8 @@ func (l *lab) checkPages(t *rapid.T) {
 	for cursor := wire.FirstCursor; cursor != ""; {
 		page := l.run(t, l.encode(&wire.Page{Cursor: cursor, Size: 4}), allSteps)
 		entries, next, err := page.Entries()
-		if cursor = next; err != nil {
+		cursor = next
+		if err != nil {
 			t.Fatalf("%q: %v", page.Text, err)
 		}
 		for _, e := range entries {
@@ -107,9 +109,9 @@ func (l *lab) checkPages(t *rapid.T) {
 	}
 }
 
-// checkBystanders is what still holds for a call that was cut short: those whom it
-// does not name keep their holds and places, and none of them is overtaken.
-func (l *lab) checkBystanders(t *rapid.T, before *model.Lock, op wire.Op) {
+// checkUnaffected checks what must still be true after a call that reached its work limit: the tokens
+// that it does not name keep their holds and places, and none of them is overtaken.
+func (l *lab) checkUnaffected(t *rapid.T, before *model.Lock, op wire.Op) {
 	var named string
 	switch op := op.(type) {
 	case *wire.Acquire:

@@ -16,10 +16,10 @@ import (
 	"github.com/interlock/interlock/scripts"
 )
 
-// laboratory goes before a script. It gives it the test's clock and bound on work, and records its
-// expiries and messages instead of letting the server act on them. Its string.format is Lua 5.4's,
-// which raises on a fraction.
-const laboratory = `
+// scriptPrelude is put in front of a script. It gives the script the test's clock and work limit, and
+// records its expiries and messages instead of letting the server act on them. Its string.format
+// behaves like that of Lua 5.4, which raises an error on a fraction.
+const scriptPrelude = `
 local steps = tonumber(ARGV[#ARGV])
 local function intercept(run)
   return function(command, ...)
@@ -49,7 +49,7 @@ end }, { __index = lenient })
 var instrumented = func() map[*scripts.Script]*redis.Script {
 	all := map[*scripts.Script]*redis.Script{}
 	for _, script := range scripts.All {
-		all[script] = redis.NewScript(laboratory + strings.Replace(script.Source, "MAX_STEPS = 32", "MAX_STEPS = steps", 1))
+		all[script] = redis.NewScript(scriptPrelude + strings.Replace(script.Source, "MAX_STEPS = 32", "MAX_STEPS = steps", 1))
 	}
 	return all
 }()
@@ -66,7 +66,7 @@ type lab struct {
 	expires int64 // of the key
 	fence   int64 // the highest seen
 
-	// What the key has. Marks that have run out may linger, and the script then makes no new one.
+	// The contents of the key. An expired tombstone may still be there, and the script then writes no new one.
 	lock      *model.Lock
 	thin      bool
 	lingering map[string]bool
@@ -75,11 +75,11 @@ type lab struct {
 	history []request
 }
 
-// A request is one copy of an operation, as it was sent.
+// A request is one attempt of an operation, as it was sent.
 type request struct {
-	op   wire.Op
-	args []any
-	void int64
+	op       wire.Op
+	args     []any
+	notAfter int64
 }
 
 func newLab(t *rapid.T, rdb *redis.Client, thin bool) *lab {
@@ -96,7 +96,7 @@ func (l *lab) encode(op wire.Op) request {
 	var args wire.Args
 	now := time.UnixMicro(l.now)
 	op.Encode(&args, labKey, &l.server, now)
-	r := request{op: op, args: []any{op.Script().Name}, void: l.server.NotAfter(now)}
+	r := request{op: op, args: []any{op.Script().Name}, notAfter: l.server.NotAfter(now)}
 	for _, arg := range args.List() {
 		r.args = append(r.args, strings.Replace(string(arg), "probe", "set", 1))
 	}
@@ -120,13 +120,14 @@ func (l *lab) run(t *rapid.T, req request, steps int) wire.Reply {
 }
 
 func (l *lab) pass(t *rapid.T, d time.Duration) {
-	if l.now += d.Microseconds(); l.now >= l.expires {
+	l.now += d.Microseconds()
+	if l.now >= l.expires {
 		l.rdb.Del(background, labKey)
 	}
 	l.load(t)
 }
 
-// messages returns what was published, but for the hints on when to look.
+// messages returns what was published, except for the hints on when to poll.
 func (l *lab) messages() (messages []model.Message) {
 	words := l.rdb.LRange(background, "messages", 0, -1).Val()
 	l.rdb.Del(background, "messages")
@@ -143,7 +144,8 @@ func (l *lab) load(t *rapid.T) {
 	k := &model.Lock{Sessions: map[string]int64{}, Tombstones: map[string]int64{}}
 	l.lock, l.lingering = k, map[string]bool{}
 	value, err := l.rdb.Get(background, labKey).Result()
-	if l.thin = err == nil; l.thin {
+	l.thin = err == nil
+	if l.thin {
 		words := strings.SplitN(value, " ", 6)
 		p := model.NewEntry(words[2], words[5])
 		p.Stamp, p.Fence, p.Deadline = integer(words[3]), integer(words[3]), integer(words[4])
@@ -191,21 +193,23 @@ func (l *lab) loadMember(t *rapid.T, member string, members []string) {
 		p.Stamp, p.Fence, p.Sequence = integer(words[2]), integer(words[3]), integer(words[4])
 		k.Holders = append(k.Holders, p)
 	case 's':
-		// The first release takes a waiter for dead if its ticket is below its session's first.
+		// The format 1 release treats a waiter as dead if its ticket is below the first ticket of its session.
 		client := words[0][1:]
 		own := slices.DeleteFunc(slices.Clone(k.Waiters), func(w model.Entry) bool { return w.Client != client })
-		if k.Sessions[client] = integer(words[1]); len(own) == 0 || integer(words[3]) != int64(len(own)) || own[0].Stamp < integer(words[2]) {
+		k.Sessions[client] = integer(words[1])
+		if len(own) == 0 || integer(words[3]) != int64(len(own)) || own[0].Stamp < integer(words[2]) {
 			t.Fatalf("the session %q does not cover its waiters: %q", member, members)
 		}
 	case 'u':
 		k.Capacity, k.CapacityEnds, k.Overtaken, k.OvertakenAt = integer(words[2]), integer(words[3]), integer(words[4]), integer(words[5])
 	case 'w':
 		trailer := members[slices.IndexFunc(members, func(member string) bool { return member[0] == 'u' })]
-		deadline, marked := integer(member[1:17]), integer(strings.Fields(trailer)[1])
-		if l.lingering[member[17:]] = deadline <= l.now; deadline > marked {
+		deadline, tombstonesEnd := integer(member[1:17]), integer(strings.Fields(trailer)[1])
+		l.lingering[member[17:]] = deadline <= l.now
+		if deadline > tombstonesEnd {
 			t.Fatalf("the trailer does not cover %q", member)
 		}
-		if marked > l.now {
+		if tombstonesEnd > l.now {
 			k.Tombstones[member[17:]] = deadline
 		}
 	case 'x':

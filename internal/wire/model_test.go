@@ -100,9 +100,9 @@ func (l *lab) explore(t *rapid.T) {
 	}
 	t.Repeat(map[string]func(*rapid.T){
 		"one": one(allSteps), "another": one(allSteps), "a third": one(allSteps), "a fourth": one(allSteps), "short of steps": one(1),
-		"late copy": func(t *rapid.T) {
+		"late attempt": func(t *rapid.T) {
 			if len(l.history) > 0 {
-				l.step(t, pick(t, "copy", l.history...), allSteps)
+				l.step(t, pick(t, "attempt", l.history...), allSteps)
 			}
 		},
 		"time passes": func(t *rapid.T) {
@@ -117,17 +117,17 @@ func pick[V any](t *rapid.T, label string, values ...V) V {
 
 func rarely(t *rapid.T, label string) bool { return pick(t, label, false, false, false, true) }
 
-// newRequest returns a request under a fresh token, which is rarely of the last one's family.
+// newRequest returns a request with a new token. Occasionally the token has the same prefix as the previous one.
 func (l *lab) newRequest(t *rapid.T, mode wire.Mode) *wire.Acquire {
 	r := wire.Params{Mode: mode, Prefix: len("p:"), Client: pick(t, "client", "a", "b", "c"), TTL: pick(t, "ttl", 15*time.Second, 2*time.Second, 500*time.Millisecond)}
 	if mode == wire.Permits {
 		r.Permits, r.Capacity = pick[int64](t, "permits", 1, 2, 3), pick[int64](t, "capacity", 3, 5)
 	}
-	family := len(l.asked)
-	if family > 0 && rarely(t, "family") && rarely(t, "family indeed") {
-		family--
+	tokenPrefix := len(l.asked)
+	if tokenPrefix > 0 && rarely(t, "same prefix") && rarely(t, "same prefix, second draw") {
+		tokenPrefix--
 	}
-	op := &wire.Acquire{Token: fmt.Sprintf("%016d%06d", family, len(l.asked)), Params: r.Encode(), TTL: r.TTL}
+	op := &wire.Acquire{Token: fmt.Sprintf("%016d%06d", tokenPrefix, len(l.asked)), Params: r.Encode(), TTL: r.TTL}
 	l.asked = append(l.asked, op)
 	return op
 }
@@ -137,13 +137,14 @@ func (l *lab) drawAcquire(t *rapid.T, mode wire.Mode) wire.Op {
 	op.Limit, op.Echo = pick(t, "limit", 100, 100, 2, 0), rarely(t, "echo")
 	op.HeadStart = pick(t, "head start", 0, 0, 0, time.Millisecond, time.Minute)
 	op.Ticket = pick(t, "ticket", 0, 0, 0, 0, l.now-1000, l.now+1000)
-	if op.Once = mode == wire.Exclusive && rarely(t, "once"); !op.Once && rarely(t, "turn") {
+	op.Once = mode == wire.Exclusive && rarely(t, "once")
+	if !op.Once && rarely(t, "turn") {
 		op.Params += wire.Note(wire.NoteTurn, "2000")
 	}
 	return op
 }
 
-// drawHot returns a step of a hot mutex, for which the scripts have shortcuts.
+// drawHot returns an operation on a heavily contended mutex, for which the scripts have fast paths.
 func (l *lab) drawHot(t *rapid.T) wire.Op {
 	if len(l.lock.Holders) > 0 && pick(t, "releases", false, false, true) {
 		h := l.lock.Holders[0]
@@ -159,17 +160,17 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 		return l.drawHot(t)
 	}
 	name := pick(t, "operation", "acquire", "acquire", "acquire", "acquire", "release", "release", "release", "keep", "change",
-		"rejoin", "beat", "transfer", "evict", "record", "capacity", "settle")
+		"rejoin", "heartbeat", "transfer", "evict", "record", "capacity", "settle")
 	if name == "acquire" || len(l.asked) == 0 {
 		return l.drawAcquire(t, pick(t, "mode", modes...))
 	}
 	earlier := pick(t, "earlier", l.asked...)
 	p := pick(t, "party", slices.Concat(l.lock.Holders, l.lock.Holders, l.lock.Waiters, []model.Entry{model.NewEntry(earlier.Token, earlier.Params)})...)
-	terms := wire.Grant{Mode: p.Mode}
+	grant := wire.Grant{Mode: p.Mode}
 	if p.Fence != 0 {
-		terms = wire.Grant{Stamp: p.Stamp, Fence: p.Fence, Sequence: p.Sequence, Mode: p.Mode}
+		grant = wire.Grant{Stamp: p.Stamp, Fence: p.Fence, Sequence: p.Sequence, Mode: p.Mode}
 	}
-	thin := terms.Stamp > 0 && (l.thin || rarely(t, "thought thin"))
+	thin := grant.Stamp > 0 && (l.thin || rarely(t, "believed to be thin"))
 	switch name {
 	case "rejoin":
 		again := *earlier
@@ -177,19 +178,19 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 		return &again
 	case "release":
 		return &wire.Release{
-			Token: p.Token, Stamp: terms.Stamp, Fence: terms.Fence + min(p.Turn, pick[int64](t, "fences used", 0, 1500)),
-			NotBefore: pick(t, "not before", 0, 0, 0, p.Stamp+700_000), Thin: thin, Tombstone: rarely(t, "mark"),
+			Token: p.Token, Stamp: grant.Stamp, Fence: grant.Fence + min(p.Turn, pick[int64](t, "fences used", 0, 1500)),
+			NotBefore: pick(t, "not before", 0, 0, 0, p.Stamp+700_000), Thin: thin, Tombstone: rarely(t, "tombstone"),
 		}
-	case "beat":
+	case "heartbeat":
 		return &wire.Heartbeat{Client: p.Client, Prefix: len("p:"), Echo: rarely(t, "echo")}
 	case "transfer":
 		to := l.newRequest(t, p.Mode)
-		return &wire.Transfer{From: []string{earlier.Token, p.Token}[pick(t, "sources", 1, 0):], To: to.Token, Params: to.Params, Back: rarely(t, "back"), Tombstone: rarely(t, "mark")}
+		return &wire.Transfer{From: []string{earlier.Token, p.Token}[pick(t, "sources", 1, 0):], To: to.Token, Params: to.Params, Back: rarely(t, "back"), Tombstone: rarely(t, "tombstone")}
 	case "evict":
 		return &wire.Break{Token: p.Token, Fence: pick(t, "fence", 0, p.Fence, 1)}
 	case "record":
 		if p.Mode == wire.Exclusive {
-			return &wire.Record{Token: p.Token, Stamp: terms.Stamp, TTL: pick(t, "keep", 10*time.Millisecond, 5*time.Second), Tombstone: rarely(t, "mark"), Result: pick(t, "result", "", "a b\n\xff", p.Token)}
+			return &wire.Record{Token: p.Token, Stamp: grant.Stamp, TTL: pick(t, "keep", 10*time.Millisecond, 5*time.Second), Tombstone: rarely(t, "tombstone"), Result: pick(t, "result", "", "a b\n\xff", p.Token)}
 		}
 	case "capacity":
 		return &wire.Capacity{Token: l.newRequest(t, p.Mode).Token, Capacity: pick[int64](t, "set", 0, 1, 2, 9), Length: pick(t, "length", 0, 300*time.Millisecond, 10*time.Second)}
@@ -197,11 +198,11 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 		return &wire.Advance{}
 	case "change":
 		if p.Fence != 0 && p.Mode != wire.Permits {
-			terms.Sequence, terms.Mode = p.Sequence+1, pick(t, "new mode", wire.Exclusive, wire.Read)
+			grant.Sequence, grant.Mode = p.Sequence+1, pick(t, "new mode", wire.Exclusive, wire.Read)
 		}
 	}
 	return &wire.Renew{
-		Token: p.Token, Grant: terms, Thin: thin, Tombstone: rarely(t, "mark"),
+		Token: p.Token, Grant: grant, Thin: thin, Tombstone: rarely(t, "tombstone"),
 		Extension: pick(t, "extension", 0, time.Second, 15*time.Second, time.Minute), MaxHold: pick(t, "maximum hold", 0, 20*time.Second),
 		Detachment: pick[wire.Detachment](t, "detachment", 0, 0, 0, 0, 1, 2, 3),
 	}
@@ -212,7 +213,7 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 func (l *lab) step(t *rapid.T, req request, steps int) {
 	t.Logf("at %d: %q", l.now, req.args)
 	before, after, lingering := l.lock, l.lock.Clone(), l.lingering
-	wanted, published := after.Apply(req.op, req.void, l.now)
+	wanted, published := after.Apply(req.op, req.notAfter, l.now)
 	reply := l.run(t, req, steps)
 	for more := reply.More; more; {
 		more = l.run(t, l.encode(&wire.Advance{}), steps).More
@@ -223,9 +224,9 @@ func (l *lab) step(t *rapid.T, req request, steps int) {
 
 	got, want := l.outcome(reply, l.lock.Clone(), l.messages(), lingering), l.outcome(wanted, after, published, lingering)
 	switch req.op.(type) {
-	case *wire.Acquire, *wire.Renew, *wire.Heartbeat: // The others settle last, so a later call completes them.
+	case *wire.Acquire, *wire.Renew, *wire.Heartbeat: // The other operations admit waiters last, so a later call completes them.
 		if reply.More {
-			l.checkBystanders(t, before, req.op)
+			l.checkUnaffected(t, before, req.op)
 			return
 		}
 	}
@@ -234,7 +235,7 @@ func (l *lab) step(t *rapid.T, req request, steps int) {
 	}
 }
 
-// outcome spells what must agree. When to look is checked by itself.
+// outcome formats everything on which the script and the model must agree. checkAdvice checks the time to poll.
 func (l *lab) outcome(r wire.Reply, k *model.Lock, messages []model.Message, lingering map[string]bool) string {
 	r.Now, r.NextChange, r.More, r.Thin, r.Standalone = 0, 0, false, false, false
 	if r.Status == wire.Alive && r.Text == "" {
