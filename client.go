@@ -69,12 +69,12 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		defaults: s.defaults, prefix: s.prefix, id: wire.NewToken(), owner: url.QueryEscape(s.owner),
 		invalid:       cmp.Or(invalid, checkCount("length of the owner in bytes", int64(len(s.owner)), 0, maxOwner)),
 		transport:     transport.New(target),
+		reporter:      reporter{logger: s.logger, observers: s.observers, queues: make([]jobQueue, len(s.observers))},
 		closeReturned: make(chan struct{}),
 		watches:       map[string]*watch{},
 	}
 	c.channel = c.prefix + c.id
 	c.running, c.beginClosing = context.WithCancel(context.Background())
-	c.reporter.init(s.logger, s.observers)
 	c.table = hold.NewTable(hold.Config{ClientID: c.id, PrefixLength: len(c.prefix), NewToken: wire.NewToken, Observed: c.reporter.active()})
 	c.inbox = inbox.New(rdb, inbox.Owner{Message: c.onMessage, Subscribed: c.onSubscribed, Failed: c.onUnsubscribed, Needed: c.needsMessages})
 	return c

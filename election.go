@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"iter"
 	"sync"
 	"time"
 
@@ -19,10 +19,8 @@ const maxValue = 1024
 // An Election chooses one leader at a time among the processes that run for
 // its name, and lets any process see who that is. It is safe for concurrent use.
 type Election struct {
-	lock lock
-
-	mu      sync.Mutex
-	leading []*Lease
+	lock    lock
+	leading sync.Map // has the *Lease of each Run that leads, as a key
 }
 
 // A Leader is who leads an election. The zero value means that nobody does.
@@ -93,10 +91,8 @@ func (e *Election) runTerm(ctx context.Context, lease *Lease, lead func(context.
 
 	var stopCause error
 	_ = lease.run(ctx, func(work context.Context) error { // An error of the release makes no difference to Run.
-		e.setLeading(func(leading []*Lease) []*Lease { return append(leading, lease) })
-		defer e.setLeading(func(leading []*Lease) []*Lease {
-			return slices.DeleteFunc(leading, func(l *Lease) bool { return l == lease })
-		})
+		e.leading.Store(lease, nil)
+		defer e.leading.Delete(lease)
 		err = lead(work)
 		stopCause = cmp.Or(lease.Err(), lease.stopCause())
 		return nil
@@ -110,20 +106,13 @@ func (e *Election) runTerm(ctx context.Context, lease *Lease, lead func(context.
 	return errors.Is(stopCause, ErrLeaseLost), err
 }
 
-func (e *Election) setLeading(change func([]*Lease) []*Lease) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.leading = change(slices.Clone(e.leading))
-}
-
 // IsLeader returns nil while a Run of this Election value leads, and otherwise [ErrNotHeld]. It does no I/O.
 func (e *Election) IsLeader(ctx context.Context) error {
 	err := e.lock.client.check(ctx, e.lock.invalid)
-	e.mu.Lock()
-	leading := e.leading
-	e.mu.Unlock()
-	if err == nil && slices.ContainsFunc(leading, func(l *Lease) bool { return l.Err() == nil }) {
-		return nil
+	for lease := range e.leading.Range {
+		if err == nil && lease.(*Lease).Err() == nil {
+			return nil
+		}
 	}
 	return named(e.lock.name, joinErrors(err, ErrNotHeld))
 }
@@ -139,4 +128,126 @@ func (e *Election) Leader(ctx context.Context) (Leader, error) {
 
 func (c *Client) readLeader(ctx context.Context, key string) leader.Reading {
 	return leader.Parse(key, c.query(ctx, leader.Read(key))[0])
+}
+
+// Observe yields the present leader and then each change, in rising terms; it may skip some.
+// A new leader or a resignation is seen within a few round trips. That a leader has died is
+// seen at the end of its lease, or up to a second later if its TTL is under 1.5 s.
+//
+// While Redis is down it keeps trying. It ends by yielding ctx's error, or a permanent one.
+func (e *Election) Observe(ctx context.Context) iter.Seq2[Leader, error] {
+	return func(yield func(Leader, error) bool) {
+		k, c := &e.lock, e.lock.client
+		err := c.check(ctx, k.invalid)
+		if err != nil {
+			yield(Leader{}, named(k.name, err))
+			return
+		}
+		w, observer := c.addObserver(k.key)
+		defer c.removeObserver(w)
+		for {
+			r := c.nextReading(ctx, w, observer)
+			switch {
+			case ctx.Err() != nil:
+				yield(Leader{}, ctx.Err())
+				return
+			case !yield(Leader(r.Leader), named(k.name, r.Err)) || r.Err != nil:
+				return
+			}
+		}
+	}
+}
+
+// A watch drives a leader.Watch, on a goroutine that exists while the election has observers.
+type watch struct {
+	key    string
+	prompt chan struct{}
+	stop   context.CancelFunc
+
+	// The client's mutex guards the rest.
+	state     leader.Watch
+	observers int
+	changed   chan struct{} // is closed and replaced after each read
+}
+
+func (c *Client) addObserver(key string) (w *watch, observer *leader.Observer) {
+	c.update(func(*hold.Table) {
+		if c.watches[key] == nil {
+			ctx, stop := c.withClosing(context.Background())
+			c.watches[key] = &watch{key: key, prompt: make(chan struct{}, 1), stop: stop, changed: make(chan struct{})}
+			c.inbox.Add(c.channel) // The table judges the subscription by this channel.
+			c.inbox.Add(key)
+			go c.runWatch(ctx, c.watches[key])
+		}
+		w = c.watches[key]
+		w.observers++
+		observer = w.state.NewObserver()
+		w.readNow()
+	})
+	return w, observer
+}
+
+func (c *Client) removeObserver(w *watch) {
+	c.update(func(*hold.Table) {
+		w.observers--
+		if w.observers == 0 {
+			w.stop()
+			delete(c.watches, w.key)
+			c.inbox.Remove(w.key)
+		}
+	})
+}
+
+// readNow makes a watch, which may be nil, read its election.
+func (w *watch) readNow() {
+	if w != nil {
+		notify(w.prompt)
+	}
+}
+
+// nextReading waits until the observer has something to yield.
+func (c *Client) nextReading(ctx context.Context, w *watch, observer *leader.Observer) (r leader.Reading) {
+	for ok := false; !ok; {
+		if err := c.check(ctx, nil); err != nil {
+			return leader.Reading{Err: err}
+		}
+		var changed chan struct{}
+		c.update(func(*hold.Table) {
+			r, ok = w.state.Next(observer)
+			changed = w.changed
+		})
+		if !ok {
+			select {
+			case <-changed:
+			case <-ctx.Done():
+			case <-c.running.Done():
+			}
+		}
+	}
+	return r
+}
+
+// runWatch reads an election after each message, and regularly in case a message was lost.
+func (c *Client) runWatch(ctx context.Context, w *watch) {
+	for step := (leader.Step{ReadAfter: leader.ReadInterval}); ; {
+		prompted := false
+		select {
+		case <-w.prompt:
+			prompted = true
+		case <-time.After(step.ReadAfter):
+		case <-ctx.Done():
+			return
+		}
+		c.update(func(t *hold.Table) { w.state.StartRead(t.Now) })
+		r := c.readLeader(ctx, w.key)
+		if ctx.Err() != nil || r.Err != nil && !isPermanent(r.Err) {
+			continue
+		}
+		c.update(func(t *hold.Table) {
+			step = w.state.OnRead(r, prompted)
+			t.ExpectMessage(step.MessageSince, leader.ReadInterval)
+			close(w.changed)
+			w.changed = make(chan struct{})
+		})
+	}
 }

@@ -1,6 +1,7 @@
 package interlock
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -47,41 +48,33 @@ const maxBacklog = 1 << 16
 // A reporter tells the logger and the observers what happens, and never waits for them.
 type reporter struct {
 	logger    *slog.Logger
+	observers []func(context.Context, Event)
 	logs      jobQueue
-	observers []*observer
-}
-
-type observer struct {
-	observe func(context.Context, Event)
-	jobQueue
-}
-
-func (r *reporter) init(logger *slog.Logger, observers []func(context.Context, Event)) {
-	r.logger = logger
-	for _, observe := range observers {
-		r.observers = append(r.observers, &observer{observe: observe})
-	}
+	queues    []jobQueue // one for each observer
 }
 
 func (r *reporter) active() bool { return r.logger != nil || len(r.observers) > 0 }
 
 func (r *reporter) report(ctx context.Context, e Event) {
 	if r.active() {
-		r.broadcast(context.WithoutCancel(ctx), e)
+		e.Time = cmp.Or(e.Time, time.Now())
+		r.deliver(context.WithoutCancel(ctx), e)
 	}
 }
 
-func (r *reporter) broadcast(ctx context.Context, e Event) {
-	if e.Time.IsZero() {
-		e.Time = time.Now()
-	}
+// deliver is a function of its own so that an event is copied to the heap only if somebody wants it.
+func (r *reporter) deliver(ctx context.Context, e Event) {
 	if r.logger != nil {
 		r.logs.post(func() { r.log(ctx, e) })
 	}
-	for _, o := range r.observers {
-		overflowed := o.post(func() {
-			defer r.warnOfPanic(e.Name)
-			o.observe(ctx, e)
+	for i, observe := range r.observers {
+		overflowed := r.queues[i].post(func() {
+			defer func() {
+				if value := recover(); value != nil {
+					r.warn("an observer panicked", e.Name, fmt.Errorf("%v", value))
+				}
+			}()
+			observe(ctx, e)
 		})
 		if overflowed {
 			r.warn("an observer is too slow, and is missing events", e.Name, nil)
@@ -91,16 +84,10 @@ func (r *reporter) broadcast(ctx context.Context, e Event) {
 
 // flush waits until what has been reported is delivered, or ctx ends.
 func (r *reporter) flush(ctx context.Context) {
-	for _, o := range r.observers {
-		o.flush(ctx)
+	for i := range r.queues {
+		r.queues[i].flush(ctx)
 	}
 	r.logs.flush(ctx)
-}
-
-func (r *reporter) warnOfPanic(name string) {
-	if value := recover(); value != nil {
-		r.warn("an observer panicked", name, fmt.Errorf("%v", value))
-	}
 }
 
 func (r *reporter) log(ctx context.Context, e Event) {

@@ -3,6 +3,7 @@ package interlock
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -21,12 +22,12 @@ func SyncLocker(l Locker, onError func(error)) sync.Locker {
 	if onError == nil {
 		onError = func(error) {}
 	}
-	s := &syncLocker{locker: l, onError: onError}
 	d, err := describe(l)
-	if s.invalid = err; slices.ContainsFunc(d.locks, func(k *lock) bool { return k.mode == ModeExclusive }) {
-		s.local = make(chan struct{}, 1)
+	holders := math.MaxInt32
+	if slices.ContainsFunc(d.locks, func(k *lock) bool { return k.mode == ModeExclusive }) {
+		holders = 1
 	}
-	return s
+	return &syncLocker{locker: l, onError: onError, invalid: err, local: make(chan struct{}, holders)}
 }
 
 type syncLocker struct {
@@ -34,7 +35,7 @@ type syncLocker struct {
 	onError func(error)
 	invalid error
 	// local is a local mutex. It makes this process's goroutines exclude each other even when a
-	// lease is lost, because they may guard memory with the lock. It is nil for a lock that can be shared.
+	// lease is lost, because they may guard memory with the lock. For a lock that can be shared, it has no limit.
 	local chan struct{}
 
 	mu   sync.Mutex
@@ -50,11 +51,11 @@ func (s *syncLocker) Lock() {
 	if s.invalid != nil {
 		panic(&AcquireError{Err: s.invalid})
 	}
-	s.lockLocal()
+	s.local <- struct{}{}
 	locked := false
 	defer func() {
 		if !locked {
-			s.unlockLocal()
+			<-s.local
 		}
 	}()
 	for {
@@ -86,22 +87,10 @@ func (s *syncLocker) Unlock() {
 	lease := s.held[0]
 	s.held = slices.Delete(s.held, 0, 1)
 	s.mu.Unlock()
-	defer s.unlockLocal()
+	defer func() { <-s.local }()
 
 	reported := !lease.unwatch() && errors.Is(lease.stopCause(), ErrLeaseLost)
 	if err := lease.Unlock(context.Background()); err != nil && !reported {
 		s.onError(err)
-	}
-}
-
-func (s *syncLocker) lockLocal() {
-	if s.local != nil {
-		s.local <- struct{}{}
-	}
-}
-
-func (s *syncLocker) unlockLocal() {
-	if s.local != nil {
-		<-s.local
 	}
 }

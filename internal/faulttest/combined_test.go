@@ -222,7 +222,7 @@ func (v pausingVoter) TryLock(context.Context) (*interlock.Lease, error) {
 func (v *pausingVoter) Error() string { return "no vote" }
 
 func (v *pausingVoter) Is(target error) bool {
-	if target == hold.ErrTwin {
+	if target == hold.ErrDuplicateServer {
 		v.pause()
 	}
 	return false

@@ -13,157 +13,141 @@ import (
 	"github.com/interlock/interlock/scripts"
 )
 
-// A batch is the copies that travel in one pipeline. Its sender uses it again and again.
+// A batch is the attempts that are sent in one pipeline.
 type batch struct {
-	// These are set under transport.mu, and the lane's timer reads them.
-	lane    *lane
-	calls   []*Call
-	started time.Time
-	wait    time.Duration // for replicas
-	alone   bool          // no other was in flight at its start
-	full    bool          // it left calls waiting
-	// written is when go-redis began to write, in nanoseconds after started and from 1; 0 before that.
-	written *atomic.Int64
-
-	commands []command // new each time, since a hook may keep them
-	reports  []report
+	lane        *lane
+	commands    []command
+	scripts     []*scripts.Script // whose source it brings
+	started     time.Time
+	replicaWait time.Duration // the timeout of its WAIT, or 0 if it has none
+	alone       bool          // no other batch was in flight at its start
+	full        bool          // it left calls waiting
+	// written is when go-redis began to write it, in nanoseconds after started, plus 1. It is 0 before that.
+	written atomic.Int64
+	// results are for the callers, who get them once transport.mu has been released.
+	results []callResult
 }
 
-type report struct {
-	onResult func(*wire.Result)
-	result   wire.Result
+type callResult struct {
+	call   *Call
+	result wire.Result
 }
 
-// A command is one copy of a call: a script on one key. go-redis sends it at most once.
+// A command is one attempt of a call.
 type command struct {
 	redis.StringCmd
 	batch      *batch
 	call       *Call
-	key        string
-	source     bool
+	withSource bool // it is an EVAL, and not an EVALSHA
 	replicated bool
+	written    atomic.Bool
 
-	name   scriptName
+	// The arguments are stored here, which saves an allocation for each.
 	args   wire.Args
 	values [5 + wire.MaxArgs]any
-	first  atomic.Int64 // the first command's is the batch's written
 }
 
-// NoRetry is how go-redis asks.
+// NoRetry tells go-redis to send the command at most once.
 func (*command) NoRetry() bool { return true }
 
-// A scriptName is a script's first argument. It notes when go-redis writes it, which is after
-// waiting for a connection and opening one. A command that was never written never ran.
-type scriptName struct {
-	script  *scripts.Script
-	started time.Time
-	batch   *atomic.Int64
-	written atomic.Bool
-}
+// A scriptName is a command's first argument after the key. It records when go-redis writes it, which is
+// after waiting for a connection, and perhaps opening one. A command that was never written cannot have run.
+type scriptName struct{ cmd *command }
 
-// MarshalBinary is how go-redis writes the argument.
-func (n *scriptName) MarshalBinary() ([]byte, error) {
-	n.written.Store(true)
-	if n.batch.Load() == 0 {
-		n.batch.CompareAndSwap(0, int64(time.Since(n.started))+1)
+// MarshalBinary is called by go-redis to write the argument.
+func (n scriptName) MarshalBinary() ([]byte, error) {
+	n.cmd.written.Store(true)
+	if b := n.cmd.batch; b.written.Load() == 0 {
+		b.written.CompareAndSwap(0, int64(time.Since(b.started))+1)
 	}
-	return words[n.script].name, nil
+	return scriptArgs[n.cmd.call.Op.Script()].name, nil
 }
 
-// String counts as writing, since a hook might send the text in its place.
-func (n *scriptName) String() string {
+// String counts as writing, because a hook might send the text instead.
+func (n scriptName) String() string {
 	name, _ := n.MarshalBinary()
 	return string(name)
 }
 
-// words has each script's arguments ready for go-redis, to save converting them for every call.
-var words = func() map[*scripts.Script]scriptWords {
-	words := map[*scripts.Script]scriptWords{}
+// scriptArgs has each script's arguments in the types that go-redis needs, so that they are converted only once.
+var scriptArgs = func() map[*scripts.Script]convertedScript {
+	all := map[*scripts.Script]convertedScript{}
 	for _, script := range scripts.All {
-		words[script] = scriptWords{[]byte(script.Name), script.SHA, script.Source}
+		all[script] = convertedScript{[]byte(script.Name), script.SHA, script.Source}
 	}
-	return words
+	return all
 }()
 
-type scriptWords struct {
+type convertedScript struct {
 	name        []byte
 	sha, source any
 }
 
-func (b *batch) begin(ln *lane, now time.Time, size int) {
-	b.lane, b.started, b.wait, b.commands = ln, now, 0, make([]command, 0, size)
-	b.written = &b.commands[:1][0].first
-}
-
-// sent is no later than the moment at which Redis ran any of the batch.
+// sent is no later than the moment at which Redis ran any command of the batch.
 func (b *batch) sent() time.Time { return b.started.Add(time.Duration(max(b.written.Load()-1, 0))) }
 
-func (b *batch) add(c *Call, now time.Time) {
+// add makes the next attempt of a call.
+func (b *batch) add(c *Call) {
+	c.state, c.latest = sent, b
+	c.inFlight++
 	script := c.Op.Script()
-	// The first of its kind brings the source, so that a new client needs no second request.
-	source := c.source || !slices.Contains(b.lane.loaded, script) &&
-		!slices.ContainsFunc(b.calls, func(earlier *Call) bool { return earlier.Op.Script() == script })
-	b.calls, b.commands = append(b.calls, c), b.commands[:len(b.commands)+1]
-	cmd := &b.commands[len(b.commands)-1]
-	cmd.batch, cmd.call, cmd.key, cmd.source = b, c, c.Key, source
-	cmd.name.script, cmd.name.started, cmd.name.batch = script, now, b.written
-	c.Op.Encode(&cmd.args, c.Key, &b.lane.server, now)
-
-	values := append(cmd.values[:0], "evalsha", words[script].sha, "1", c.Key, &cmd.name)
-	if source {
-		values[0], values[1] = "eval", words[script].source
+	// The first command with a script brings its source, so that a new client needs no second request.
+	withSource := c.sendSource || !b.lane.loaded[script] && !slices.Contains(b.scripts, script)
+	if withSource {
+		b.scripts = append(b.scripts, script)
 	}
-	args := cmd.args.List()
-	for i := range args {
-		values = append(values, &args[i])
+	b.commands = b.commands[:len(b.commands)+1]
+	cmd := &b.commands[len(b.commands)-1]
+	cmd.batch, cmd.call, cmd.withSource = b, c, withSource
+	c.Op.Encode(&cmd.args, c.Key, &b.lane.server, b.started)
+
+	values := append(cmd.values[:0], "evalsha", scriptArgs[script].sha, "1", c.Key, scriptName{cmd})
+	if withSource {
+		values[0], values[1] = "eval", scriptArgs[script].source
+	}
+	for i := range cmd.args.List() {
+		values = append(values, &cmd.args.List()[i])
 	}
 	cmd.StringCmd = *redis.NewStringCmd(context.Background(), values...)
 
 	if c.Replicas.Count > 0 {
-		b.sliceWait(now.Sub(cmp.Or(c.firstSent, now)))
+		// A long timeout is split into several WAITs, so that calls that were withdrawn do not block the
+		// lane for all of it. Each is as long as all before it, so that a slow replica gets enough time in the end.
+		waited := b.started.Sub(cmp.Or(c.firstAnswered, b.started))
+		wait := max(min(max(waited, time.Second), c.Replicas.Timeout-waited), time.Millisecond)
+		b.replicaWait = min(cmp.Or(b.replicaWait, wait), wait)
 	}
 }
 
-// sliceWait bounds the batch's WAIT for a call that has waited so long already. Slices free
-// the lane of calls that were given up, and grow so that a slow replica is waited out in the end.
-func (b *batch) sliceWait(waited time.Duration) {
-	slice := max(min(max(waited, time.Second), b.lane.replicas.Timeout-waited), time.Millisecond)
-	if b.wait == 0 || slice < b.wait {
-		b.wait = slice
-	}
-}
-
-// run makes the batch's round trip. Each command keeps its own error.
-func (t *Transport) run(b *batch) {
+// execute makes the batch's round trip. Each command gets its own reply or error.
+func (t *Transport) execute(b *batch) {
 	cmds := make([]*command, len(b.commands))
 	for i := range cmds {
 		cmds[i] = &b.commands[i]
 	}
 	switch {
-	case b.wait > 0 && t.cluster == nil:
-		t.replicate(t.rdb.Pipeline, t.single, cmds, b, false)
+	case b.replicaWait > 0 && t.cluster == nil:
+		executeWithWait(t.rdb.Pipeline, t.single, cmds, b, false)
 	case len(cmds) == 1:
 		if err := t.rdb.Process(context.Background(), cmds[0]); err != nil {
 			cmds[0].SetErr(err)
 		}
-		_ = cmds[0].Err() // Behind AsyncAutoPipeline it is this that waits, which must not happen under a mutex.
+		_ = cmds[0].Err() // Behind AsyncAutoPipeline it is this call that waits, and that must not happen under a mutex.
 	default:
-		pipeline(t.rdb.Pipeline(), cmds, nil)
+		executePipeline(t.rdb.Pipeline(), cmds)
 	}
-	if b.wait > 0 && t.cluster != nil {
-		t.replicateInCluster(cmds, b)
+	if b.replicaWait > 0 && t.cluster != nil {
+		t.waitInCluster(cmds, b)
 	}
 }
 
-// pipeline sends what pipe already holds, then cmds, then last if there is one.
-func pipeline(pipe redis.Pipeliner, cmds []*command, last redis.Cmder) {
+// executePipeline sends what pipe has already, then cmds, and then after.
+func executePipeline(pipe redis.Pipeliner, cmds []*command, after ...redis.Cmder) {
 	ctx := context.Background()
 	for _, cmd := range cmds {
-		_ = pipe.Process(ctx, cmd) // This only queues.
+		_ = pipe.Process(ctx, cmd) // This only queues the command.
 	}
-	if last != nil {
-		_ = pipe.Process(ctx, last)
-	}
+	_ = pipe.BatchProcess(ctx, after...)
 	if _, err := pipe.Exec(ctx); err != nil {
 		for _, cmd := range cmds {
 			if cmd.Err() == nil && cmd.Val() == "" {
@@ -171,18 +155,4 @@ func pipeline(pipe redis.Pipeliner, cmds []*command, last redis.Cmder) {
 			}
 		}
 	}
-}
-
-// deliver tells the callers, and returns how many there were. It must not run under transport.mu.
-func (b *batch) deliver() int {
-	count := len(b.reports)
-	for i := range b.reports {
-		b.reports[i].onResult(&b.reports[i].result)
-	}
-	clear(b.reports)
-	clear(b.calls)
-	if b.reports, b.calls, b.commands, b.written = b.reports[:0], b.calls[:0], nil, nil; count > maxBatch {
-		b.reports = nil
-	}
-	return count
 }

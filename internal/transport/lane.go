@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"container/list"
 	"slices"
 	"time"
 
@@ -9,59 +10,62 @@ import (
 )
 
 const (
-	// With two batches in flight, Redis works on one while the other is read. A long link has more.
+	// With two batches in flight, Redis works on one while the other's replies are read. A long link needs more.
 	shortWindow, longWindow = 2, 4
 	longLink                = 2 * time.Millisecond
-	// Slow batches leave the window, up to maxSlow in flight. Beyond that one goes out for
-	// each timeout, so that a lane whose connections are all dead still finds a live one.
-	maxSlow, maxFlying = 6, 12
+	// A slow batch no longer counts towards the window, until maxSlow batches are in flight. After that,
+	// one more is sent for each timeout, so that a lane whose connections are all dead still finds a live one.
+	maxSlow, maxInFlight = 6, 12
 
-	// stale is the queue of acquires that have used up half their time in a backlog. Serving
-	// those first would have every call expire in flight, and an overloaded client finish none.
-	stale = wire.PriorityAcquire + 1
+	// priorityStale is for acquires that have used up half of their time in a backlog. If those went
+	// first, every call would expire while it is in flight, and an overloaded client would finish none.
+	priorityStale = wire.PriorityAcquire + 1
 )
 
 // A lane has the calls for one destination. All of it is under transport.mu.
 type lane struct {
 	destination
 	transport *Transport
-	// share is how many of the pool's connections the lane may use while it gets answers.
-	share int
+	// connections is how many of the pool's connections the lane may use while it gets answers.
+	connections int
 
-	queues   [stale + 1]queue
-	flying   []*batch
-	hired    int  // senders that will look at the queues
-	sweeping bool // the pool's idle connections are being tested
+	queues   [priorityStale + 1]list.List
+	inFlight []*batch
+	senders  int  // that are about to look at the queues
+	probing  bool // the pool's idle connections are being tested
 	timer    *time.Timer
-	due      time.Time // of the timer; zero while it is not set
+	timerDue time.Time // zero while the timer is not set
 
-	trip        roundTrip
+	rtt         rttEstimate
 	sizer       sizer
-	budget      budget
+	budget      retryBudget
 	server      wire.ServerInfo
-	loaded      []*scripts.Script
-	launched    time.Time // the latest batch
-	swept       time.Time
+	loaded      map[*scripts.Script]bool
+	lastBatch   time.Time
+	lastProbe   time.Time
 	silentSince time.Time // zero after an answer
 }
 
 func newLane(t *Transport, to destination, now time.Time) *lane {
-	share := t.poolSize(to.node) / 2
-	if to.replicas.Count > 0 {
-		share = min(share/2, shortWindow)
+	connections := t.poolSize(to.node) / 2
+	if to.replicas.Count > 0 { // WAIT blocks its connection.
+		connections = min(connections/2, shortWindow)
 	}
-	return &lane{destination: to, transport: t, share: max(share, 1), launched: now, budget: budget{firstCopies, now}}
+	return &lane{
+		destination: to, transport: t, connections: max(connections, 1), lastBatch: now,
+		budget: retryBudget{baseBudget, now}, loaded: map[*scripts.Script]bool{},
+	}
 }
 
 func (ln *lane) waiting() (n int) {
 	for i := range ln.queues {
-		n += ln.queues[i].length
+		n += ln.queues[i].Len()
 	}
 	return n
 }
 
-func (ln *lane) unused(now time.Time) bool {
-	return len(ln.flying)+ln.waiting() == 0 && now.Sub(ln.launched) > laneLife
+func (ln *lane) isUnused(now time.Time) bool {
+	return len(ln.inFlight)+ln.waiting() == 0 && now.Sub(ln.lastBatch) > laneLifetime
 }
 
 func (ln *lane) silence(now time.Time) time.Duration {
@@ -71,160 +75,140 @@ func (ln *lane) silence(now time.Time) time.Duration {
 	return now.Sub(ln.silentSince)
 }
 
-// opensAt returns when another batch may start, if no batch lands before. That may be never.
-func (ln *lane) opensAt(now time.Time) (at time.Time, ever bool) {
-	window, flying := shortWindow, len(ln.flying)
-	if ln.sizer.doubtsLink(now) {
+// maySend reports whether a batch may start now. If one may start later without any other event, it sets the timer.
+func (ln *lane) maySend(now time.Time) bool {
+	window, inFlight := shortWindow, len(ln.inFlight)
+	if ln.sizer.needsRTTSample(now) {
 		window = 1
-	} else if ln.trip.mean > longLink {
+	} else if ln.rtt.mean > longLink {
 		window = longWindow
 	}
+	var at time.Time
 	switch {
-	case ln.sweeping || flying >= maxFlying:
-		return time.Time{}, false
-	case flying >= min(maxSlow, ln.share):
-		return ln.launched.Add(ln.trip.timeout() + ln.flying[flying-1].wait), true
-	case flying >= window:
-		oldest := ln.flying[flying-window]
-		return oldest.started.Add(ln.trip.usual() + oldest.wait), true
-	}
-	return time.Time{}, true
-}
-
-// mayLaunch reports whether a batch may start now. If it may later, it sets the timer.
-func (ln *lane) mayLaunch(now time.Time) bool {
-	if ln.waiting() == 0 {
+	case ln.waiting() == 0 || ln.probing || inFlight >= maxInFlight:
 		return false
+	case inFlight >= min(maxSlow, ln.connections):
+		at = ln.lastBatch.Add(ln.rtt.timeout() + ln.inFlight[inFlight-1].replicaWait)
+	case inFlight >= window:
+		oldest := ln.inFlight[inFlight-window]
+		at = oldest.started.Add(ln.rtt.usual() + oldest.replicaWait)
 	}
-	at, ever := ln.opensAt(now)
-	if ever && at.After(now) {
+	if at.After(now) {
 		ln.wakeBy(at, now)
-		return false
 	}
-	return ever
+	return !at.After(now)
 }
 
-// dispatch makes sure that someone will take the waiting calls.
+// dispatch makes sure that a sender will take the waiting calls.
 func (ln *lane) dispatch(now time.Time) {
-	if ln.hired == 0 && ln.mayLaunch(now) {
-		ln.hired++
-		ln.transport.hire(ln)
+	if ln.senders == 0 && ln.maySend(now) {
+		ln.senders++
+		ln.transport.startSender(ln)
 	}
 }
 
-// take fills a hired sender's batch, or reports that the lane has no use for the sender.
-func (ln *lane) take(b *batch, now time.Time) bool {
-	if ln.hired--; !ln.mayLaunch(now) {
-		return false
+// fillBatch is called by a sender. It returns the next batch, or nil if the lane does not need the sender.
+func (ln *lane) fillBatch(now time.Time) *batch {
+	ln.senders--
+	if !ln.maySend(now) {
+		return nil
 	}
-	size := ln.sizer.size(ln.trip.mean, now)
-	backlog := ln.waiting() > size
-	b.begin(ln, now, min(size, ln.waiting()))
-	timeout := maxTimeout
-	for i := range ln.queues {
-		for q := &ln.queues[i]; q.length > 0 && len(b.commands) < size; {
-			c := q.first
-			q.remove(c)
-			if backlog && i == int(wire.PriorityAcquire) && !c.Deadline.IsZero() && now.Sub(c.started) > c.Deadline.Sub(now) {
-				ln.queues[stale].push(c)
+	size, timeout := ln.sizer.size(ln.rtt.mean, now), maxTimeout
+	b := &batch{
+		lane: ln, started: now, alone: len(ln.inFlight) == 0, full: ln.waiting() > size,
+		commands: make([]command, 0, min(size, ln.waiting())),
+	}
+	for priority := range ln.queues {
+		for q := &ln.queues[priority]; q.Len() > 0 && len(b.commands) < size; {
+			c := q.Remove(q.Front()).(*Call)
+			if b.full && priority == int(wire.PriorityAcquire) && !c.Deadline.IsZero() && now.Sub(c.started) > c.Deadline.Sub(now) {
+				c.push(&ln.queues[priorityStale])
 				continue
 			}
-			c.state, c.latest = sent, b
-			c.flying++
-			b.add(c, now)
-			timeout = min(timeout, ln.trip.timeoutFor(c))
+			b.add(c)
+			timeout = min(timeout, ln.rtt.timeoutFor(c))
 		}
 	}
-	b.alone, b.full = len(ln.flying) == 0, backlog
-	ln.flying, ln.launched = append(ln.flying, b), now
+	ln.inFlight, ln.lastBatch = append(ln.inFlight, b), now
 	if ln.silentSince.IsZero() {
 		ln.silentSince = now
 	}
-	ln.wakeBy(now.Add(timeout+b.wait), now)
+	ln.wakeBy(now.Add(timeout+b.replicaWait), now)
 	ln.dispatch(now)
-	return true
+	return b
 }
 
-// land takes the outcome of a batch, whose sender will then look at the queues again.
-func (ln *lane) land(b *batch, now time.Time) {
-	ln.flying = slices.DeleteFunc(ln.flying, func(other *batch) bool { return other == b })
-	ln.hired++
+// finish takes the outcome of a batch. Its sender then looks at the queues again.
+func (b *batch) finish(now time.Time) {
+	ln := b.lane
+	ln.inFlight = slices.DeleteFunc(ln.inFlight, func(other *batch) bool { return other == b })
+	ln.senders++
 	var unreachable error
-	answers := 0
+	replies := 0
 	for i := range b.commands {
 		cmd := &b.commands[i]
-		r := ln.read(cmd, now)
+		r := ln.parseResult(cmd, now)
 		if r.Err == nil {
-			answers++
-		} else if !isReply(r.Err) {
+			replies++
+		} else if !isErrorReply(r.Err) {
 			unreachable = r.Err
 		}
-		ln.conclude(b, cmd, r, now)
+		cmd.call.onAttemptResult(cmd, r, now)
 	}
-	if answers > 0 {
-		ln.budget.earn(copiesAnAnswer * float64(answers))
-		ln.trip.add(now.Sub(b.sent()))
+	if replies > 0 {
+		ln.budget.earn(replies)
+		ln.rtt.add(now.Sub(b.sent()))
 		ln.sizer.learn(b, now.Sub(b.sent()), now)
 	}
-	if answers < len(b.commands) {
+	if replies < len(b.commands) {
 		ln.transport.Rediscover()
 		ln.server.Forget()
 	}
-	if unreachable == nil || answers > 0 {
+	if unreachable == nil || replies > 0 {
 		ln.silentSince = time.Time{}
-	} else if ln.silence(now) >= briefly {
+	} else if ln.silence(now) >= briefRetry {
 		ln.failWaiting(b, unreachable, now)
 	}
 }
 
-// wakeBy sets the timer no later than at. It is not set back, since ringing early costs less than resetting.
+// wakeBy makes the timer fire no later than at. It never postpones the timer, since a tick with nothing to do costs less than a reset.
 func (ln *lane) wakeBy(at, now time.Time) {
 	switch {
 	case ln.timer == nil:
-		ln.due, ln.timer = at, time.AfterFunc(at.Sub(now), ln.ring)
-	case ln.due.IsZero() || at.Before(ln.due):
-		ln.due = at
+		ln.timerDue, ln.timer = at, time.AfterFunc(at.Sub(now), func() { ln.transport.locked(ln.onTimer) })
+	case ln.timerDue.IsZero() || at.Before(ln.timerDue):
+		ln.timerDue = at
 		ln.timer.Reset(at.Sub(now))
 	}
 }
 
-// ring sends copies of the calls that have had no answer, and opens the window past slow batches.
-func (ln *lane) ring() {
-	ln.transport.mu.Lock()
-	defer ln.transport.mu.Unlock()
-	now := time.Now()
-	ln.due = time.Time{}
-	for _, b := range ln.flying {
-		for _, c := range b.calls {
-			if c.state == sent && c.latest == b {
-				ln.copyIfOverdue(b, c, now)
+// onTimer repeats the calls that have timed out, and starts a batch if those in flight have become slow.
+func (ln *lane) onTimer(now time.Time) {
+	ln.timerDue = time.Time{}
+	for _, b := range ln.inFlight {
+		for i := range b.commands {
+			if c := b.commands[i].call; c.state == sent && c.latest == b {
+				ln.retryIfTimedOut(b, c, now)
 			}
 		}
 	}
 	ln.dispatch(now)
 }
 
-func (ln *lane) copyIfOverdue(b *batch, c *Call, now time.Time) {
-	timeout := ln.trip.timeoutFor(c)
-	due := b.sent().Add(timeout + b.wait)
+func (ln *lane) retryIfTimedOut(b *batch, c *Call, now time.Time) {
+	timeout := ln.rtt.timeoutFor(c)
+	left := b.sent().Add(timeout + b.replicaWait).Sub(now)
 	if b.written.Load() == 0 {
-		due = b.started.Add(connecting*timeout + b.wait)
+		left += (connectTimeouts - 1) * timeout
 	}
 	switch {
-	case due.After(now):
-		ln.wakeBy(earlier(due, now.Add(timeout+b.wait)), now)
+	case left > 0:
+		ln.wakeBy(now.Add(min(left, timeout+b.replicaWait)), now) // The batch may be written meanwhile, which shortens its time.
 	case ln.budget.spend(now):
-		ln.sweep(c.Key, now)
-		c.silences++
-		ln.transport.enqueue(c, now)
+		ln.probePool(c.Key, now)
+		c.timeouts++
+		c.enqueue(now)
 	default:
 		ln.wakeBy(now.Add(timeout), now)
 	}
-}
-
-func earlier(a, b time.Time) time.Time {
-	if b.Before(a) {
-		return b
-	}
-	return a
 }

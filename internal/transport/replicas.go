@@ -10,19 +10,19 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// replicate pipelines cmds with a WAIT, which covers only its own connection's writes.
+// executeWithWait pipelines cmds with a WAIT, which covers only its own connection's writes.
 // It uses the user's own pipeline unless the read timeout of that is too short.
-func (t *Transport) replicate(own func() redis.Pipeliner, node single, cmds []*command, b *batch, asking bool) {
-	if timeout := node.Options().ReadTimeout; timeout > 0 && b.wait > timeout/2 {
-		own = node.WithTimeout(b.wait + max(timeout, 5*time.Second)).Pipeline
+func executeWithWait(newPipeline func() redis.Pipeliner, node single, cmds []*command, b *batch, asking bool) {
+	if timeout := node.Options().ReadTimeout; timeout > 0 && b.replicaWait > timeout/2 {
+		newPipeline = node.WithTimeout(b.replicaWait + max(timeout, 5*time.Second)).Pipeline
 	}
-	ctx, pipe, replicas := context.Background(), own(), b.lane.replicas.Count
+	ctx, pipe, replicas := context.Background(), newPipeline(), b.lane.replicas.Count
 	if asking {
 		pipe.Do(ctx, "asking")
 	}
-	// Rounding down could leave a call short of its timeout, to be sent again for nothing.
-	wait := redis.NewIntCmd(ctx, "wait", replicas, (b.wait + time.Millisecond - 1).Milliseconds())
-	pipeline(pipe, cmds, wait)
+	// If this were rounded down, a call could end just short of its timeout, and be sent again for nothing.
+	wait := redis.NewIntCmd(ctx, "wait", replicas, (b.replicaWait + time.Millisecond - 1).Milliseconds())
+	executePipeline(pipe, cmds, wait)
 	for _, cmd := range cmds {
 		cmd.replicated = wait.Val() >= int64(replicas)
 		if cmd.Err() == nil && wait.Err() != nil {
@@ -31,10 +31,10 @@ func (t *Transport) replicate(own func() redis.Pipeliner, node single, cmds []*c
 	}
 }
 
-// replicateInCluster repeats commands that have run, each on its key's primary and with a WAIT.
+// waitInCluster repeats commands that have run, each on its key's primary and with a WAIT.
 // A cluster client would send the WAIT to any node, and a node's client skips the user's
 // hooks. So a command first goes through those, and is repeated as they left it.
-func (t *Transport) replicateInCluster(cmds []*command, b *batch) {
+func (t *Transport) waitInCluster(cmds []*command, b *batch) {
 	originals, groups := map[*command]*command{}, map[*redis.Client][]*command{}
 	for _, cmd := range cmds {
 		if cmd.Err() != nil {
@@ -49,21 +49,21 @@ func (t *Transport) replicateInCluster(cmds []*command, b *batch) {
 		originals[repeat], groups[node] = cmd, append(groups[node], repeat)
 	}
 	for node, repeats := range groups {
-		t.replicate(node.Pipeline, node, repeats, b, false)
+		executeWithWait(node.Pipeline, node, repeats, b, false)
 		for _, repeat := range repeats {
-			if other, asking := redirected(node, repeat.Err()); other != nil {
+			if other, asking := followRedirect(node, repeat.Err()); other != nil {
 				t.Rediscover()
-				repeat.SetErr(nil)
-				t.replicate(other.Pipeline, other, []*command{repeat}, b, asking)
-				_ = other.Close() // The reply is in; nothing depends on the connection.
+				executeWithWait(other.Pipeline, other, []*command{repeat}, b, asking)
+				_ = other.Close() // The reply has arrived, so nothing depends on the connection.
 			}
-			originals[repeat].adopt(repeat)
+			originals[repeat].useOutcomeOf(repeat)
 		}
 	}
 }
 
-// adopt takes the outcome of a command's repeat. One with another status wrote something else, or nothing.
-func (cmd *command) adopt(repeat *command) {
+// useOutcomeOf takes the outcome of a command's repeat. If the repeat has another status, it wrote
+// something else or nothing, so its WAIT says nothing about the command.
+func (cmd *command) useOutcomeOf(repeat *command) {
 	status := func(c *command) string { return strings.SplitN(c.Val(), " ", 2)[0] }
 	switch err := repeat.Err(); {
 	case err == nil:
@@ -75,9 +75,9 @@ func (cmd *command) adopt(repeat *command) {
 	}
 }
 
-// redirected returns a short-lived client for the server that a MOVED or ASK error
+// followRedirect returns a short-lived client for the server that a MOVED or ASK error
 // names. The cluster client would follow the error itself, but not take a WAIT along.
-func redirected(from *redis.Client, err error) (to *redis.Client, asking bool) {
+func followRedirect(from *redis.Client, err error) (to *redis.Client, asking bool) {
 	addr, asking := redis.IsAskError(err)
 	if !asking {
 		var moved bool

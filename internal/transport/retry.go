@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"math/rand/v2"
-	"slices"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -13,36 +12,31 @@ import (
 )
 
 const (
-	// briefly is how long a call with the least patience rides out errors.
-	briefly = time.Second
+	// briefRetry is for how long errors are retried under [wire.RetryBriefly].
+	briefRetry = time.Second
 
 	firstBackoff = 5 * time.Millisecond
 	maxBackoff   = 250 * time.Millisecond
-	// In a long outage the back-off grows on, to an eighth of its length so far.
+	// In a long outage the back-off grows further: to an eighth of the outage so far, up to this.
 	outageBackoff = 2 * time.Second
 )
 
 var errLate = errors.New("the request reached Redis too late to count")
 
-// read turns the outcome of a command into a result, and learns from it.
-func (ln *lane) read(cmd *command, now time.Time) wire.Result {
+// parseResult turns the outcome of a command into a result, and updates what the lane knows about its server.
+func (ln *lane) parseResult(cmd *command, now time.Time) wire.Result {
 	r := wire.Result{Sent: cmd.batch.sent(), Replicated: cmd.replicated || ln.replicas.Count == 0}
-	text, err := cmd.Result()
-	if err == nil {
-		r.Reply, err = wire.ParseReply(text)
-	} else if reply, ok := wire.ParseError(err); ok {
-		r.Reply, err = reply, nil
-	}
-	if r.Err = err; err != nil {
-		r.MayHaveRun, r.Permanent = cmd.name.written.Load() && !refusedUnrun(err), Permanent(err)
-		if isReadOnly(err) {
-			ln.sweep(cmd.key, now)
+	r.Reply, r.Err = wire.ParseReply(cmd.Result())
+	if r.Err != nil {
+		r.MayHaveRun, r.Permanent = cmd.written.Load() && !provesNotRun(r.Err), Permanent(r.Err)
+		if isReadOnly(r.Err) {
+			ln.probePool(cmd.call.Key, now)
 		}
 		return r
 	}
 	ln.server.Observe(&r.Reply, now)
-	if script := cmd.name.script; cmd.source && !slices.Contains(ln.loaded, script) {
-		ln.loaded = append(ln.loaded, script)
+	if cmd.withSource {
+		ln.loaded[cmd.call.Op.Script()] = true
 	}
 	if r.Status == wire.Late {
 		r.Err = errLate
@@ -50,46 +44,48 @@ func (ln *lane) read(cmd *command, now time.Time) wire.Result {
 	return r
 }
 
-// conclude decides what the result of one copy means for its call.
-func (ln *lane) conclude(b *batch, cmd *command, r wire.Result, now time.Time) {
-	c := cmd.call
-	c.flying--
-	c.doubt = c.doubt || r.MayHaveRun
-	// Only the latest copy decides on another, or one error would start a second chain of them.
-	latest := c.state == sent && c.latest == b
+// onAttemptResult decides what the result of one attempt means for its call.
+func (c *Call) onAttemptResult(cmd *command, r wire.Result, now time.Time) {
+	c.inFlight--
+	c.mayHaveRun = c.mayHaveRun || r.MayHaveRun
+	// Only the latest attempt may cause another. Otherwise each error would start a series of its own.
+	isLatest := c.state == sent && c.latest == cmd.batch
 	switch {
-	case c.state == over:
+	case c.state == finished:
 		return
-	case r.Err == nil && c.state != withdrawn && ln.awaitsReplicas(c, &r, now),
-		r.Err != nil && c.state != withdrawn && c.needsOnlyResending(cmd, r.Err):
-		if c.doubt = c.doubt || r.Err == nil; latest { // A copy that lacked only its replicas did run.
-			ln.transport.enqueue(c, now)
+	case c.state != withdrawn && c.needsAnotherAttempt(cmd, &r, now):
+		c.mayHaveRun = c.mayHaveRun || r.Err == nil // An attempt that only lacks its replicas did run.
+		if isLatest {
+			c.enqueue(now)
 		}
 		return
-	case r.Err == nil, c.state == withdrawn && c.flying == 0, c.state != withdrawn && c.givesUp(&r, now):
-		c.stop()
-		r.Final, r.MayHaveRun = true, c.doubt || c.flying > 0
-	case latest:
-		c.backOff(now)
+	case r.Err == nil, c.state == withdrawn && c.inFlight == 0, c.state != withdrawn && c.givesUp(&r, now):
+		c.finishWith(cmd.batch, r)
+		return
+	case isLatest:
+		c.startBackOff(now)
 	}
-	b.reports = append(b.reports, report{c.onResult, r})
+	cmd.batch.results = append(cmd.batch.results, callResult{c, r})
 }
 
-// awaitsReplicas reports whether a call has time left to wait for replicas. WAIT is sent in slices.
-func (ln *lane) awaitsReplicas(c *Call, r *wire.Result, now time.Time) bool {
-	c.firstSent = cmp.Or(c.firstSent, r.Sent)
-	return !r.Replicated && (r.Holds() || r.Status == wire.Done) && now.Sub(c.firstSent) < ln.replicas.Timeout
+func (c *Call) finishWith(b *batch, r wire.Result) {
+	c.finish()
+	r.Final, r.MayHaveRun = true, c.mayHaveRun || c.inFlight > 0
+	b.results = append(b.results, callResult{c, r})
 }
 
-// needsOnlyResending reports whether err says nothing of the server's health, and mends its cause.
-func (c *Call) needsOnlyResending(cmd *command, err error) bool {
+// needsAnotherAttempt reports whether a result is one that the caller need not see, and that another attempt at once will improve on.
+func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) bool {
 	switch {
-	case redis.HasErrorPrefix(err, "NOSCRIPT") && !cmd.source:
-		c.source = true
+	case r.Err == nil: // It may have time left to wait for replicas.
+		c.firstAnswered = cmp.Or(c.firstAnswered, r.Sent)
+		return !r.Replicated && (r.Holds() || r.Status == wire.Done) && now.Sub(c.firstAnswered) < c.Replicas.Timeout
+	case redis.HasErrorPrefix(r.Err, "NOSCRIPT") && !cmd.withSource:
+		c.sendSource = true
 		return true
-	case errors.Is(err, errLate) && c.latest != cmd.batch: // A later copy is on its way.
+	case errors.Is(r.Err, errLate) && c.latest != cmd.batch: // A later attempt is in flight.
 		return true
-	case errors.Is(err, errLate) && c.failures < 2: // Its reply gave a fresh reading of the clock.
+	case errors.Is(r.Err, errLate) && c.failures < 2: // Its reply has corrected the estimate of the server's clock.
 		c.failures++
 		return true
 	}
@@ -98,38 +94,35 @@ func (c *Call) needsOnlyResending(cmd *command, err error) bool {
 
 func (c *Call) givesUp(r *wire.Result, now time.Time) bool {
 	return errors.Is(r.Err, redis.ErrClosed) || r.Permanent && c.Retry != wire.RetryAlways ||
-		c.Retry == wire.RetryBriefly && now.Sub(c.started) >= briefly
+		c.Retry == wire.RetryBriefly && now.Sub(c.started) >= briefRetry
 }
 
-func (c *Call) backOff(now time.Time) {
+func (c *Call) startBackOff(now time.Time) {
 	limit := min(max(maxBackoff, now.Sub(c.started)/8), outageBackoff)
 	if c.AttemptTimeout > 0 {
 		limit = min(limit, max(c.AttemptTimeout, firstBackoff))
 	}
 	d := min(firstBackoff<<min(c.failures, 10), limit)
-	c.state, c.failures = pausing, c.failures+1
-	c.pause = time.AfterFunc(Jitter(d), func() {
-		t := c.transport
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if c.state == pausing {
-			t.enqueue(c, time.Now())
-		}
+	c.state, c.failures = backingOff, c.failures+1
+	c.backOff = time.AfterFunc(Jitter(d), func() {
+		c.transport.locked(func(now time.Time) {
+			if c.state == backingOff {
+				c.enqueue(now)
+			}
+		})
 	})
 }
 
-// failWaiting gives err to the waiting calls whose patience has run out. Behind
-// a server that does not answer, their turn to fail could be minutes away.
+// failWaiting gives err to the waiting calls that would give up on it. If the server does not
+// answer, it could take minutes until each of them has been sent and has failed by itself.
 func (ln *lane) failWaiting(b *batch, err error, now time.Time) {
 	for i := range ln.queues {
-		for c := ln.queues[i].first; c != nil; {
-			next := c.next
-			if r := (wire.Result{Err: err, Final: true, Permanent: Permanent(err)}); c.givesUp(&r, now) {
-				c.stop()
-				r.MayHaveRun = c.doubt || c.flying > 0
-				b.reports = append(b.reports, report{c.onResult, r})
+		for e := ln.queues[i].Front(); e != nil; {
+			c := e.Value.(*Call)
+			e = e.Next()
+			if r := (wire.Result{Err: err, Permanent: Permanent(err)}); c.givesUp(&r, now) {
+				c.finishWith(b, r)
 			}
-			c = next
 		}
 	}
 }

@@ -24,8 +24,8 @@ type single interface {
 	Options() *redis.Options
 }
 
-// A Target is the user's Redis client. Commands go through it as it was given,
-// and the client inside it, if that can be found, tells where they end up.
+// A Target is the user's Redis client. Commands go through it as it was given. If it is
+// a wrapper, the client inside it, if that can be found, says which server they go to.
 type Target struct {
 	rdb redis.UniversalClient
 	// At most one of these is set.
@@ -35,16 +35,16 @@ type Target struct {
 
 var errNilClient = errors.New("the Redis client is nil")
 
-// Open looks through rdb and whatever it embeds for a client of a known kind, the
+// Open checked through rdb and whatever it embeds for a client of a known kind, the
 // shallowest first, as Go does for a method. It fails if that cannot hold a lock safely.
 func Open(rdb redis.UniversalClient) (*Target, error) {
 	t := &Target{rdb: rdb}
-	const maxLooks = 256 // A wrapper may embed itself.
+	const maxFields = 256 // A wrapper may embed itself.
 	pending := []reflect.Value{reflect.ValueOf(rdb)}
-	for looks := 0; len(pending) > 0 && looks < maxLooks; looks, pending = looks+1, pending[1:] {
+	for checked := 0; len(pending) > 0 && checked < maxFields; checked, pending = checked+1, pending[1:] {
 		v := pending[0]
 		if !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-			if looks == 0 || v.IsValid() && v.Type().Implements(universal) {
+			if checked == 0 || v.IsValid() && v.Type().Implements(universal) {
 				return t, errNilClient
 			}
 			continue
@@ -84,7 +84,7 @@ func embedded(v reflect.Value) (fields []reflect.Value) {
 		if !field.Anonymous && (v.Type() != reflect.TypeFor[redis.AutoPipeliner]() || field.Name != "pipeliner") {
 			continue
 		}
-		// Reached by its address, an unexported field can be read like any other.
+		// Through its address, an unexported field can be read like any other.
 		switch pointer := reflect.NewAt(field.Type, v.Field(i).Addr().UnsafePointer()); {
 		case field.Type == universal && pointer.Elem().IsNil():
 			fields = append(fields, reflect.ValueOf((*redis.Client)(nil)))
@@ -122,7 +122,7 @@ func (t *Target) poolSize(node *redis.Client) int {
 // Primaries returns a client for each server that holds a part of the keys.
 func (t *Target) Primaries(ctx context.Context) ([]redis.UniversalClient, error) {
 	if t.cluster == nil {
-		return []redis.UniversalClient{t.rdb}, t.checkWhole(ctx)
+		return []redis.UniversalClient{t.rdb}, t.checkNotClusterNode(ctx)
 	}
 	var mu sync.Mutex
 	var primaries []redis.UniversalClient
@@ -135,10 +135,10 @@ func (t *Target) Primaries(ctx context.Context) ([]redis.UniversalClient, error)
 	return primaries, err
 }
 
-// checkWhole fails if a client of one server has been pointed at one of a cluster's primaries.
-func (t *Target) checkWhole(ctx context.Context) error {
+// checkNotClusterNode fails if a client of one server has been pointed at one of a cluster's primaries.
+func (t *Target) checkNotClusterNode(ctx context.Context) error {
 	slots, err := t.rdb.ClusterSlots(ctx).Result()
-	if err != nil && !isReply(err) {
+	if err != nil && !isErrorReply(err) {
 		return err
 	}
 	primaries := map[string]bool{}

@@ -1,15 +1,16 @@
-// Package transport carries calls to Redis, and is the one home of retries.
+// Package transport takes calls to Redis. All retries are made here.
 //
-// go-redis cannot interrupt a read, and it repeats commands silently. So a call is
-// handed to a sender goroutine, which its caller can walk away from, and each copy goes
-// out once, so that the caller knows what may have run.
+// go-redis cannot interrupt a read, and it repeats commands without saying so. Therefore a sender
+// goroutine runs each call, so that its caller can stop waiting. And go-redis sends each attempt
+// only once, so that the caller knows what may have run.
 //
-// There is a lane for each destination, with a small window of batches in flight. All else
-// waits in the lane, where it can be withdrawn, batched and overtaken, and never in
-// go-redis's pool, where it cannot. No call waits for a batch to fill.
+// There is a lane for each destination, with a small window of batches in flight. All other calls
+// wait in the lane, where they can be withdrawn, batched and overtaken. In go-redis's pool none of
+// that is possible. No call waits for a batch to fill up.
 package transport
 
 import (
+	"container/list"
 	"context"
 	"errors"
 	"maps"
@@ -24,57 +25,57 @@ import (
 
 const (
 	maxIdleSenders = 4
-	// laneLife is how long a lane that nothing uses is remembered.
-	laneLife = time.Minute
+	// laneLifetime is how long a lane is remembered after its last batch.
+	laneLifetime = time.Minute
 )
 
 var errWithdrawn = errors.New("the request was withdrawn")
 
-// A Call is a [wire.Call] on its way. Running it twice must be harmless.
+// A Call is a [wire.Call] on its way to Redis. Running it twice must be harmless.
 type Call struct {
 	*wire.Call
-	onResult func(*wire.Result)
+	transport *Transport
+	onResult  func(*wire.Result)
+	started   time.Time
 
 	// The rest is under transport.mu.
-	transport  *Transport
-	state      callState
-	lane       *lane
-	prev, next *Call // in queue
-	queue      *queue
-	pause      *time.Timer
-	started    time.Time
-	firstSent  time.Time // of the first copy that was answered, from which the time for replicas runs
-	latest     *batch
-	flying     int // copies without an outcome
-	silences   int // copies that were sent because another got no answer
+	state   callState
+	queue   *list.List // in the state waiting
+	element *list.Element
+	backOff *time.Timer // in the state backingOff
+	latest  *batch      // has its latest attempt
+	// firstAnswered is when the first attempt that got a reply was sent. The time for replicas counts from then.
+	firstAnswered time.Time
+
+	inFlight   int // attempts without an outcome
+	timeouts   int // attempts that were sent because another got no reply in time
 	failures   int
-	doubt      bool // a copy that failed may have run
-	source     bool // the server lacked the script
+	mayHaveRun bool // an attempt that failed may have run
+	sendSource bool // the server did not have the script
 }
 
 type callState uint8
 
 const (
-	waiting   callState = iota // in a queue
-	sent                       // and its latest copy is in flight
-	pausing                    // after an error
-	withdrawn                  // with copies still in flight
-	over                       // it has had its final result
+	waiting    callState = iota // in a queue of its lane
+	sent                        // its latest attempt is in flight
+	backingOff                  // after an error
+	withdrawn                   // but attempts are still in flight
+	finished                    // it has had its final result
 )
 
-// Transport sends calls. It has goroutines only once there has been work.
+// Transport sends calls. It has no goroutines until the first call.
 type Transport struct {
 	*Target
-	born time.Time
 
-	mu     sync.Mutex
-	lanes  map[destination]*lane
-	mapped bool // a cluster client knows its slots, so that asking it does no I/O
-	idle   []chan *lane
-	closed bool
+	mu          sync.Mutex
+	lanes       map[destination]*lane
+	slotsKnown  bool // the cluster client knows its slots, so asking it for a key's node does no I/O
+	idleSenders []chan *lane
+	closed      bool
 }
 
-// Calls with one destination share their fate, so they can share a connection.
+// Calls with the same destination succeed or stall together, so they can share a connection.
 type destination struct {
 	node     *redis.Client // nil outside a cluster, and until its slots are known
 	replicas wire.Replicas
@@ -82,132 +83,131 @@ type destination struct {
 
 // New returns a Transport to a target.
 func New(target *Target) *Transport {
-	return &Transport{Target: target, born: time.Now(), lanes: map[destination]*lane{}}
+	return &Transport{Target: target, lanes: map[destination]*lane{}}
 }
 
-// Send queues a call and returns at once. onResult is told of each error, and of the final result.
-// It must not block, and must not keep the result.
-func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
+// locked runs fn under the mutex.
+func (t *Transport) locked(fn func(now time.Time)) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	c := &Call{Call: call, onResult: onResult, transport: t, started: time.Now()}
-	t.enqueue(c, c.started)
+	fn(time.Now())
+}
+
+// Send queues a call and returns at once. onResult gets each error, and then the final result. It must not block.
+func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
+	c := &Call{Call: call, transport: t, onResult: onResult, started: time.Now()}
+	t.locked(c.enqueue)
 	return c
 }
 
-// enqueue looks the lane up for each copy, since slots move.
-func (t *Transport) enqueue(c *Call, now time.Time) {
-	c.state, c.lane = waiting, t.laneFor(c.Key, c.Replicas, now)
-	c.lane.queues[c.Priority].push(c)
-	c.lane.dispatch(now)
+// enqueue queues the next attempt. It looks the lane up each time, because slots move.
+func (c *Call) enqueue(now time.Time) {
+	ln := c.transport.laneFor(c.Key, c.Replicas, now)
+	c.push(&ln.queues[c.Priority])
+	ln.dispatch(now)
+}
+
+func (c *Call) push(queue *list.List) {
+	c.state, c.queue, c.element = waiting, queue, queue.PushBack(c)
 }
 
 func (t *Transport) laneFor(key string, replicas wire.Replicas, now time.Time) *lane {
 	to := destination{replicas: replicas}
-	if t.mapped {
-		to.node, _ = t.cluster.MasterForKey(context.Background(), key) // The call will meet any error itself.
+	if t.slotsKnown {
+		to.node, _ = t.cluster.MasterForKey(context.Background(), key) // If this fails, the call itself will fail too.
 	}
-	ln := t.lanes[to]
-	if ln == nil {
-		maps.DeleteFunc(t.lanes, func(_ destination, old *lane) bool { return old.unused(now) })
-		ln = newLane(t, to, now)
-		t.lanes[to] = ln
+	if t.lanes[to] == nil {
+		maps.DeleteFunc(t.lanes, func(_ destination, old *lane) bool { return old.isUnused(now) })
+		t.lanes[to] = newLane(t, to, now)
 	}
-	return ln
+	return t.lanes[to]
 }
 
-// Withdraw stops further copies. If the result is not final, the caller will be told that too.
+// Withdraw stops further attempts. If the result is not final, the final one goes to onResult as usual.
 func (c *Call) Withdraw() wire.Result {
-	t := c.transport
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if c.state == over {
+	c.transport.mu.Lock()
+	defer c.transport.mu.Unlock()
+	if c.state == finished {
 		return wire.Result{Err: errWithdrawn}
 	}
-	if c.stop(); c.flying > 0 {
+	c.finish()
+	if c.inFlight > 0 {
 		c.state = withdrawn
 	}
-	return wire.Result{Err: errWithdrawn, Final: c.state == over, MayHaveRun: c.doubt}
+	return wire.Result{Err: errWithdrawn, Final: c.state == finished, MayHaveRun: c.mayHaveRun}
 }
 
-// stop ends a call.
-func (c *Call) stop() {
+func (c *Call) finish() {
 	switch c.state {
 	case waiting:
-		c.queue.remove(c)
-	case pausing:
-		c.pause.Stop()
+		c.queue.Remove(c.element)
+	case backingOff:
+		c.backOff.Stop()
 	}
-	c.state = over
+	c.state = finished
 }
 
-// Silence is how long the calls for a key's server have gone without any answer.
-func (t *Transport) Silence(key string) time.Duration {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	now := time.Now()
-	return t.laneFor(key, wire.Replicas{}, now).silence(now)
+// Silence returns for how long the calls to a key's server have had no answer at all.
+func (t *Transport) Silence(key string) (d time.Duration) {
+	t.locked(func(now time.Time) { d = t.laneFor(key, wire.Replicas{}, now).silence(now) })
+	return d
 }
 
-// Close ends the idle senders. Send still works, on senders that exit when done.
+// Close ends the idle senders. Send still works after that, on senders that end when they are done.
 func (t *Transport) Close() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.closed = true
-	for _, wake := range t.idle {
+	for _, wake := range t.idleSenders {
 		close(wake)
 	}
-	t.idle = nil
+	t.idleSenders, t.closed = nil, true
 }
 
-// hire has a sender come to a lane.
-func (t *Transport) hire(ln *lane) {
-	if last := len(t.idle) - 1; last >= 0 {
-		t.idle[last] <- ln
-		t.idle = t.idle[:last]
+// startSender wakes an idle sender goroutine for ln, or starts one.
+func (t *Transport) startSender(ln *lane) {
+	if last := len(t.idleSenders) - 1; last >= 0 {
+		t.idleSenders[last] <- ln
+		t.idleSenders = t.idleSenders[:last]
 	} else {
-		go t.sender(ln)
+		go t.runSender(ln)
 	}
 }
 
-// sender stays between batches, because a new goroutine must first grow its stack.
-func (t *Transport) sender(ln *lane) {
+// runSender sends a lane's batches, and then waits for another lane. That is faster
+// than a new goroutine for each batch, which would first have to grow its stack.
+func (t *Transport) runSender(ln *lane) {
 	wake := make(chan *lane, 1)
-	var b batch
 	for ln != nil {
 		t.mu.Lock()
-		if !ln.take(&b, time.Now()) {
-			stays := !t.closed && len(t.idle) < maxIdleSenders
-			if stays {
-				t.idle = append(t.idle, wake)
-			}
-			t.mu.Unlock()
-			if ln = nil; stays {
-				ln = <-wake
-			}
-			continue
+		b := ln.fillBatch(time.Now())
+		idle := b == nil && !t.closed && len(t.idleSenders) < maxIdleSenders
+		if idle {
+			t.idleSenders = append(t.idleSenders, wake)
 		}
-		mapped := t.mapped || t.cluster == nil
 		t.mu.Unlock()
-
-		if !mapped {
-			t.learnSlots(b.commands[0].key)
-		}
-		t.run(&b)
-
-		t.mu.Lock()
-		ln.land(&b, time.Now())
-		t.mu.Unlock()
-		if b.deliver() > 1 {
-			runtime.Gosched() // The callers just answered run first, so their next calls travel together too.
+		switch {
+		case b != nil:
+			t.sendBatch(b)
+		case idle:
+			ln = <-wake
+		default:
+			return
 		}
 	}
 }
 
-func (t *Transport) learnSlots(key string) {
-	if _, err := t.cluster.MasterForKey(context.Background(), key); err == nil {
-		t.mu.Lock()
-		t.mapped = true
-		t.mu.Unlock()
+func (t *Transport) sendBatch(b *batch) {
+	if t.cluster != nil && b.lane.node == nil {
+		if _, err := t.cluster.MasterForKey(context.Background(), b.commands[0].call.Key); err == nil {
+			t.locked(func(time.Time) { t.slotsKnown = true })
+		}
+	}
+	t.execute(b)
+	t.locked(b.finish)
+	for i := range b.results {
+		b.results[i].call.onResult(&b.results[i].result)
+	}
+	if len(b.results) > 1 {
+		runtime.Gosched() // The callers that were just answered run first, so that their next calls share a batch too.
 	}
 }

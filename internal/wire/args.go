@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"fmt"
 	"strconv"
 	"time"
 )
@@ -17,40 +18,40 @@ func (a *Arg) MarshalBinary() ([]byte, error) { return *a, nil }
 // String is how hooks show it.
 func (a *Arg) String() string { return string(*a) }
 
-// Args are the arguments of one copy of an operation. The usual ones fit
+// Args are the arguments of one attempt. The usual ones fit
 // inside the struct, so that they cost no allocation of their own.
 type Args struct {
-	list  [MaxArgs]Arg
-	count int
-	open  []byte // the argument being written
-	space [160]byte
+	list    [MaxArgs]Arg
+	count   int
+	current []byte // the argument being written
+	space   [160]byte
 }
 
 // List returns the arguments.
 func (a *Args) List() []Arg { return a.list[:a.count] }
 
-// word returns the open argument, ready for another word.
+// word returns the current argument, with a space added if it has a word already.
 func (a *Args) word() []byte {
 	switch {
-	case a.open == nil:
+	case a.current == nil:
 		return a.space[:0]
-	case len(a.open) > 0:
-		return append(a.open, ' ')
+	case len(a.current) > 0:
+		return append(a.current, ' ')
 	}
-	return a.open
+	return a.current
 }
 
 func (a *Args) text(s string) *Args {
-	a.open = append(a.word(), s...)
+	a.current = append(a.word(), s...)
 	return a
 }
 
 func (a *Args) number(n int64) *Args {
-	a.open = strconv.AppendInt(a.word(), n, 10)
+	a.current = strconv.AppendInt(a.word(), n, 10)
 	return a
 }
 
-func (a *Args) span(d time.Duration) *Args { return a.number(d.Microseconds()) }
+func (a *Args) duration(d time.Duration) *Args { return a.number(d.Microseconds()) }
 
 func (a *Args) flag(on bool) *Args {
 	if on {
@@ -59,26 +60,18 @@ func (a *Args) flag(on bool) *Args {
 	return a.text("0")
 }
 
-// thin adds how the string of a thin lock begins, if on.
+// thin adds the start of a thin lock's value, if on.
 func (a *Args) thin(on bool, token string, stamp int64) *Args {
 	if on {
 		a.text("#interlock 2").text(token)
-		a.open = append(appendTime(a.word(), stamp), ' ')
+		a.current = fmt.Appendf(a.word(), "%016d ", stamp)
 	}
 	return a
 }
 
-// end closes the open argument.
+// end finishes the current argument.
 func (a *Args) end() *Args {
-	a.list[a.count], a.open = a.open, a.open[len(a.open):]
+	a.list[a.count], a.current = a.current, a.current[len(a.current):]
 	a.count++
 	return a
-}
-
-// appendTime adds a time in the 16 digits that it is stored in.
-func appendTime(text []byte, time int64) []byte {
-	for power := int64(1e15); power > max(time, 1); power /= 10 {
-		text = append(text, '0')
-	}
-	return strconv.AppendInt(text, time, 10)
 }

@@ -3,8 +3,8 @@ package wire
 import (
 	"encoding/base64"
 	"errors"
+	"fmt"
 	"net/url"
-	"strconv"
 	"strings"
 	"time"
 
@@ -30,9 +30,7 @@ const (
 // NewToken returns a random UUID in 22 characters.
 func NewToken() string {
 	id := uuid.New()
-	var text [tokenLength]byte
-	base64.RawURLEncoding.Encode(text[:], id[:])
-	return string(text[:])
+	return base64.RawURLEncoding.EncodeToString(id[:])
 }
 
 // Params say what is asked for and by whom. Redis stores them with the entry.
@@ -47,14 +45,7 @@ type Params struct {
 
 // Encode returns the params as they are stored. Notes may be added to the end of the result.
 func (r Params) Encode() string {
-	text := append(make([]byte, 0, 128), byte(r.Mode))
-	for _, n := range []int64{r.Permits, r.Capacity, r.TTL.Milliseconds(), int64(r.Prefix)} {
-		text = strconv.AppendInt(append(text, ' '), n, 10)
-	}
-	for _, word := range []string{r.Client, r.Owner, r.Metadata} {
-		text = append(append(text, ' '), word...)
-	}
-	return string(text)
+	return fmt.Sprintf("%c %d %d %d %d %s %s %s", r.Mode, r.Permits, r.Capacity, r.TTL.Milliseconds(), r.Prefix, r.Client, r.Owner, r.Metadata)
 }
 
 // A NoteName names something that the library itself keeps in an entry's metadata.

@@ -112,7 +112,7 @@ func (l *lab) run(t *rapid.T, req request, steps int) wire.Reply {
 	if ms, err := l.rdb.GetDel(background, "expiry").Int64(); err == nil {
 		l.expires = l.now + 1000*ms
 	}
-	reply, err := wire.ParseReply(text)
+	reply, err := wire.ParseReply(text, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -56,7 +56,7 @@ func (op *Acquire) Encode(a *Args, key string, server *ServerInfo, now time.Time
 	}
 	a.text(op.Token).end().text(op.Params).end().number(op.TTL.Milliseconds()).end()
 	a.number(server.NotAfter(now)).end().text(form).end()
-	a.number(int64(op.Limit)).number(op.Ticket).span(op.HeadStart).number(int64(len(key)))
+	a.number(int64(op.Limit)).number(op.Ticket).duration(op.HeadStart).number(int64(len(key)))
 	a.flag(op.Echo).flag(op.Once).number(op.Since).end()
 }
 
@@ -103,8 +103,8 @@ func (op *Renew) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
 	}
 	a.text(op.Token).end()
 	a.thin(op.StaysThin(), op.Token, op.Stamp).end()
-	a.span(op.Extension).end().number(limit).end()
-	a.number(op.Stamp).span(op.MaxHold).number(op.Sequence).text(string(op.Mode)).number(op.Fence)
+	a.duration(op.Extension).end().number(limit).end()
+	a.number(op.Stamp).duration(op.MaxHold).number(op.Sequence).text(string(op.Mode)).number(op.Fence)
 	a.number(int64(op.Detachment)).flag(op.Tombstone).end()
 }
 
@@ -224,7 +224,7 @@ func (*Record) Script() *scripts.Script { return scripts.Record }
 
 // Encode implements [Op].
 func (op *Record) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
-	a.text(op.Token).end().number(op.Stamp).end().span(op.TTL).end().flag(op.Tombstone).end().text(op.Result).end()
+	a.text(op.Token).end().number(op.Stamp).end().duration(op.TTL).end().flag(op.Tombstone).end().text(op.Result).end()
 }
 
 // Capacity sets a capacity for Length, or with 0 removes the setting.
@@ -239,7 +239,7 @@ func (*Capacity) Script() *scripts.Script { return scripts.Capacity }
 
 // Encode implements [Op].
 func (op *Capacity) Encode(a *Args, _ string, server *ServerInfo, now time.Time) {
-	a.text(op.Token).end().number(server.NotAfter(now)).end().number(op.Capacity).end().span(op.Length).end()
+	a.text(op.Token).end().number(server.NotAfter(now)).end().number(op.Capacity).end().duration(op.Length).end()
 }
 
 // Announce tells the observers of an election to read it again.

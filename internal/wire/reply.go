@@ -56,8 +56,13 @@ type Reply struct {
 	HasRecord      bool // the holder is the record of a Once
 }
 
-// ParseReply reads what a script returned.
-func ParseReply(text string) (Reply, error) {
+// ParseReply reads what a script returned, or the error that it raised.
+func ParseReply(text string, err error) (Reply, error) {
+	if err != nil && strings.Contains(err.Error(), "interlock: damaged lock") {
+		return Reply{Status: Wrong, Text: "a lock with a stray or missing member"}, nil
+	} else if err != nil {
+		return Reply{}, err
+	}
 	status, rest, _ := strings.Cut(text, " ")
 	flags, rest, _ := strings.Cut(rest, " ")
 	r := Reply{Status: Status(status)}
@@ -83,14 +88,6 @@ func ParseReply(text string) (Reply, error) {
 	has := func(flag byte) bool { return strings.IndexByte(flags, flag) >= 0 }
 	r.More, r.Thin, r.Standalone, r.PublishFailed, r.SessionExpired, r.HasRecord = has('m'), has('t'), has('s'), has('u'), has('l'), has('r')
 	return r, nil
-}
-
-// ParseError returns the reply that a script's error stands for, if it stands for one.
-func ParseError(err error) (r Reply, ok bool) {
-	if !strings.Contains(err.Error(), "interlock: damaged lock") {
-		return Reply{}, false
-	}
-	return Reply{Status: Wrong, Text: "a lock with a stray or missing member"}, true
 }
 
 // ParseMessage reads a published message. An echo has no token. A message that is unreadable
@@ -142,10 +139,6 @@ func (r *Reply) Owner() string {
 // MayHaveLeft reports, from the reply to a heartbeat, whether a waiter may no longer be in the
 // queue. seen is the server's time when it was last known to be there. scripts/heartbeat.lua has the rule.
 func (r *Reply) MayHaveLeft(token string, ticket, seen int64) bool {
-	if seen > r.Now {
-		return false
-	}
-	var buffer [40]byte
-	place := append(appendTime(buffer[:0], ticket), token...)
-	return r.Text == "" || string(place) < r.Text || ticket <= r.Overtaken && seen <= r.OvertakenAt
+	beforeHead := r.Text == "" || fmt.Sprintf("%016d%s", ticket, token) < r.Text
+	return seen <= r.Now && (beforeHead || ticket <= r.Overtaken && seen <= r.OvertakenAt)
 }

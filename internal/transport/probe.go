@@ -17,37 +17,37 @@ const (
 // A probe is a write that changes nothing: a former primary refuses it.
 type probe struct{ *redis.IntCmd }
 
-// NoRetry is how go-redis asks.
+// NoRetry tells go-redis to send the command at most once.
 func (probe) NoRetry() bool { return true }
 
-// sweep gets the pool's idle connections tested before the lane sends more. Silence or
-// READONLY on one condemns the others too: a balancer has forgotten them all, or they all lead
-// to a former primary. Met one copy at a time, they would take longer than a lease lasts.
-func (ln *lane) sweep(key string, now time.Time) {
+// probePool tests the pool's idle connections before the lane sends more. After a timeout or a READONLY
+// error, the other connections are probably bad too: a load balancer has dropped them all, or they all lead
+// to a former primary. Finding that out one attempt at a time would take longer than a lease lasts.
+func (ln *lane) probePool(key string, now time.Time) {
 	node := ln.transport.single
 	if ln.node != nil {
 		node = ln.node
 	}
-	if node == nil || ln.sweeping || now.Sub(ln.swept) < minProbeTimeout {
+	if node == nil || ln.probing || now.Sub(ln.lastProbe) < minProbeTimeout {
 		return
 	}
-	ln.sweeping = true
-	timeout := max(min(ln.trip.usual(), ln.trip.timeout()), minProbeTimeout)
-	if !ln.trip.measured {
+	ln.probing = true
+	timeout := max(min(ln.rtt.usual(), ln.rtt.timeout()), minProbeTimeout)
+	if !ln.rtt.measured {
 		timeout = firstTimeout
 	}
 	go func() {
 		client := node.WithTimeout(timeout)
-		// The pool may refill itself, and the lane is waiting. So the rounds are for those that are idle now.
+		// The pool may refill itself, and the lane is waiting. So there are only enough rounds for the connections that are idle now.
 		for range min(int(client.PoolStats().IdleConns)/maxProbes+2, maxRounds) {
 			if !probeIdle(client, key, timeout) {
 				break
 			}
 		}
-		ln.transport.mu.Lock()
-		defer ln.transport.mu.Unlock()
-		ln.sweeping, ln.swept = false, time.Now()
-		ln.dispatch(ln.swept)
+		ln.transport.locked(func(now time.Time) {
+			ln.probing, ln.lastProbe = false, now
+			ln.dispatch(now)
+		})
 	}()
 }
 
@@ -58,20 +58,20 @@ func probeIdle(client *redis.Client, key string, timeout time.Duration) bool {
 	defer cancel()
 	var failed atomic.Bool
 	var probes sync.WaitGroup
-	launch := func(count uint32, send func(probe) error) {
+	start := func(count uint32, send func(probe) error) {
 		for range min(count, maxProbes) {
 			probes.Go(func() {
 				err := send(probe{redis.NewIntCmd(ctx, "zrem", key, "#interlock probe")})
-				if err != nil && (!isReply(err) || isReadOnly(err)) {
+				if err != nil && (!isErrorReply(err) || isReadOnly(err)) {
 					failed.Store(true)
 				}
 			})
 		}
 	}
 	stats := client.PoolStats()
-	launch(stats.IdleConns, func(p probe) error { return client.Process(ctx, p) })
+	start(stats.IdleConns, func(p probe) error { return client.Process(ctx, p) })
 	if stats.PipelineStats != nil {
-		launch(stats.PipelineStats.IdleConns, func(p probe) error {
+		start(stats.PipelineStats.IdleConns, func(p probe) error {
 			_, err := client.Pipelined(ctx, func(pipe redis.Pipeliner) error { return pipe.Process(ctx, p) })
 			return err
 		})
