@@ -247,14 +247,7 @@ func (c *combinedLease) extend(ctx context.Context, d time.Duration) error {
 	return c.extendParts(func(part *Lease) error { return part.Extend(ctx, d) })
 }
 
-func (c *combinedLease) needsRefresh() bool {
-	return len(slices.DeleteFunc(c.snapshot(), func(part *Lease) bool { return part.impl.needsRefresh() })) < c.state.Need
-}
-
 func (c *combinedLease) refresh(ctx context.Context) error {
-	if !c.needsRefresh() {
-		return nil
-	}
 	return c.extendParts(func(part *Lease) error { return part.impl.refresh(ctx) })
 }
 

@@ -40,9 +40,8 @@ type leaseImpl interface {
 	setInWithLock()
 	setUndelivered(on bool)
 
-	// The rest is for the parts of a combined lease. needsRefresh reports whether the wait for the other
-	// parts has left this one too little time. refresh then renews it, or fails with quorum.ErrRestart if that is not enough.
-	needsRefresh() bool
+	// The rest is for the parts of a combined lease. refresh renews a part if the wait for the
+	// others has left it too little time. It fails with quorum.ErrRestart if that is not enough.
 	refresh(ctx context.Context) error
 	// markLost makes it lost together with the combined lease. Unlock still releases it.
 	markLost(cause error)
@@ -161,10 +160,8 @@ func (l *Lease) Unlock(ctx context.Context) error {
 	}
 	timeout := releaseTimeout
 	if ctx != nil {
-		if deadline, ok := ctx.Deadline(); ok {
-			if left := time.Until(deadline); left > 0 {
-				timeout = min(timeout, left)
-			}
+		if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) > 0 {
+			timeout = min(timeout, time.Until(deadline))
 		}
 	}
 	return l.unlock(timeout)

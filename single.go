@@ -245,16 +245,13 @@ func (s *singleLease) extend(ctx context.Context, d time.Duration) error {
 	return err
 }
 
-// needsRefresh is false for a nested lease, whose hold is the business of the lease that acquired it.
-func (s *singleLease) needsRefresh() (needs bool) {
-	s.client.update(func(t *hold.Table) {
-		needs = s.state.IsOnlyLease() && s.state.ValidUntil().Sub(t.Now) < s.state.Spec.MinUsableTTL()
-	})
-	return needs
-}
-
 func (s *singleLease) refresh(ctx context.Context) error {
-	if !s.needsRefresh() {
+	var needed bool
+	s.client.update(func(t *hold.Table) {
+		// A nested lease leaves its hold to the lease that acquired it.
+		needed = s.state.IsOnlyLease() && s.state.ValidUntil().Sub(t.Now) < s.state.Spec.MinUsableTTL()
+	})
+	if !needed {
 		return nil
 	}
 	left, err := s.renew(ctx, s.lock.ttl)

@@ -60,8 +60,7 @@ func (t *Table) sendAcquire(h *hold) {
 	if w.refusal == nil {
 		call.Deadline = h.callers[0].Deadline
 	}
-	t.stopPoll(h)
-	h.entry.request = t.send(call, nil, func(req *Request, r *wire.Result) { t.onAcquireReply(h, op, r) })
+	h.entry.request = t.send(call, nil, func(_ *Request, r *wire.Result) { t.onAcquireReply(h, op, r) })
 }
 
 // acquireAgain starts again with the same token and rank, after a pause if that is not 0.

@@ -79,9 +79,6 @@ func (t *Table) Close() *Task {
 
 // checkClosing finishes the tasks of Drain and Close when the last hold that they wait for has gone.
 func (t *Table) checkClosing() {
-	if t.closing.phase == running {
-		return
-	}
 	if !t.hasHold(State.isHeld) {
 		for _, task := range t.closing.drainTasks {
 			t.finish(task, nil)

@@ -13,11 +13,6 @@ const (
 	maxGivingBack = 16
 )
 
-var (
-	errHandleExpired = WithReason(ErrLeaseLost, "the handle has expired or been used")
-	errDetached      = WithReason(ErrNotHeld, "it was detached")
-)
-
 // Detach renews a lease and ends it without a release. If the task succeeds, [Lease.Handle] is valid.
 func (t *Table) Detach(l *Lease) *Task {
 	if err := t.checkChangeable(l); err != nil {

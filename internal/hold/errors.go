@@ -25,9 +25,16 @@ var (
 	ErrNoAnswer        = errors.New("no answer from Redis")
 	ErrDuplicateServer = WithReason(ErrInvalid, "two clients of the majority reach one and the same lock, and a server has one vote")
 
-	errBroken     = WithReason(ErrLeaseLost, "it was broken")
-	errNotInRedis = WithReason(ErrLeaseLost, "Redis no longer has it")
-	errShared     = WithReason(ErrInvalid, "another lease shares the hold")
+	errBroken        = WithReason(ErrLeaseLost, "it was broken")
+	errNotInRedis    = WithReason(ErrLeaseLost, "Redis no longer has it")
+	errHandleExpired = WithReason(ErrLeaseLost, "the handle has expired or been used")
+	errDetached      = WithReason(ErrNotHeld, "it was detached")
+	errShared        = WithReason(ErrInvalid, "another lease shares the hold")
+
+	// These are for warnings. An illegal transition is a bug in this package.
+	ErrIllegalTransition = errors.New("illegal transition")
+	errMessageMissed     = errors.New("a published message did not arrive")
+	errPublishFailed     = errors.New("scripts may not publish to the client's channel, or a hook rewrites its keys")
 )
 
 // WithReason returns an error that matches sentinel and gives a reason.

@@ -138,26 +138,24 @@ func (t *Table) urgentCall(h *hold, op wire.Op, retry wire.RetryPolicy) wire.Cal
 
 func (t *Table) onRenewReply(h *hold, req *Request, op *wire.Renew, r *wire.Result) {
 	if !t.checkValid(h) { // A late reply does not bring a lease back.
-		t.finish(req.task, t.expiryCause(h))
 		return
 	}
 	if !r.Final {
 		h.lastErr = r.Err
 		return
 	}
-	h.renewal.inFlight = without(h.renewal.inFlight, req)
 	err := r.Err
 	switch {
 	case err != nil:
 	case !r.Holds() || h.lostItsUpgrade(op, r):
 		t.lose(h, errNotInRedis)
-		t.finish(req.task, errNotInRedis)
 		return
 	case !r.Replicated:
 		err = h.spec.errNotReplicated()
 	default:
 		t.onRenewed(h, op, r)
 	}
+	h.renewal.inFlight = without(h.renewal.inFlight, req)
 	if req == h.renewal.background {
 		h.renewal.background, h.lastErr = nil, err
 		t.planRenewal(h)

@@ -64,8 +64,7 @@ func (t *Table) Query(call wire.Call) *Task {
 	task := &Task{}
 	t.send(call, task, func(_ *Request, r *wire.Result) {
 		if r.Final {
-			result := *r
-			task.Result = &result
+			task.Result = r
 			t.finish(task, r.Err)
 		}
 	})

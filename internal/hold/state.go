@@ -1,7 +1,6 @@
 package hold
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 )
@@ -55,9 +54,6 @@ func (s State) isReleasing() bool { return s == withdrawing || s == releasing ||
 
 // isEnding reports whether the hold has been given up, and Redis has yet to confirm that.
 func (s State) isEnding() bool { return s == recording || s.isReleasing() }
-
-// ErrIllegalTransition is the error of a [Warning] about a bug in this package.
-var ErrIllegalTransition = errors.New("illegal transition")
 
 // setState is the only way in which a hold changes its state. It stops the hold's timer,
 // because each state gives the timer its own meaning.

@@ -1,7 +1,6 @@
 package hold
 
 import (
-	"errors"
 	"time"
 
 	"github.com/interlock/interlock/internal/wire"
@@ -11,11 +10,6 @@ const (
 	// After echoAfter without a message, a request asks for an echo. That must arrive within echoTimeout.
 	echoAfter   = 500 * time.Millisecond
 	echoTimeout = 2 * time.Second
-)
-
-var (
-	errMessageMissed = errors.New("a published message did not arrive")
-	errPublishFailed = errors.New("scripts may not publish to the client's channel, or a hook rewrites its keys")
 )
 
 // subscription is what a client knows about its pub/sub connection.

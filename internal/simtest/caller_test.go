@@ -11,30 +11,36 @@ import (
 )
 
 var (
-	errCancelled = errors.New("cancelled")
-	errForfeit   = errors.New("forfeit")
+	errCanceled   = errors.New("canceled")
+	errMarkedLost = errors.New("marked as lost")
 )
 
-// A caller is one call for a lease, and what is then done with it.
+// A caller is one call for a lease on one lock, and what is then done with that lease.
 type caller struct {
-	p     *process
-	name  string
-	lease hold.Lease
-	outer *caller // whose use it shares
+	client *client
+	w      *world
+	lock   *lock
+	name   string
+	lease  hold.Lease
+	outer  *caller // the outermost caller whose hold it shares, if it is nested
 	// resumed means that the lease came from a handle.
 	resumed bool
+	// onReturn, unless nil, gets the outcome of the call, and then the caller does no work by itself.
+	onReturn, onStop func(error)
+	onQueued         func()
 
-	phase                    phase
-	started, queued, offered time.Duration
-	deadline                 time.Duration
-	mode                     wire.Mode // that it relies on
-	stopped                  error
-	fence                    int64 // 0 until it has a lease
-	// pending counts its calls that have yet to return.
+	phase                          phase
+	startedAt, queuedAt, offeredAt time.Duration
+	deadline                       time.Duration
+	waiting                        *goroutine
+	mode                           wire.Mode // that it relies on
+	stopCause                      error
+	fence                          int64 // 0 until it has a lease
+	// pending counts its method calls that have not returned yet.
 	pending int
-	// reported counts the events "acquired" without an end.
+	// reported counts the events "acquired" that have had no event for their end.
 	reported int
-	upgrades int // begun
+	upgrades int // that were started
 }
 
 type phase int
@@ -47,7 +53,7 @@ const (
 
 func (w *world) newSpec() hold.Spec {
 	s := hold.Spec{
-		Key: key, Mode: pick(w, wire.Exclusive, wire.Exclusive, wire.Read, wire.Read, wire.Permits), Renewal: true,
+		Mode: pick(w, wire.Exclusive, wire.Exclusive, wire.Read, wire.Read, wire.Permits), Renewal: true,
 		TTL: pick(w, 30*ms, 300*ms, time.Second, 5*time.Second, 20*time.Second, time.Hour), MaxWaiters: pick(w, 1000, 1000, 1000, 2),
 	}
 	if w.healthy() {
@@ -76,241 +82,287 @@ func (w *world) newSpec() hold.Spec {
 	return s
 }
 
-func (p *process) newCaller(s hold.Spec) *caller {
-	request := wire.Params{Mode: s.Mode, TTL: s.FirstTTL(), Client: p.name}
-	if s.Mode == wire.Permits {
-		request.Permits, request.Capacity = 1+p.w.Int64N(2), 3
+// startCall starts a call for one lock or, if there are several, perhaps for a combination.
+func (p *process) startCall() {
+	w := p.w
+	if len(w.locks) > 1 && w.chance(0.6) {
+		p.startCombinedCall()
+		return
 	}
-	if s.Params = request.Encode(); s.Turn > 0 {
+	pick(w, p.clients...).newCaller(pick(w, w.keys...), pick(w, w.specs...)).acquireAtRandom()
+}
+
+func (c *client) newCaller(key string, s hold.Spec) *caller {
+	w := c.w
+	params := wire.Params{Mode: s.Mode, TTL: s.FirstTTL(), Client: c.name}
+	if s.Mode == wire.Permits {
+		params.Permits, params.Capacity = 1+w.Int64N(2), 3
+	}
+	s.Key, s.Params = key, params.Encode()
+	if s.Turn > 0 {
 		s.Params += wire.Note(wire.NoteTurn, strconv.FormatInt(s.Turn.Microseconds(), 10))
 	}
-	c := &caller{p: p, name: fmt.Sprintf("%s/%d", p.name, len(p.w.callers)), mode: s.Mode, started: p.w.now}
-	c.lease.Spec, c.lease.Holder = &s, c
-	p.w.callers = append(p.w.callers, c)
-	return c
+	caller := &caller{client: c, w: w, lock: c.server.locks[key], name: fmt.Sprintf("%s/%d", c.name, len(w.callers)), mode: s.Mode, startedAt: w.now}
+	caller.lease.Spec, caller.lease.Holder = &s, caller
+	w.callers = append(w.callers, caller)
+	return caller
 }
 
 func (c *caller) log(what string, err error) {
-	c.p.w.log(c.name, func() string { return fmt.Sprintf("%s: %v", what, err) })
+	c.w.log(c.name, func() string { return fmt.Sprintf("%s: %v", what, err) })
+}
+
+func (c *caller) acquireAtRandom() {
+	c.deadline, c.lease.Waits = c.w.someDeadline(), c.w.chance(0.8)
+	if c.lease.Waits && c.w.chance(0.1) {
+		c.lease.Note = wire.Note(wire.NoteHolds, "another")
+	}
+	c.acquire()
 }
 
 func (c *caller) acquire() {
-	p, w := c.p, c.p.w
-	c.deadline, c.lease.Waits = w.someDeadline(), w.chance(0.8)
-	if c.lease.Waits && w.chance(0.1) {
-		c.lease.Note = wire.Note(wire.NoteHolds, "another")
-	}
-	w.log(c.name, func() string { return fmt.Sprintf("asks: waits %t, %+v", c.lease.Waits, *c.lease.Spec) })
-	p.table.Acquire(&c.lease)
+	c.w.log(c.name, func() string { return fmt.Sprintf("asks: waits %t, %+v", c.lease.Waits, *c.lease.Spec) })
+	c.client.table.Acquire(&c.lease)
 	c.take()
 }
 
+// cancel ends the context of a call that may still be waiting.
+func (c *caller) cancel() {
+	if c.phase == waiting {
+		c.deadline = c.w.now
+		c.client.after(0, func() { c.waiting.resume() })
+	}
+}
+
 func (c *caller) take() {
-	p, w, l := c.p, c.p.w, &c.lease
-	c.offered = w.now
-	p.await(&l.Task, c.deadline, func() {
+	w, table, l := c.w, c.client.table, &c.lease
+	c.offeredAt = w.now
+	c.waiting = c.client.await(&l.Task, c.deadline, func() {
 		if c.deadline > 0 && w.now >= c.deadline {
-			p.table.Cancel(l, errCancelled)
+			table.Cancel(l, errCanceled)
 		}
-		switch state, err := p.table.Take(l); state {
+		switch state, err := table.Take(l); state {
 		case hold.Waiting:
-			w.note(c.name, "finds that its grant has lapsed")
+			w.note(c.name, "finds that its grant has expired")
 			c.take()
 		case hold.Live:
 			w.note(c.name, "has a lease")
 			c.phase = holding
-			w.checkTaken(c)
-			c.work()
+			c.checkTaken()
+			if c.onReturn != nil {
+				c.onReturn(nil)
+			} else {
+				c.work()
+			}
 		case hold.Recorded:
 			w.note(c.name, "has a record")
 			c.phase = finished
-			w.checkRecorded(c, l.Result)
+			c.checkRecorded(l.Result)
 		default:
 			c.log("fails", err)
 			w.checkHealthy(c.name, "the call", err)
 			c.phase = finished
-			c.pending++
-			p.await(&l.Task, 0, func() { c.pending-- })
+			c.await(&l.Task, func() {
+				if c.onReturn != nil {
+					c.onReturn(err)
+				}
+			})
 		}
-	}).woke = &c.offered
+	})
+	c.waiting.onWake = func() { c.offeredAt = w.now }
 }
 
-// work does a few things to the lease, each as though on a goroutine of its own.
+// await waits for a task that the caller never abandons.
+func (c *caller) await(task *hold.Task, then func()) {
+	c.pending++
+	c.client.await(task, 0, func() {
+		c.pending--
+		then()
+	})
+}
+
+// work does a few things to the lease, each as if on a goroutine of its own.
 func (c *caller) work() {
-	p, w := c.p, c.p.w
-	length := w.span(us/10, min(3*c.lease.Spec.TTL, 4*time.Second))
-	if !c.lease.Spec.Renewal && c.lease.Spec.TTL < time.Minute && w.chance(0.2) {
-		length += c.lease.Spec.TTL
+	p, w, spec := c.client, c.w, c.lease.Spec
+	length := w.span(us/10, min(3*spec.TTL, 4*time.Second))
+	if !spec.Renewal && spec.TTL < time.Minute && w.chance(0.2) {
+		length += spec.TTL
 	}
-	c.lease.InWithLock = w.chance(0.3) || c.lease.Spec.RecordTTL > 0
+	c.lease.InWithLock = w.chance(0.3) || spec.RecordTTL > 0
 	for range w.IntN(4) {
-		p.after(w.within(length), pick(w, c.extend, c.upgrade, c.upgrade, c.downgrade, c.detach, c.nest, c.poll, c.forfeit))
+		p.after(w.within(length), pick(w, c.extend, c.upgrade, c.upgrade, c.downgrade, c.detach, c.nest, c.poll, c.markLost))
 	}
-	if c.lease.Spec.RecordTTL > 0 && w.chance(0.7) {
+	if spec.RecordTTL > 0 && w.chance(0.7) {
 		p.after(length, c.record)
 	} else {
-		p.after(length, c.unlock)
+		p.after(length, func() { c.unlock(func(error) {}) })
 	}
 	if c.outer == nil && len(w.callers) < 24 && w.chance(0.4) {
-		p.after(length+w.within(w.latency), func() { p.newCaller(*c.lease.Spec).acquire() })
+		p.after(length+w.within(w.latency), func() { p.newCaller(spec.Key, *spec).acquireAtRandom() })
 	}
 }
 
-// call waits for an operation on the lease.
-func (c *caller) call(what string, task *hold.Task, then func()) {
+// call waits for an operation on the lease, and runs onSuccess if that succeeds.
+func (c *caller) call(what string, task *hold.Task, onSuccess func()) {
 	c.log(what+" begins", nil)
 	c.pending++
-	c.p.finish(task, func(err error) {
+	c.client.complete(task, func(err error) {
 		c.pending--
 		c.log(what, err)
-		if c.p.w.checkHealthy(c.name, what, err); err == nil {
-			c.p.w.seen[what]++
-			then()
+		c.w.checkHealthy(c.name, what, err)
+		if err == nil {
+			c.w.seen[what]++
+			onSuccess()
 		}
 	})
 }
 
+func (c *caller) err() error { return c.client.table.Err(&c.lease) }
+
 func (c *caller) poll() {
-	if c.p.table.Err(&c.lease) == nil && !c.p.clock().Before(c.lease.ValidUntil()) {
-		c.p.w.fail("%s is told that its lease is live, after its deadline", c.name)
+	if c.err() == nil && !c.client.clock().Before(c.lease.ValidUntil()) {
+		c.w.fail("%s is told that its lease is live, after its deadline", c.name)
 	}
 }
 
 func (c *caller) extend() {
-	c.call("extends", c.p.table.Extend(&c.lease, c.p.w.span(10*ms, 8*time.Second)), func() {})
+	c.call("extends", c.client.table.Extend(&c.lease, c.w.span(10*ms, 8*time.Second)), func() {})
 }
 
 func (c *caller) upgrade() {
-	p, w := c.p, c.p.w
-	task, err := p.table.Upgrade(&c.lease, w.chance(0.8))
-	if c.log("upgrade begins", err); err != nil {
+	table, w := c.client.table, c.w
+	task, err := table.Upgrade(&c.lease, w.chance(0.8))
+	c.log("upgrade begins", err)
+	if err != nil {
 		return
 	}
 	c.pending++
 	c.upgrades++
 	deadline := w.someDeadline()
-	p.await(task, deadline, func() {
+	c.client.await(task, deadline, func() {
+		c.pending--
 		var cause error
-		if c.pending--; deadline > 0 && w.now >= deadline {
-			cause = errCancelled
+		if deadline > 0 && w.now >= deadline {
+			cause = errCanceled
 		}
-		c.call("upgrades", p.table.EndUpgrade(&c.lease, cause), func() {
+		c.call("upgrades", table.EndUpgrade(&c.lease, cause), func() {
 			c.mode = wire.Exclusive
-			w.checkFence(c)
+			c.checkFence()
 		})
 	})
 }
 
 func (c *caller) downgrade() {
-	task := c.p.table.Downgrade(&c.lease)
+	task := c.client.table.Downgrade(&c.lease)
 	if !task.Done {
 		c.mode = wire.Read
 	}
 	upgrades := c.upgrades
 	c.call("downgrades", task, func() {
-		if h := c.p.w.redis.holder(c.lease.Stamp()); h != nil && h.Mode != wire.Read && c.upgrades == upgrades && c.phase == holding {
-			c.p.w.fail("%s has downgraded, and Redis does not know", c.name)
+		if h := c.lock.holder(c.lease.Stamp()); h != nil && h.Mode != wire.Read && c.upgrades == upgrades && c.phase == holding {
+			c.w.fail("%s has downgraded, and Redis does not know", c.name)
 		}
 	})
 }
 
 func (c *caller) detach() {
-	w := c.p.w
-	c.call("detaches", c.p.table.Detach(&c.lease), func() {
+	w := c.w
+	c.call("detaches", c.client.table.Detach(&c.lease), func() {
 		handle := c.lease.Handle()
-		w.tokens[handle.Token].handle = true
+		w.token(handle.Token).isHandle = true
 		for range w.IntN(3) {
-			p := pick(w, w.processes...)
-			p.after(w.span(us, 2*time.Second), func() { p.resume(handle, 3) })
+			next := pick(w, c.client.server.clients...)
+			next.after(w.span(us, 2*time.Second), func() { next.resume(c.lock.key, handle, 3) })
 		}
 	})
 }
 
-func (p *process) resume(handle wire.Handle, tries int) {
-	s := hold.Spec{Key: key, Mode: handle.Mode, TTL: pick(p.w, p.w.specs...).TTL, MinHold: handle.MinHold, MaxHold: handle.MaxHold, Renewal: true}
-	c := p.newCaller(s)
-	c.resumed, c.deadline = true, p.w.someDeadline()
-	p.w.note(c.name, "resumes")
-	p.table.Resume(&c.lease, handle)
-	c.take()
-	if c.deadline > 0 && tries > 1 {
-		p.after(c.deadline-p.w.now+p.w.span(us, time.Second), func() { p.resume(handle, tries-1) })
+func (c *client) resume(key string, handle wire.Handle, tries int) {
+	w := c.w
+	caller := c.newCaller(key, hold.Spec{Mode: handle.Mode, TTL: pick(w, w.specs...).TTL, MinHold: handle.MinHold, MaxHold: handle.MaxHold, Renewal: true})
+	caller.resumed, caller.deadline = true, w.someDeadline()
+	w.note(caller.name, "resumes")
+	c.table.Resume(&caller.lease, handle)
+	caller.take()
+	if caller.deadline > 0 && tries > 1 {
+		c.after(caller.deadline-w.now+w.span(us, time.Second), func() { c.resume(key, handle, tries-1) })
 	}
 }
 
 // nest is a call under the lease, which shares its hold if it may.
 func (c *caller) nest() {
-	p := c.p
-	inner := p.newCaller(hold.Spec{Key: key, Mode: pick(p.w, wire.Read, wire.Exclusive), TTL: c.lease.Spec.TTL})
-	if shared, _ := p.table.Reenter(&c.lease, &inner.lease, true); !shared {
+	inner := c.client.newCaller(c.lock.key, hold.Spec{Mode: pick(c.w, wire.Read, wire.Exclusive), TTL: c.lease.Spec.TTL})
+	if shared, _ := c.client.table.Reenter(&c.lease, &inner.lease, true); !shared {
 		inner.phase = finished
 		return
 	}
-	p.w.note(inner.name, "is nested")
-	inner.outer, inner.phase = c.root(), holding
+	c.w.note(inner.name, "is nested")
+	inner.outer, inner.phase = c.outermost(), holding
 	inner.work()
 }
 
-func (c *caller) root() *caller {
+func (c *caller) outermost() *caller {
 	if c.outer != nil {
 		return c.outer
 	}
 	return c
 }
 
-func (c *caller) forfeit() {
-	if !c.p.w.healthy() && c.phase == holding && c.p.w.chance(0.3) {
-		c.p.w.note(c.name, "forfeits")
-		c.p.table.MarkLost(&c.lease, errForfeit)
+func (c *caller) markLost() {
+	if !c.w.healthy() && c.phase == holding && c.w.chance(0.3) {
+		c.w.note(c.name, "is marked as lost")
+		c.client.table.MarkLost(&c.lease, errMarkedLost)
 	}
 }
 
 func (c *caller) record() {
-	p := c.p
 	c.phase = finished
-	c.pending++
 	c.log("record begins", nil)
-	task := p.table.Record(&c.lease, c.name)
-	p.await(task, 0, func() {
-		c.pending--
+	task := c.client.table.Record(&c.lease, c.name)
+	c.await(task, func() {
 		c.log("record", task.Err)
-		if p.w.checkHealthy(c.name, "the record", task.Err); task.Err == nil && p.w.redis.voided[c.lease.Stamp()] == 0 {
-			p.w.checkRecorded(c, c.name)
+		c.w.checkHealthy(c.name, "the record", task.Err)
+		if task.Err == nil && !c.isExempt() {
+			c.checkRecorded(c.name)
 		}
-		c.unlock()
+		c.unlock(func(error) {})
 	})
 }
 
-func (c *caller) unlock() {
-	p := c.p
+func (c *caller) unlock(then func(error)) {
 	c.phase = finished
-	c.pending++
 	c.log("unlock begins", nil)
-	task := p.table.Unlock(&c.lease, 2*time.Second)
-	p.await(task, 0, func() {
-		c.pending--
+	task := c.client.table.Unlock(&c.lease, 2*time.Second)
+	c.await(task, func() {
 		c.log("unlock", task.Err)
-		p.w.checkUnlocked(c, task.Err)
+		c.checkUnlocked(task.Err)
+		then(task.Err)
 	})
 }
 
 // Stop implements [hold.Holder].
 func (c *caller) Stop(cause error) {
 	c.log("must stop", cause)
-	if c.stopped == nil || errors.Is(c.stopped, hold.ErrClosed) {
-		c.stopped = cause
+	if c.stopCause == nil || errors.Is(c.stopCause, hold.ErrClosed) {
+		c.stopCause = cause
 	}
 	if errors.Is(cause, hold.ErrLeaseLost) {
-		c.p.w.seen["loses its lease"]++
+		c.w.seen["loses its lease"]++
 	}
-	c.p.w.checkHealthy(c.name, "the lease", cause)
+	c.w.checkHealthy(c.name, "the lease", cause)
+	if c.onStop != nil {
+		c.onStop(cause)
+	}
 }
 
 // Report implements [hold.Holder].
 func (c *caller) Report(e hold.Event) {
 	c.log("event "+string(e.Kind), e.Err)
-	if e.Kind == hold.EventQueued && c.queued == 0 {
-		c.queued = c.p.w.now
+	if e.Kind == hold.EventQueued && c.queuedAt == 0 {
+		c.queuedAt = c.w.now
 	}
-	c.p.w.checkEvent(c, e)
+	if e.Kind == hold.EventQueued && c.onQueued != nil {
+		c.onQueued()
+	}
+	c.checkEvent(e)
 }

@@ -11,25 +11,29 @@ import (
 	"testing"
 )
 
-var withMutants = flag.Bool("mutants", false, "put bugs into package hold, and check that the simulation finds each")
+var withMutants = flag.Bool("mutants", false, "plant bugs in the pure packages, and check that the simulation finds each")
 
-// mutants are plausible bugs: in a file of package hold, a right text and a wrong one.
+// mutants are plausible bugs. Each has a file under internal, a right text and a wrong one.
 var mutants = []struct{ name, file, right, wrong string }{
-	{"trust counts from the reply", "acquire.go", "expires, trusted := h.trust(r)", "r.Sent = t.now; expires, trusted := h.trust(r)"},
-	{"the margin leaves out drift", "hold.go", "return d/100 + min(", "return min("},
-	{"a message is taken for fresh", "acquire.go", "h.line.date(t.now, m)", "&wire.Result{Reply: *m, Sent: t.now}"},
-	{"a message from before a rejoin counts", "acquire.go", " && m.Now >= h.seen", ""},
-	{"a lapsed offer is taken", "lease.go", "l.state == Offered && t.live(h)", "l.state == Offered"},
-	{"a release leaves no mark", "release.go", "Thin: h.thin, Mark: mark}", "Thin: h.thin}"},
-	{"an unanswered acquire needs no release", "acquire.go", "nil, h.doubt || r.Doubt", "nil, false"},
-	{"a waiter rejoins at the back", "acquire.go", "Ticket: h.ticket, ", ""},
-	{"a downgrade keeps its sequence", "upgrade.go", "h.terms.Sequence++", "if mode == wire.Exclusive {\nh.terms.Sequence++\n}"},
-	{"an old answer grants an upgrade", "keep.go", "h.state == upgrading && current", "h.state == upgrading"},
-	{"a turn's fences outrun the clock", "turn.go", "return h.began.Add(d + d/50)", "return h.began.Add(0 * d)"},
-	{"a turn's last fence is not reported", "release.go", "Fence: h.lastFence()", "Fence: h.terms.Fence"},
-	{"a turn serves while it is in use", "turn.go", "len(h.leases) == 0 && !t.now.Before", "!t.now.Before"},
-	{"a heartbeat misses a lost grant", "line.go", " || r.MayHaveLeft(h.token, h.ticket, h.seen)", ""},
-	{"Close releases under WithLock", "close.go", "if !l.InWithLock {", "if l.state != Ended {"},
+	{"validity counts from the reply", "hold/acquire.go", "expires, validUntil := spec.validity(r)", "r.Sent = t.Now; expires, validUntil := spec.validity(r)"},
+	{"the margin leaves out drift", "hold/hold.go", "return d/100 + min(", "return min("},
+	{"a message is taken for fresh", "hold/acquire.go", "h.wait.waiters.asResult(t.Now, m)", "&wire.Result{Reply: *m, Sent: t.Now}"},
+	{"a message from before a rejoin counts", "hold/acquire.go", " && m.Now >= h.wait.lastSeen", ""},
+	{"an expired offer is taken", "hold/lease.go", "l.state == Offered && t.checkValid(h)", "l.state == Offered"},
+	{"a release leaves no tombstone", "hold/release.go", "Thin: h.grant.thin, Tombstone: tombstone}", "Thin: h.grant.thin}"},
+	{"an unanswered acquire needs no release", "hold/acquire.go", "e.mayExist || r.MayHaveRun", "false"},
+	{"a waiter rejoins at the back", "hold/acquire.go", "Ticket: w.ticket, ", ""},
+	{"a downgrade keeps its sequence", "hold/upgrade.go", "h.grant.info.Sequence++", "if mode == wire.Exclusive {\nh.grant.info.Sequence++\n}"},
+	{"an old answer grants an upgrade", "hold/renew.go", "h.state == upgrading && op.Sequence == h.grant.info.Sequence", "h.state == upgrading"},
+	{"a turn's fences are ahead of the clock", "hold/turn.go", "Add(d + d/50)", "Add(0 * d)"},
+	{"a turn's last fence is not reported", "hold/release.go", "Fence: h.lastFence()", "Fence: h.grant.info.Fence"},
+	{"a turn serves while it is in use", "hold/turn.go", "len(h.leases) == 0 && !t.Now.Before", "!t.Now.Before"},
+	{"a heartbeat misses a lost grant", "hold/heartbeat.go", ", r.MayHaveLeft(h.token, h.wait.ticket, h.wait.lastSeen)", ""},
+	{"Close releases under WithLock", "hold/close.go", "if !l.InWithLock {", "if l.state != Ended {"},
+	{"a combined lease has the deadline of its latest part", "quorum/lease.go", "[len(parts)-l.Need]", "[len(parts)-1]"},
+	{"a late vote hides that the majority had expired", "quorum/lease.go", "if l.Err(parts) != nil {", "if l.end != nil {"},
+	{"a split vote is never yielded", "quorum/vote.go", " || s.part != none && yielding", ""},
+	{"an observer never reads again", "leader/leader.go", "w.latestRead <= o.seenRead ||", "o.yieldedTerm > 0 ||"},
 }
 
 func TestSimulationFindsBugs(t *testing.T) {
@@ -38,14 +42,14 @@ func TestSimulationFindsBugs(t *testing.T) {
 	}
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
-			original, err := filepath.Abs(filepath.Join("..", "hold", m.file))
+			original, err := filepath.Abs(filepath.Join("..", m.file))
 			must(t, err)
 			source, err := os.ReadFile(original)
 			must(t, err)
 			if strings.Count(string(source), m.right) != 1 {
 				t.Fatalf("%s does not have %q exactly once", m.file, m.right)
 			}
-			mutant, overlay := filepath.Join(t.TempDir(), m.file), filepath.Join(t.TempDir(), "overlay.json")
+			mutant, overlay := filepath.Join(t.TempDir(), "mutant.go"), filepath.Join(t.TempDir(), "overlay.json")
 			must(t, os.WriteFile(mutant, []byte(strings.Replace(string(source), m.right, m.wrong, 1)), 0o600))
 			replacing, err := json.Marshal(map[string]map[string]string{"Replace": {original: mutant}})
 			must(t, err)

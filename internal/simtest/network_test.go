@@ -18,79 +18,122 @@ var (
 // A packet is an attempt on its way through the network.
 type packet struct {
 	*attempt
-	p        *process
+	from     *client
 	left     time.Duration
-	void     int64
-	repeated bool // by a proxy, and unknown to the sender
+	notAfter int64
+	repeated bool // by a proxy, without the sender's knowledge
 }
 
-func (p *process) send(req *hold.Request) hold.Carrier {
-	w := p.w
-	c := &carrier{link: p, call: &req.Call, started: p.clock(), roundTrip: 4 * w.latency}
-	c.report = func(a *attempt, r *wire.Result) {
+// travel returns the time that a packet takes, if it arrives.
+func (c *client) travel() (d time.Duration, arrives bool) {
+	w := c.w
+	d = w.latency + w.within(w.latency)
+	if w.faultChance(w.faults.delay) {
+		d += w.span(ms, 15*time.Second)
+	}
+	return d, !w.faultChance(w.faults.lose) && w.now >= c.cutOffUntil
+}
+
+func (c *client) send(req *hold.Request) hold.Carrier {
+	w := c.w
+	carrier := &carrier{link: c, call: &req.Call, started: c.clock(), roundTrip: 4 * w.latency}
+	carrier.report = func(a *attempt, r *wire.Result) {
 		if op, ok := req.Call.Op.(*wire.Acquire); ok && r.Status == wire.Queued {
-			w.tokens[op.Token].ticket, w.tokens[op.Token].queued = r.Ticket, r.Now
+			w.token(op.Token).ticket, w.token(op.Token).queuedAt = r.Ticket, r.Now
 		}
-		w.log(p.name, func() string {
+		w.log(c.name, func() string {
 			return fmt.Sprintf("gets for %s: %s, error %v, final %t, may have run %t", a, r.Status, r.Err, r.Final, r.MayHaveRun)
 		})
-		p.table.OnResult(req, r)
+		c.table.OnResult(req, r)
 	}
 	w.checkRequest(req.Call.Op)
-	c.attemptAfter(pick(w, 0, 0, w.within(w.latency)))
-	return c
+	carrier.attemptAfter(pick(w, 0, 0, w.within(w.latency)))
+	return carrier
 }
 
-func (p *process) transmit(a *attempt) {
-	w := p.w
-	k := &packet{attempt: a, p: p, left: w.now, void: p.server.NotAfter(p.clock())}
-	w.log(p.name, func() string { return "sends " + a.String() })
-	if d, arrives := w.travel(); arrives && w.now >= p.cutOff {
-		w.after(d, k.arrive)
+func (c *client) transmit(a *attempt) {
+	w := c.w
+	p := &packet{attempt: a, from: c, left: w.now, notAfter: c.info.NotAfter(c.clock())}
+	w.log(c.name, func() string { return "sends " + a.String() })
+	if d, arrives := c.travel(); arrives {
+		w.after(d, p.arrive)
 	}
-	if w.befalls(w.faults.repeat) {
-		repeat := *k
+	if w.faultChance(w.faults.repeat) {
+		repeat := *p
 		repeat.repeated = true
 		w.after(w.span(w.latency, 12*time.Second), repeat.arrive)
 	}
 }
 
-func (k *packet) arrive() {
-	p, w := k.p, k.p.w
-	if w.now < w.redis.stalled {
-		w.after(w.redis.stalled-w.now+w.within(w.latency), k.arrive)
+func (p *packet) arrive() {
+	c, s, w := p.from, p.from.server, p.from.w
+	if w.now < s.stalledUntil {
+		w.after(s.stalledUntil-w.now+w.within(w.latency), p.arrive)
 		return
 	}
-	r := wire.Result{Replicated: k.call.Replicas.Count == 0 || !w.befalls(w.faults.refuse)}
+	r := wire.Result{Replicated: p.call.Replicas.Count == 0 || !w.faultChance(w.faults.refuse)}
 	switch {
-	case w.now < w.redis.down:
+	case s.isDown():
 		r.Err = errLoading
-	case w.befalls(w.faults.refuse / 2):
+	case w.faultChance(w.faults.refuse / 2):
 		r.Err = pick(w, errLoading, errLoading, errPassword)
 		r.Permanent = errors.Is(r.Err, errPassword)
 	default:
-		r.Reply = w.runChecked(k)
-		w.log("redis", func() string {
-			return fmt.Sprintf("runs %s (repeated: %t): %s", k, k.repeated, describeReply(&r.Reply))
+		k := s.locks[p.call.Key]
+		r.Reply = k.runChecked(p)
+		w.log(k.name, func() string {
+			return fmt.Sprintf("runs %s (repeated: %t): %s", p, p.repeated, describeReply(&r.Reply))
 		})
 		if r.Status == wire.Late {
-			w.note("redis", "refuses a late attempt")
+			w.note(k.name, "refuses a late attempt")
 		}
-		if w.befalls(w.faults.refuse / 2) {
+		if w.faultChance(w.faults.refuse / 2) {
 			r = wire.Result{Err: errTimeout, MayHaveRun: true} // from a proxy
 		}
 	}
-	if d, arrives := w.travel(); arrives && w.now >= p.cutOff && !k.repeated {
-		p.after(d, func() {
-			if !k.ended {
-				p.server.Observe(&r.Reply, p.clock())
+	if d, arrives := c.travel(); arrives && !p.repeated {
+		c.after(d, func() {
+			if !p.ended {
+				c.info.Observe(&r.Reply, c.clock())
 			}
-			k.finish(r)
+			p.finish(r)
 		})
+	}
+}
+
+// publish takes a message to the client, if that is subscribed. A fault may lose, delay or repeat it.
+func (c *client) publish(token string, m wire.Reply, then func()) {
+	w := c.w
+	for again := c.subscribed; again; again = w.faultChance(w.faults.repeat) {
+		if d, arrives := c.travel(); arrives {
+			c.after(d, func() {
+				w.log(c.name, func() string { return "gets the message " + token + " " + describeReply(&m) })
+				c.table.OnMessage(token, m)
+				then()
+			})
+		}
 	}
 }
 
 func (a *attempt) String() string {
 	text := fmt.Sprintf("attempt %d of %T%+[2]v", a.number, a.call.Op)
 	return strings.NewReplacer("*wire.", "", "&{", "{").Replace(text)
+}
+
+// since shortens a time of the server's clock, for the trace.
+func since(t int64) string {
+	if t == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.6f", float64(t-epoch.UnixMicro())/1e6)
+}
+
+func describeReply(r *wire.Reply) string {
+	switch {
+	case r.Holds():
+		return fmt.Sprintf("%s at %s: stamp %s, fence %s, until %s", r.Status, since(r.Now), since(r.Stamp), since(r.Fence), since(r.Deadline))
+	case r.Status == wire.Queued:
+		return fmt.Sprintf("queued at %s: ticket %s", since(r.Now), since(r.Ticket))
+	}
+	return fmt.Sprintf("%s at %s %q", r.Status, since(r.Now), r.Text)
 }

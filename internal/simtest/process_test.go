@@ -3,81 +3,161 @@ package simtest
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// lateness is the most that a goroutine or a timer runs late by, short of a pause.
-const lateness = 50 * us
+// maxJitter is the most that a goroutine or a timer runs late by, except in a pause.
+const maxJitter = 50 * us
 
 var errCut = errors.New("the subscription was cut")
 
-// A process drives one table, as package interlock does.
+// A process has a clock, and a client for each server.
 type process struct {
-	w      *world
-	name   string
-	table  *hold.Table
-	server wire.ServerInfo
+	w       *world
+	name    string
+	clients []*client
 	// Its clock shows epoch + offset + rate × the true time.
 	offset time.Duration
 	rate   float64
-	due    time.Time // of its timer
 
-	subscribed     bool
-	paused, cutOff time.Duration // until when
-	dead           bool
-	draining       bool
-	closed         bool
+	pausedUntil time.Duration
+	dead        bool
 }
 
 func newProcess(w *world) *process {
 	p := &process{w: w, name: string(rune('A' + len(w.processes))), rate: pick(w, 0.9905, 1, 1.0095)}
 	p.offset = pick(w, 0, 0, 2*time.Second, -time.Minute)
-	p.table = hold.NewTable(hold.Config{ClientID: p.name, NewToken: p.newToken, Observed: true})
-	p.subscribe(pick(w, 0, w.within(w.calm)))
+	for _, s := range w.servers {
+		c := &client{process: p, name: p.name + s.number, server: s}
+		c.table = hold.NewTable(hold.Config{ClientID: c.name, NewToken: c.newToken, Observed: true})
+		c.subscribe(pick(w, 0, w.within(w.faultsEnd)))
+		p.clients, s.clients = append(p.clients, c), append(s.clients, c)
+	}
 	return p
-}
-
-func (p *process) newToken() string {
-	name := fmt.Sprintf("%s%d", p.name, len(p.w.tokens))
-	name += "......................"[len(name):]
-	p.w.tokens[name] = &token{owner: p}
-	return name
 }
 
 func (p *process) clock() time.Time {
 	return epoch.Add(p.offset + time.Duration(float64(p.w.now)*p.rate))
 }
 
-// running reports whether the process has had the time to notice what is due.
-func (p *process) running() bool { return p.w.now > p.paused+2*lateness }
+// isRunning reports whether the process has had time to notice whatever is due.
+func (p *process) isRunning() bool { return p.w.now > p.pausedUntil+2*maxJitter }
 
-// after has the process do something, and then carry out the effects.
+// after makes the process do something, and then carry out the effects.
 func (p *process) after(d time.Duration, do func()) {
 	w := p.w
 	w.after(d, func() {
 		switch {
 		case p.dead:
-		case w.now < p.paused:
-			p.after(p.paused-w.now+w.within(w.jitter), do)
+		case w.now < p.pausedUntil:
+			p.after(p.pausedUntil-w.now+w.within(w.jitter), do)
 		default:
-			p.table.Now = p.clock()
+			for _, c := range p.clients {
+				c.table.Now = p.clock()
+			}
 			do()
 			p.carryOut()
-			if w.faults.outages && w.befalls(0.005) {
-				p.pause(w.span(ms, 5*time.Second)) // Between two steps that are otherwise close.
+			if w.faults.outages && w.faultChance(0.005) {
+				p.pause(w.span(ms, 5*time.Second)) // This separates two steps that are otherwise close together.
 			}
 		}
 	})
 }
 
+// at is after for a time on the process's own clock.
+func (p *process) at(t time.Time, do func()) {
+	p.after(time.Duration(float64(t.Sub(p.clock()))/p.rate)+2+p.w.within(p.w.jitter), do)
+}
+
+// carryOut repeats, because a lease that stops may cause effects in the process's other clients.
 func (p *process) carryOut() {
-	effects := p.table.Flush(p.send)
+	for again := true; again; {
+		again = false
+		for _, c := range p.clients {
+			again = c.carryOut() || again
+		}
+	}
+}
+
+func (p *process) pause(d time.Duration) {
+	p.w.note(p.name, "pauses")
+	p.pausedUntil = max(p.pausedUntil, p.w.now+d)
+}
+
+func (p *process) crash(time.Duration) {
+	p.w.note(p.name, "crashes")
+	p.dead = true
+}
+
+// A goroutine waits for a task. It continues once: when the task is done, or when its context ends.
+type goroutine struct {
+	p      *process
+	task   *hold.Task
+	then   func()
+	onWake func()
+}
+
+// await calls then when a task is done or, unless deadline is 0, at that true time.
+func (p *process) await(task *hold.Task, deadline time.Duration, then func()) *goroutine {
+	g := &goroutine{p: p, task: task, then: then}
+	if task.Done {
+		g.resume()
+		return g
+	}
+	task.OnDone = g.wake
+	if deadline > 0 {
+		p.after(deadline-p.w.now, g.resume)
+	}
+	return g
+}
+
+func (g *goroutine) wake() {
+	if g.onWake != nil && g.then != nil {
+		g.onWake()
+		g.task.OnDone = g.wake // An offer may expire, and another may come, before the goroutine runs.
+	}
+	g.p.after(g.p.w.within(g.p.w.jitter), g.resume)
+}
+
+func (g *goroutine) resume() {
+	if then := g.then; then != nil {
+		g.then = nil
+		then()
+	}
+}
+
+// A client drives one table, as package interlock does.
+type client struct {
+	*process
+	name     string
+	server   *server
+	table    *hold.Table
+	info     wire.ServerInfo
+	timerDue time.Time
+	watch    *watch // if it observes the election
+
+	subscribed       bool
+	cutOffUntil      time.Duration
+	draining, closed bool
+}
+
+// newToken ends each token with its index, because a Majority replaces the start.
+func (c *client) newToken() string {
+	w := c.w
+	w.tokens = append(w.tokens, &token{owner: c, created: w.now})
+	return strings.ReplaceAll(fmt.Sprintf("%-16s%06d", fmt.Sprint(c.name, "-", len(w.tokens)), len(w.tokens)-1), " ", ".")
+}
+
+// carryOut reports whether a lease was stopped.
+func (c *client) carryOut() (stopped bool) {
+	effects := c.table.Flush(c.send)
 	for _, warning := range effects.Warnings {
 		if errors.Is(warning.Err, hold.ErrIllegalTransition) {
-			p.w.fail("%s: %v", p.name, warning.Err)
+			c.w.fail("%s: %v", c.name, warning.Err)
 		}
 	}
 	for _, event := range effects.Events {
@@ -90,117 +170,69 @@ func (p *process) carryOut() {
 		wake()
 	}
 	if effects.Resubscribe {
-		p.w.note(p.name, "finds that it is deaf")
-		p.subscribe(0)
+		c.w.note(c.name, "finds that it gets no messages")
+		c.subscribe(0)
 	}
-	if at, ok := p.table.NextTick(); ok && (p.due.IsZero() || at.Before(p.due)) {
-		p.due = at
-		p.after(time.Duration(float64(at.Sub(p.clock()))/p.rate)+2+p.w.within(p.w.jitter), func() {
-			if p.due.Equal(at) {
-				p.due = time.Time{}
-				p.table.Tick()
+	if at, ok := c.table.NextTick(); ok && (c.timerDue.IsZero() || at.Before(c.timerDue)) {
+		c.timerDue = at
+		c.at(at, func() {
+			if c.timerDue.Equal(at) {
+				c.timerDue = time.Time{}
+				c.table.Tick()
 			}
 		})
 	}
+	return len(effects.Stop) > 0
 }
 
-// A waker continues a caller once: when its task is done, or when it loses patience.
-type waker struct {
-	p    *process
-	task *hold.Task
-	then func()
-	woke *time.Duration
-}
-
-func (k *waker) Wake() {
-	if k.woke != nil && k.then != nil {
-		*k.woke, k.task.OnDone = k.p.w.now, k.Wake // An offer may lapse, and another come, before the caller runs.
-	}
-	k.p.after(k.p.w.within(k.p.w.jitter), k.resume)
-}
-
-func (k *waker) resume() {
-	if then := k.then; then != nil {
-		k.then = nil
-		then()
-	}
-}
-
-// await calls then when a task is done or, unless it is 0, at the true time deadline.
-func (p *process) await(task *hold.Task, deadline time.Duration, then func()) *waker {
-	k := &waker{p: p, task: task, then: then}
-	if task.Done {
-		k.resume()
-		return k
-	}
-	task.OnDone = k.Wake
-	if deadline > 0 {
-		p.after(deadline-p.w.now, k.resume)
-	}
-	return k
-}
-
-// finish waits for a task, and now and then abandons it.
-func (p *process) finish(task *hold.Task, then func(error)) {
-	p.await(task, p.w.someDeadline(), func() {
-		p.table.Abandon(task, errCancelled)
+// complete waits for a task, and sometimes abandons it.
+func (c *client) complete(task *hold.Task, then func(error)) {
+	c.await(task, c.w.someDeadline(), func() {
+		c.table.Abandon(task, errCanceled)
 		then(task.Err)
 	})
 }
 
-func (w *world) someDeadline() time.Duration {
-	if w.chance(0.7) {
-		return 0
-	}
-	return w.now + w.span(w.latency/4, 5*time.Second)
-}
-
-func (p *process) subscribe(d time.Duration) {
-	p.subscribed = false
-	p.w.after(d+p.w.latency, func() {
-		p.subscribed = true
-		p.after(p.w.latency, func() { p.table.OnSubscribed() })
+func (c *client) subscribe(d time.Duration) {
+	c.subscribed = false
+	c.w.after(d+c.w.latency, func() {
+		c.subscribed = true
+		c.after(c.w.latency, func() {
+			c.table.OnSubscribed()
+			c.watch.readNow()
+		})
 	})
 }
 
-func (p *process) loseSubscription(d time.Duration) {
-	if p.subscribed = false; p.w.chance(0.3) {
-		p.w.note(p.name, "goes deaf")
+func (c *client) loseSubscription(d time.Duration) {
+	c.subscribed = false
+	if c.w.chance(0.3) {
+		c.w.note(c.name, "gets no more messages, and no error")
 		return
 	}
-	p.w.note(p.name, "loses its subscription")
-	p.after(0, func() { p.table.OnUnsubscribed(errCut) })
-	p.subscribe(d)
+	c.w.note(c.name, "loses its subscription")
+	c.after(0, func() { c.table.OnUnsubscribed(errCut) })
+	c.subscribe(d)
 }
 
-func (p *process) pause(d time.Duration) {
-	p.w.note(p.name, "pauses")
-	p.paused = max(p.paused, p.w.now+d)
+func (c *client) partition(d time.Duration) {
+	c.w.note(c.name, "is cut off")
+	c.cutOffUntil = max(c.cutOffUntil, c.w.now+d)
 }
 
-func (p *process) partition(d time.Duration) {
-	p.w.note(p.name, "is cut off")
-	p.cutOff = max(p.cutOff, p.w.now+d)
-}
-
-func (p *process) die(time.Duration) {
-	p.w.note(p.name, "dies")
-	p.dead = true
-}
-
-// close is Shutdown with some patience, or with none, Close.
-func (p *process) close() {
-	if p.draining {
+// close is Shutdown with some time limit. With the shortest, it is Close.
+func (c *client) close() {
+	if c.draining {
 		return
 	}
-	p.w.note(p.name, "shuts down")
-	p.draining = true
-	drained := p.table.Drain()
-	p.carryOut()
-	p.await(drained, p.w.now+pick(p.w, 1, p.w.span(ms, 5*time.Second)), func() {
-		p.w.note(p.name, "closes")
-		p.closed = true
-		closed := p.table.Close()
-		p.await(closed, 0, func() { p.w.checkHealthy(p.name, "Close", closed.Err) })
+	c.w.note(c.name, "shuts down")
+	c.draining = true
+	drained := c.table.Drain()
+	c.process.carryOut()
+	c.await(drained, c.w.now+pick(c.w, 1, c.w.span(ms, 5*time.Second)), func() {
+		c.w.note(c.name, "closes")
+		c.closed = true
+		closed := c.table.Close()
+		c.await(closed, 0, func() { c.w.checkHealthy(c.name, "Close", closed.Err) })
 	})
 }

@@ -4,215 +4,254 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/interlock/interlock/internal/model"
 	"github.com/interlock/interlock/internal/wire"
 )
 
-const key = "lock"
-
-// A server is the model, with what the model leaves out: a clock, thin locks, outages and operators.
+// A server has a clock, outages, and a lock for each key.
 type server struct {
-	w    *world
-	lock model.Lock
-	thin bool
-	tick time.Duration // of its clock
+	w       *world
+	number  string
+	locks   map[string]*lock
+	clients []*client
 
-	stalled, down, foreign time.Duration // until when
+	tick   time.Duration // the resolution of its clock
+	offset time.Duration // of its clock from the true time
+	// steppedAt is the true time of its clock's latest step, or 0.
+	steppedAt   time.Duration
+	steppedBack bool
 
-	// voided has the stamps of the grants that were broken or forgotten, which promise nothing.
-	voided   map[int64]voidance
-	recorded map[string]bool // results
+	stalledUntil, downUntil time.Duration
 }
-
-type voidance int
-
-const (
-	broken voidance = iota + 1
-	forgotten
-)
 
 func newServer(w *world) *server {
-	return &server{w: w, tick: pick(w, us, us, us, 500*us), voided: map[int64]voidance{}, recorded: map[string]bool{}}
+	s := &server{w: w, number: strconv.Itoa(len(w.servers)), tick: pick(w, us, us, us, 500*us), locks: map[string]*lock{}}
+	for _, key := range w.keys {
+		s.locks[key] = &lock{server: s, w: w, key: key, name: key + "@" + s.number, canceled: map[int64]cancellation{}, recorded: map[string]bool{}}
+		w.locks = append(w.locks, s.locks[key])
+	}
+	return s
 }
 
-func (s *server) clock() int64 { return epoch.Add(s.w.now.Truncate(s.tick)).UnixMicro() }
+func (s *server) clock() int64 { return epoch.Add(s.offset + s.w.now.Truncate(s.tick)).UnixMicro() }
+
+func (s *server) isDown() bool { return s.w.now < s.downUntil }
+
+func (s *server) stall(d time.Duration) {
+	s.w.note(s.number, "stalls")
+	s.stalledUntil = max(s.stalledUntil, s.w.now+d)
+}
+
+func (s *server) goDown(d time.Duration) {
+	s.downUntil = max(s.downUntil, s.w.now+d)
+	for _, c := range s.clients {
+		c.loseSubscription(d)
+	}
+}
+
+func (s *server) restart(d time.Duration) {
+	s.w.note(s.number, "restarts")
+	s.goDown(d)
+	if s.w.chance(0.5) {
+		return
+	}
+	s.w.note(s.number, "loses its data")
+	for _, k := range s.locks {
+		for _, h := range k.state.Holders {
+			k.canceled[h.Stamp] = dataLost
+		}
+		k.state, k.thin = model.Lock{}, false
+	}
+	s.loseTombstones()
+}
+
+func (s *server) loseTombstones() {
+	for _, t := range s.w.tokens {
+		t.tombstoneLost = t.tombstoneLost || t.owner.server == s
+	}
+}
+
+// failOver promotes a replica that has all the data, but whose clock shows another time.
+func (s *server) failOver(d time.Duration) {
+	for _, k := range s.locks {
+		k.dropIfExpired() // A step back does not bring back a key that has expired.
+		k.fences = nil
+	}
+	step := s.w.span(ms, time.Minute).Truncate(us)
+	if s.w.chance(0.5) {
+		s.w.note(s.number, "its clock steps forward")
+		s.offset += step
+	} else {
+		s.w.note(s.number, "its clock steps back")
+		s.offset, s.steppedBack = s.offset-step, true
+	}
+	s.steppedAt = s.w.now
+	s.loseTombstones()
+	s.goDown(d)
+}
+
+// A lock is the model, and what the model leaves out: thin locks, pages, other libraries and operators.
+type lock struct {
+	server    *server
+	w         *world
+	key, name string
+	state     model.Lock
+	thin      bool
+	// foreignUntil is until when another library's lock is at the key.
+	foreignUntil time.Duration
+
+	// The rest is for the checks. canceled has the stamps of the grants that promise nothing any more.
+	canceled map[int64]cancellation
+	recorded map[string]bool // results
+	fences   []fenceUse
+}
+
+type cancellation int
+
+const (
+	broken cancellation = iota + 1
+	dataLost
+)
 
 // holder returns the live grant with a stamp, or nil.
-func (s *server) holder(stamp int64) *model.Entry {
-	for i := range s.lock.Holders {
-		if h := &s.lock.Holders[i]; h.Stamp == stamp && h.Deadline > s.clock() {
+func (k *lock) holder(stamp int64) *model.Entry {
+	for i := range k.state.Holders {
+		if h := &k.state.Holders[i]; h.Stamp == stamp && h.Deadline > k.server.clock() {
 			return h
 		}
 	}
 	return nil
 }
 
-// entry returns the holder or waiter with a token, or nil.
-func (s *server) entry(token string) *model.Entry {
-	if h := model.Find(s.lock.Holders, token); h != nil {
-		return h
+// isLive reports whether a token has a holder or waiter that has not expired.
+func (k *lock) isLive(token string) bool {
+	for _, entries := range [][]model.Entry{k.state.Holders, k.state.Waiters} {
+		if e := model.Find(entries, token); e != nil {
+			return k.state.Expiry(*e) > k.server.clock()
+		}
 	}
-	return model.Find(s.lock.Waiters, token)
+	return false
 }
 
-func (s *server) absent() bool { return s.clock() >= s.lock.Needed() }
-
-// apply runs one copy of an operation.
-func (s *server) apply(op wire.Op, void int64) wire.Reply {
-	now, absent := s.clock(), s.absent()
-	if s.w.now < s.foreign {
-		return wire.Reply{Status: wire.Foreign, Now: now, NextChange: now + (s.foreign - s.w.now).Microseconds()}
-	}
+func (k *lock) dropIfExpired() (absent bool) {
+	absent = k.server.clock() >= k.state.Needed()
 	if absent {
-		s.lock, s.thin = model.Lock{}, false
+		k.state, k.thin = model.Lock{}, false
 	}
-	if r, ok := s.applyThin(op, now); ok {
+	return absent
+}
+
+// apply runs one attempt of an operation.
+func (k *lock) apply(op wire.Op, notAfter int64) wire.Reply {
+	now, absent := k.server.clock(), k.dropIfExpired()
+	if k.w.now < k.foreignUntil {
+		return wire.Reply{Status: wire.Foreign, Now: now, NextChange: now + (k.foreignUntil - k.w.now).Microseconds()}
+	}
+	if r, ok := k.applyOutsideModel(op, now); ok {
 		return r
 	}
 	var before model.Entry
-	if s.thin {
-		before = s.lock.Holders[0]
+	if k.thin {
+		before = k.state.Holders[0]
 	}
-	r, messages := s.lock.Apply(op, void, now)
-	lone := len(s.lock.Holders) == 1 && len(s.lock.Waiters)+len(s.lock.Tombstones) == 0 && s.lock.CapacityEnds == 0
-	switch op := op.(type) {
-	case *wire.Acquire:
-		lone = lone && (absent && !op.AsSet && s.lock.Holders[0].Mode == wire.Exclusive || s.lock.Holders[0] == before)
-		r.Thin = lone && r.Holds()
-	default:
-		lone = lone && s.lock.Holders[0] == before && !r.Holds()
+	r, messages := k.state.Apply(op, notAfter, now)
+	thin := len(k.state.Holders) == 1 && len(k.state.Waiters)+len(k.state.Tombstones) == 0 && k.state.CapacityEnds == 0
+	if acquire, ok := op.(*wire.Acquire); ok {
+		thin = thin && (absent && !acquire.AsSet && k.state.Holders[0].Mode == wire.Exclusive || k.state.Holders[0] == before)
+		r.Thin = thin && r.Holds()
+	} else {
+		thin = thin && k.state.Holders[0] == before && !r.Holds()
 	}
-	if s.thin && !lone {
-		s.w.note("redis", "a thin lock becomes a set")
+	if k.thin && !thin {
+		k.w.note(k.name, "a thin lock becomes a set")
 	}
-	if s.thin = lone; s.lock.RecordedAt > 0 {
-		s.recorded[s.lock.Result] = true
+	k.thin = thin
+	if k.state.RecordedAt > 0 {
+		k.recorded[k.state.Result] = true
 	}
 	for _, m := range messages {
-		s.publish(m)
+		clients := k.server.clients
+		clients[slices.IndexFunc(clients, func(c *client) bool { return c.name == m.Client })].publish(m.Token, m.Reply, func() {})
 	}
 	return r
 }
 
-// applyThin is the first lines of the scripts release and keep.
-func (s *server) applyThin(op wire.Op, now int64) (r wire.Reply, ok bool) {
-	if !s.thin {
-		return r, false
+// applyOutsideModel runs the operations that only read or publish, and the first lines of the scripts release and renew.
+func (k *lock) applyOutsideModel(op wire.Op, now int64) (r wire.Reply, ok bool) {
+	var h model.Entry
+	if len(k.state.Holders) > 0 {
+		h = k.state.Holders[0]
 	}
-	h := &s.lock.Holders[0]
 	switch op := op.(type) {
+	case *wire.Page:
+		r = wire.Reply{Status: wire.Paged, Now: now}
+		if h.Deadline > now {
+			state := map[bool]wire.EntryState{false: wire.StateHolding, true: wire.StateReleased}[h.Released]
+			r.Text = fmt.Sprintf("\n%s %c %d %d %d %s", h.Token, state, h.Stamp, h.Fence, h.Deadline, k.w.token(h.Token).params)
+		}
+		return r, true
+	case *wire.Announce:
+		for _, c := range k.server.clients {
+			if c.watch != nil {
+				c.publish("", wire.Reply{Status: wire.Queued}, c.watch.readNow)
+			}
+		}
+		return wire.Reply{Status: wire.Done}, true
 	case *wire.Release:
-		if op.StaysThin() && op.Token == h.Token && op.Stamp == h.Stamp && op.Fence < now {
-			s.lock, s.thin = model.Lock{}, false
-			s.w.note("redis", "a thin lock is released")
+		if k.thin && op.StaysThin() && op.Token == h.Token && op.Stamp == h.Stamp && op.Fence < now {
+			k.state, k.thin = model.Lock{}, false
+			k.w.note(k.name, "a thin lock is released")
 			return wire.Reply{Status: wire.Done}, true
 		}
 	case *wire.Renew:
-		if op.StaysThin() && op.Token == h.Token && op.Stamp == h.Stamp && h.Deadline > now {
+		if k.thin && op.StaysThin() && op.Token == h.Token && op.Stamp == h.Stamp && h.Deadline > now {
 			limit := int64(math.MaxInt64)
 			if op.MaxHold > 0 {
 				limit = op.Stamp + op.MaxHold.Microseconds()
 			}
-			h.Deadline = max(h.Deadline, min(now+op.Extension.Microseconds(), limit))
-			s.w.note("redis", "a thin lock is renewed")
-			return wire.Reply{Status: wire.Held, Now: now, Stamp: h.Stamp, Fence: h.Stamp, Deadline: h.Deadline, Thin: true}, true
+			deadline := max(h.Deadline, min(now+op.Extension.Microseconds(), limit))
+			k.state.Holders[0].Deadline = deadline
+			k.w.note(k.name, "a thin lock is renewed")
+			return wire.Reply{Status: wire.Held, Now: now, Stamp: h.Stamp, Fence: h.Stamp, Deadline: deadline, Thin: true}, true
 		}
 	}
 	return r, false
 }
 
-func (s *server) publish(m model.Message) {
-	w := s.w
-	p := w.processes[slices.IndexFunc(w.processes, func(p *process) bool { return p.name == m.Client })]
-	for again := p.subscribed && w.now >= p.cutOff; again; again = w.befalls(w.faults.repeat) {
-		if d, arrives := w.travel(); arrives {
-			p.after(d, func() {
-				w.log(p.name, func() string { return "hears " + m.Token + " " + describeReply(&m.Reply) })
-				p.table.OnMessage(m.Token, m.Reply)
-			})
+func (k *lock) lockByOtherLibrary(d time.Duration) {
+	if k.dropIfExpired() {
+		k.w.note(k.name, "another library takes the lock")
+		k.foreignUntil = k.w.now + min(d, 2*time.Second)
+	}
+}
+
+func (k *lock) setCapacity() {
+	if !k.server.isDown() {
+		k.w.note(k.name, "a capacity is set")
+		k.apply(&wire.Capacity{Capacity: k.w.Int64N(5), Length: k.w.span(10*ms, 3*time.Second)}, math.MaxInt64)
+	}
+}
+
+func (k *lock) breakSomeHold() {
+	if len(k.state.Holders) > 0 && !k.server.isDown() {
+		k.w.note(k.name, "a hold is broken")
+		k.breakHold(pick(k.w, k.state.Holders...))
+	}
+}
+
+func (k *lock) breakHold(h model.Entry) {
+	k.w.log(k.name, func() string { return "breaks " + h.Token })
+	k.canceled[h.Stamp] = broken
+	k.apply(&wire.Break{Token: h.Token}, 0)
+}
+
+func (k *lock) breakAbandoned() {
+	for _, h := range slices.Clone(k.state.Holders) {
+		if h.Deadline > k.server.clock()+(10*time.Second).Microseconds() && k.w.token(h.Token).isAbandoned() && !k.server.isDown() {
+			k.breakHold(h)
 		}
 	}
-}
-
-func (s *server) stall(d time.Duration) {
-	s.w.note("redis", "stalls")
-	s.stalled = max(s.stalled, s.w.now+d)
-}
-
-func (s *server) restart(d time.Duration) {
-	s.w.note("redis", "restarts")
-	s.down = max(s.down, s.w.now+d)
-	for _, p := range s.w.processes {
-		p.loseSubscription(d)
-	}
-	if s.w.chance(0.5) {
-		return
-	}
-	s.w.note("redis", "loses its data")
-	for _, h := range s.lock.Holders {
-		s.voided[h.Stamp] = forgotten
-	}
-	for _, t := range s.w.tokens {
-		t.forgotten = true
-	}
-	s.lock, s.thin = model.Lock{}, false
-}
-
-func (s *server) lockForeign(d time.Duration) {
-	if s.absent() {
-		s.w.note("redis", "another library takes the lock")
-		s.foreign = s.w.now + min(d, 2*time.Second)
-	}
-}
-
-func (s *server) setCapacity() {
-	if s.w.now >= s.down {
-		s.w.note("redis", "a capacity is set")
-		s.apply(&wire.Capacity{Capacity: s.w.Int64N(5), Length: s.w.span(10*ms, 3*time.Second)}, math.MaxInt64)
-	}
-}
-
-func (s *server) breakHold() {
-	if len(s.lock.Holders) > 0 && s.w.now >= s.down {
-		s.w.note("redis", "a hold is broken")
-		s.evict(pick(s.w, s.lock.Holders...))
-	}
-}
-
-func (s *server) evict(h model.Entry) {
-	s.w.log("redis", func() string { return "evicts " + h.Token })
-	s.voided[h.Stamp] = broken
-	s.apply(&wire.Break{Token: h.Token}, 0)
-}
-
-// clearAbandoned saves waiting for an hour's hold that nobody is obliged to release.
-func (s *server) clearAbandoned() {
-	for _, h := range slices.Clone(s.lock.Holders) {
-		if h.Deadline > s.clock()+(10*time.Second).Microseconds() && s.w.tokens[h.Token].abandoned() && s.w.now >= s.down {
-			s.evict(h)
-		}
-	}
-	if len(s.w.agenda) > 0 {
-		s.w.after(5*time.Second, s.clearAbandoned)
-	}
-}
-
-// since shortens a time of the server's clock, for the trace.
-func since(t int64) string {
-	if t == 0 {
-		return "-"
-	}
-	return fmt.Sprintf("%.6f", float64(t-epoch.UnixMicro())/1e6)
-}
-
-func describeReply(r *wire.Reply) string {
-	switch {
-	case r.Holds():
-		return fmt.Sprintf("%s at %s: stamp %s, fence %s, until %s", r.Status, since(r.Now), since(r.Stamp), since(r.Fence), since(r.Deadline))
-	case r.Status == wire.Queued:
-		return fmt.Sprintf("queued at %s: ticket %s", since(r.Now), since(r.Ticket))
-	}
-	return fmt.Sprintf("%s at %s %s", r.Status, since(r.Now), r.Text)
 }

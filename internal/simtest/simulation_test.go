@@ -33,9 +33,11 @@ func TestSimulation(t *testing.T) {
 	}
 	for _, what := range []string{
 		"has a lease", "has a record", "loses its lease", "extends", "upgrades", "downgrades", "detaches", "resumes", "is nested",
-		"forfeits", "shares a turn", "joins again", "finds that its grant has lapsed", "refuses a late attempt",
-		"finds that it is deaf", "closes", "pauses", "dies", "stalls", "loses its data", "a hold is broken", "a capacity is set",
+		"is marked as lost", "shares a turn", "joins again", "finds that its grant has expired", "refuses a late attempt",
+		"finds that it gets no messages", "closes", "pauses", "crashes", "stalls", "loses its data", "a hold is broken", "a capacity is set",
 		"a thin lock becomes a set", "a thin lock is renewed", "a thin lock is released", "another library takes the lock",
+		"has all", "has a majority", "gets a late vote", "gives up a part of its vote", "starts again", "loses its combined lease",
+		"takes office", "observes a leader", "its clock steps forward", "its clock steps back",
 	} {
 		if seen[what] == 0 {
 			t.Errorf("no history reached %q", what)

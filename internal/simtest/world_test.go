@@ -13,7 +13,7 @@ import (
 
 const (
 	us, ms = time.Microsecond, time.Millisecond
-	// recovery is how long everything has to finish, once the faults have stopped.
+	// recovery is how long everything has to finish after the faults have stopped.
 	recovery = 20 * time.Minute
 )
 
@@ -22,29 +22,31 @@ var epoch = time.Unix(1_800_000_000, 0)
 // A world is one history.
 type world struct {
 	*rand.Rand
-	now    time.Duration // true time, which no party can read
-	agenda agenda
-	posted int
+	now       time.Duration // the true time, which no client or server can read
+	steps     stepHeap
+	scheduled int
 
-	// Callers start, and faults happen, until calm.
-	calm    time.Duration
-	latency time.Duration
-	jitter  time.Duration // of goroutines and timers
-	faults  faults
-	specs   []hold.Spec // without their requests
+	// Callers start, and faults happen, until faultsEnd.
+	faultsEnd time.Duration
+	latency   time.Duration
+	jitter    time.Duration // how late goroutines and timers run
+	faults    faults
+	specs     []hold.Spec // without their keys and params
+	keys      []string
 
-	redis     *server
+	servers   []*server
+	locks     []*lock // of all servers
 	processes []*process
 	callers   []*caller
-	tokens    map[string]*token
-	fences    []fenced
+	combined  []*combinedCaller
+	tokens    []*token
 
 	trace   *strings.Builder // nil unless wanted
 	finding string
 	seen    tally
 }
 
-// faults are the chances of what may befall a request, a reply or a message, and the other faults that are on.
+// faults has the probabilities of what may happen to a request, a reply or a message, and the other faults that are on.
 type faults struct {
 	lose, delay, refuse, repeat float64
 	outages, breaks             bool
@@ -54,13 +56,17 @@ type faults struct {
 type tally map[string]int
 
 func newWorld(seed uint64, seen tally) *world {
-	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), tokens: map[string]*token{}, seen: seen}
-	w.calm, w.latency, w.jitter = w.span(2*ms, 10*time.Second), w.span(20*us, 20*ms), pick(w, 0, lateness)
+	w := &world{Rand: rand.New(rand.NewPCG(seed, 0)), seen: seen}
+	w.faultsEnd, w.latency, w.jitter = w.span(2*ms, 10*time.Second), w.span(20*us, 20*ms), pick(w, 0, maxJitter)
 	if w.chance(0.85) {
 		some := func() float64 { return pick(w, 0, 0.02, 0.1, 0.3) }
 		w.faults = faults{some(), some(), some(), pick(w, 0, 0, 0, 0.1), w.chance(0.6), w.chance(0.3)}
 	}
-	w.redis = newServer(w)
+	// Most histories have one lock, so that its callers meet often.
+	w.keys = []string{"a", "b"}[:pick(w, 1, 1, 1, 1, 2)]
+	for range pick(w, 1, 1, 1, 1, 3) {
+		w.servers = append(w.servers, newServer(w))
+	}
 	for range 1 + w.IntN(4) {
 		w.specs = append(w.specs, w.newSpec())
 	}
@@ -69,12 +75,15 @@ func newWorld(seed uint64, seen tally) *world {
 	}
 	for range 2 + w.IntN(10) {
 		p := pick(w, w.processes...)
-		p.after(w.within(w.calm), func() { p.newCaller(pick(w, w.specs...)).acquire() })
+		p.after(w.within(w.faultsEnd), p.startCall)
+	}
+	if w.chance(0.05) {
+		w.startElection()
 	}
 	for range w.IntN(5) {
-		w.after(w.within(w.calm), w.intervene)
+		w.after(w.within(w.faultsEnd), w.intervene)
 	}
-	w.after(w.calm, w.redis.clearAbandoned)
+	w.after(w.faultsEnd, w.breakAbandoned)
 	return w
 }
 
@@ -85,31 +94,41 @@ func (w *world) run() (finding string) {
 			finding = fmt.Sprint("panic: ", r)
 		}
 	}()
-	for len(w.agenda) > 0 && w.agenda[0].at < w.calm+recovery && w.finding == "" {
-		next := heap.Pop(&w.agenda).(*step)
+	for len(w.steps) > 0 && w.steps[0].at < w.faultsEnd+recovery && w.finding == "" {
+		next := heap.Pop(&w.steps).(*step)
 		w.now = next.at
 		w.checkLeases() // Time alone can end a grant.
 		next.do()
 		w.checkLeases()
-		w.checkGhosts()
+		w.checkLeftovers()
 	}
 	w.checkFinished()
 	return w.finding
 }
 
-// intervene is one act of an operator, or of fate.
+// intervene is one act of an operator, or one fault.
 func (w *world) intervene() {
-	p, outage := pick(w, w.processes...), w.span(ms, 13*time.Second)
+	p, k, length := pick(w, w.processes...), pick(w, w.locks...), w.span(ms, 13*time.Second)
+	c, s := pick(w, p.clients...), k.server
 	switch act := w.IntN(10); {
 	case act == 0:
-		p.after(0, p.close)
+		p.after(0, c.close)
 	case act == 1:
-		w.redis.setCapacity()
+		k.setCapacity()
 	case w.faults.breaks && act < 5:
-		w.redis.breakHold()
-	case !w.faults.outages:
-	default:
-		pick(w, p.pause, p.pause, p.partition, p.die, p.loseSubscription, w.redis.stall, w.redis.stall, w.redis.restart, w.redis.lockForeign)(outage)
+		k.breakSomeHold()
+	case w.faults.outages:
+		pick(w, p.pause, p.pause, c.partition, p.crash, c.loseSubscription, s.stall, s.stall, s.restart, s.failOver, k.lockByOtherLibrary)(length)
+	}
+}
+
+// breakAbandoned saves waiting for an hour-long hold that nobody has to release.
+func (w *world) breakAbandoned() {
+	for _, k := range w.locks {
+		k.breakAbandoned()
+	}
+	if len(w.steps) > 0 {
+		w.after(5*time.Second, w.breakAbandoned)
 	}
 }
 
@@ -117,27 +136,27 @@ func (w *world) healthy() bool { return w.faults == faults{} }
 
 func (w *world) chance(p float64) bool { return p > 0 && w.Float64() < p }
 
-// befalls is chance for a fault.
-func (w *world) befalls(p float64) bool { return w.now < w.calm && w.chance(p) }
+// faultChance is chance while faults happen, and false after that.
+func (w *world) faultChance(p float64) bool { return w.now < w.faultsEnd && w.chance(p) }
 
 func (w *world) within(d time.Duration) time.Duration { return time.Duration(w.Int64N(int64(d) + 1)) }
 
-// span is as likely to be of any order of magnitude as of another.
+// span returns a duration that is equally likely to be of each order of magnitude.
 func (w *world) span(least, most time.Duration) time.Duration {
 	return time.Duration(float64(least) * math.Pow(float64(most)/float64(least), w.Float64()))
 }
 
 func pick[T any](w *world, choices ...T) T { return choices[w.IntN(len(choices))] }
 
-// travel is the time that a packet takes, if it arrives.
-func (w *world) travel() (d time.Duration, arrives bool) {
-	if d = w.latency + w.within(w.latency); w.befalls(w.faults.delay) {
-		d += w.span(ms, 15*time.Second)
+// someDeadline returns a true time at which a caller gives up, or more often 0 for never.
+func (w *world) someDeadline() time.Duration {
+	if w.chance(0.7) {
+		return 0
 	}
-	return d, !w.befalls(w.faults.lose)
+	return w.now + w.span(w.latency/4, 5*time.Second)
 }
 
-// log adds a line to the trace. The text is made only if that is wanted.
+// log adds a line to the trace. The text is built only if there is a trace.
 func (w *world) log(who string, text func() string) {
 	if w.trace != nil {
 		fmt.Fprintf(w.trace, "%11.6f %-7s %s\n", w.now.Seconds(), who, text())
@@ -164,23 +183,23 @@ type step struct {
 }
 
 func (w *world) after(d time.Duration, do func()) {
-	w.posted++
-	heap.Push(&w.agenda, &step{w.now + max(d, 0), w.posted, do})
+	w.scheduled++
+	heap.Push(&w.steps, &step{w.now + max(d, 0), w.scheduled, do})
 }
 
-// agenda is a [heap.Interface].
-type agenda []*step
+// stepHeap is a [heap.Interface].
+type stepHeap []*step
 
-func (a agenda) Len() int      { return len(a) }
-func (a agenda) Swap(i, j int) { a[i], a[j] = a[j], a[i] }
-func (a *agenda) Push(s any)   { *a = append(*a, s.(*step)) }
+func (h stepHeap) Len() int      { return len(h) }
+func (h stepHeap) Swap(i, j int) { h[i], h[j] = h[j], h[i] }
+func (h *stepHeap) Push(s any)   { *h = append(*h, s.(*step)) }
 
-func (a agenda) Less(i, j int) bool {
-	return a[i].at < a[j].at || a[i].at == a[j].at && a[i].serial < a[j].serial
+func (h stepHeap) Less(i, j int) bool {
+	return h[i].at < h[j].at || h[i].at == h[j].at && h[i].serial < h[j].serial
 }
 
-func (a *agenda) Pop() any {
-	last := (*a)[len(*a)-1]
-	*a = (*a)[:len(*a)-1]
+func (h *stepHeap) Pop() any {
+	last := (*h)[len(*h)-1]
+	*h = (*h)[:len(*h)-1]
 	return last
 }

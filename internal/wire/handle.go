@@ -10,10 +10,7 @@ import (
 	"time"
 )
 
-const (
-	handlePrefix  = "interlock"
-	handleVersion = "1"
-)
+const handlePrefix, handleVersion = "interlock", "1"
 
 // ErrDamagedHandle is the error for a handle that Detach cannot have written.
 var ErrDamagedHandle = errors.New("the handle is damaged or cut short")

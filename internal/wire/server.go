@@ -30,16 +30,12 @@ func (s *ServerInfo) Observe(r *Reply, now time.Time) {
 // Forget is called after an error, because the address may lead to another server now.
 func (s *ServerInfo) Forget() { s.standalone = false }
 
-// estimate is the server's time at now. Without a reading it is this machine's.
-func (s *ServerInfo) estimate(now time.Time) int64 {
+// NotAfter is the server's time from which an attempt that is sent now does nothing.
+// Before the first reply, it assumes that the server's clock is the same as this machine's.
+func (s *ServerInfo) NotAfter(now time.Time) int64 {
 	if s.read.IsZero() {
-		return now.UnixMicro()
+		return now.Add(attemptLifetime).UnixMicro()
 	}
 	age := now.Sub(s.read)
-	return s.clock + (age - min(age/100, maxDrift)).Microseconds()
-}
-
-// NotAfter is the server's time from which an attempt that is sent now does nothing.
-func (s *ServerInfo) NotAfter(now time.Time) int64 {
-	return s.estimate(now) + attemptLifetime.Microseconds()
+	return s.clock + (age - min(age/100, maxDrift) + attemptLifetime).Microseconds()
 }

@@ -1,0 +1,122 @@
+package leader_test
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"testing"
+	"time"
+
+	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/leader"
+	"github.com/interlock/interlock/internal/wire"
+)
+
+var start = time.Unix(1_800_000_000, 0)
+
+// page is the reply for a lock whose first entry has a TTL of 10 s, and was granted at the start.
+func page(state wire.EntryState, left time.Duration, notes string) *wire.Result {
+	now := start.UnixMicro()
+	text := fmt.Sprintf("\ntoken %c %d %d %d x 0 0 10000 0 client alice %s", state, now, now, now+left.Microseconds(), notes)
+	return &wire.Result{Reply: wire.Reply{Status: wire.Paged, Now: now, Text: text}}
+}
+
+func TestWhoLeads(t *testing.T) {
+	candidate := wire.Note(wire.NoteLeader, "a value")
+	want := leader.Reading{Leader: leader.Leader{Value: "a value", Owner: "alice", Term: start.UnixMicro(), Since: start}, Left: time.Minute}
+	if got := leader.Parse("key", page(wire.StateHolding, time.Minute, candidate)); got != want {
+		t.Errorf("got %+v", got)
+	}
+	for name, r := range map[string]*wire.Result{
+		"a free lock":                         {Reply: wire.Reply{Status: wire.Paged}},
+		"another library's lock":              {Reply: wire.Reply{Status: wire.Foreign}},
+		"a mutex":                             page(wire.StateHolding, time.Minute, ""),
+		"a waiting candidate":                 page(wire.StateWaiting, time.Minute, candidate),
+		"a leader that has resigned":          page(wire.StateReleased, time.Minute, candidate),
+		"a candidate that has not claimed it": page(wire.StateHolding, 3*time.Second, candidate),
+	} {
+		if got := leader.Parse("key", r); got != (leader.Reading{}) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+	}
+	for want, r := range map[error]*wire.Result{hold.ErrWrongKey: {Reply: wire.Reply{Status: wire.Wrong}}, io.EOF: {Err: io.EOF}} {
+		if got := leader.Parse("key", r); !errors.Is(got.Err, want) {
+			t.Errorf("got %+v, want %v", got, want)
+		}
+	}
+}
+
+func term(n int64) leader.Reading {
+	return leader.Reading{Leader: leader.Leader{Term: n}, Left: time.Minute}
+}
+
+// yields reads an election once, and returns the terms that the observers then yield. -1 means none.
+func yields(w *leader.Watch, r leader.Reading, observers ...*leader.Observer) string {
+	w.StartRead(start)
+	w.OnRead(r, true)
+	var terms []int64
+	for _, o := range observers {
+		next, ok := w.Next(o)
+		terms = append(terms, map[bool]int64{true: next.Leader.Term, false: -1}[ok])
+	}
+	return fmt.Sprint(terms)
+}
+
+func TestObserverYieldsEachChangeOnce(t *testing.T) {
+	var w leader.Watch
+	o := w.NewObserver()
+	for i, step := range []struct {
+		read int64
+		want string
+	}{{0, "[0]"}, {0, "[-1]"}, {5, "[5]"}, {5, "[-1]"}, {7, "[7]"}, {5, "[0]"}, {0, "[-1]"}, {8, "[8]"}} {
+		if got := yields(&w, term(step.read), o); got != step.want {
+			t.Fatalf("read %d: got %s, want %s", i, got, step.want)
+		}
+	}
+}
+
+func TestNewObserverIgnoresAReadFromBeforeItsCall(t *testing.T) {
+	var w leader.Watch
+	w.StartRead(start)
+	o := w.NewObserver()
+	w.OnRead(term(5), true)
+	if r, ok := w.Next(o); ok {
+		t.Fatalf("got %+v", r)
+	}
+	if got := yields(&w, term(5), o); got != "[5]" {
+		t.Fatalf("got %s", got)
+	}
+}
+
+func TestPermanentErrorIsYieldedEvenIfNobodyLed(t *testing.T) {
+	var w leader.Watch
+	o := w.NewObserver()
+	yields(&w, term(0), o)
+	yields(&w, leader.Reading{Err: hold.ErrWrongKey})
+	if r, ok := w.Next(o); !ok || !errors.Is(r.Err, hold.ErrWrongKey) {
+		t.Fatalf("got %+v, %t", r, ok)
+	}
+}
+
+func TestNextReadComesAtTheEndOfALeaseThatEndsSoon(t *testing.T) {
+	for left, want := range map[time.Duration]time.Duration{0: time.Second, 1500 * time.Millisecond: 1501 * time.Millisecond, time.Minute: time.Second} {
+		if got := new(leader.Watch).OnRead(leader.Reading{Left: left}, true).ReadAfter; got != want {
+			t.Errorf("with %v left, got %v, want %v", left, got, want)
+		}
+	}
+}
+
+func TestLeaderThatWasNotAnnouncedMakesAMessageDue(t *testing.T) {
+	var w leader.Watch
+	for i, step := range []struct {
+		term          int64
+		prompted, due bool
+	}{{0, true, false}, {0, false, false}, {5, false, true}, {5, false, false}, {7, true, false}} {
+		now := start.Add(time.Duration(i) * time.Second)
+		w.StartRead(now)
+		since := w.OnRead(term(step.term), step.prompted).MessageSince
+		if step.due && !since.Equal(now.Add(-time.Second)) || !step.due && !since.IsZero() {
+			t.Errorf("read %d: a message is due since %v", i, since)
+		}
+	}
+}
