@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/interlock/interlock/internal/locktest"
+	"github.com/interlock/interlock/internal/testing/locktest"
 )
 
 // snippetContext declares what the snippets in the manual use without declaring it.

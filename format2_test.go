@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/locktest"
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/locktest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 // recordFormat2 runs the scenario of testdata/format2.json, which uses everything that format 2 adds.

@@ -17,7 +17,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/locktest"
+	"github.com/interlock/interlock/internal/testing/locktest"
 )
 
 // A recording is what a release left in Redis. The recordings in testdata are never rewritten, because

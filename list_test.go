@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 // farFromLocks returns a client that is a round trip away from a server with n locks, half of them thin.

@@ -7,8 +7,8 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/interlock/interlock/internal/locktest"
-	"github.com/interlock/interlock/internal/memredis"
+	"github.com/interlock/interlock/internal/testing/locktest"
+	"github.com/interlock/interlock/internal/testing/memredis"
 )
 
 const ms = time.Millisecond

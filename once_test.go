@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/locktest"
+	"github.com/interlock/interlock/internal/testing/locktest"
 )
 
 var (

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/locktest"
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/locktest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 var longTurn = interlock.WithTurn(time.Second)

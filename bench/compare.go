@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 // A row is one figure of one workload: every round's value, by contender.

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 var costWorkloads = []workload{

@@ -8,8 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/interlock/interlock/internal/loadtest"
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/loadtest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 var waitAxis = axis{label: "99th-percentile wait, ms", ticks: []float64{1, 10, 100, 1000}, log: true}

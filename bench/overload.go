@@ -9,8 +9,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/loadtest"
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/loadtest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 // lock uses a different name for each call. The TTL is long, so that a leaked hold remains and can be counted.

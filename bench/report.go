@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 func (b *bench) machine() string {

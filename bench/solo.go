@@ -12,8 +12,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/loadtest"
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/loadtest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 func (b *bench) kinds() result {

@@ -22,7 +22,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/memredis"
+	"github.com/interlock/interlock/internal/testing/memredis"
 )
 
 // A server is one in-memory Redis, shared by a client and its peers.

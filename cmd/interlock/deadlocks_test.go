@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/locktest"
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/locktest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 // deadlock makes alice take one lock and then bob another. Each then waits for the other's lock.

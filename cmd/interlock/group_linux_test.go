@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 func TestZombiesDoNotCountAsTheGroup(t *testing.T) {

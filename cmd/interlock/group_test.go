@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 // slowWorker survives the signals of these tests, and ends when it has read a line.

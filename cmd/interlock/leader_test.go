@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/locktest"
+	"github.com/interlock/interlock/internal/testing/locktest"
 )
 
 // lead returns once a new candidate leads.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/locktest"
+	"github.com/interlock/interlock/internal/testing/locktest"
 )
 
 // world returns a real server, and a shell that uses it.

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 // once starts a script under --once.

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/interlock/interlock/internal/locktest"
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/locktest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 // A terminal is a pseudo-terminal with the binary in its foreground.

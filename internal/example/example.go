@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/interlock/interlock/internal/memredis"
+	"github.com/interlock/interlock/internal/testing/memredis"
 )
 
 var embedded = sync.OnceValue(memredis.New)

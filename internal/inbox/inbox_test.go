@@ -10,8 +10,8 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock/internal/inbox"
-	"github.com/interlock/interlock/internal/memredis"
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/memredis"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 // A fixture is an Inbox in virtual time, whose owner records every callback.

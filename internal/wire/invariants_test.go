@@ -6,7 +6,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/interlock/interlock/internal/model"
+	"github.com/interlock/interlock/internal/testing/model"
 	"github.com/interlock/interlock/internal/wire"
 )
 

@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"pgregory.net/rapid"
 
-	"github.com/interlock/interlock/internal/model"
+	"github.com/interlock/interlock/internal/testing/model"
 	"github.com/interlock/interlock/internal/wire"
 	"github.com/interlock/interlock/scripts"
 )

@@ -10,9 +10,9 @@ import (
 	"github.com/redis/go-redis/v9"
 	"pgregory.net/rapid"
 
-	"github.com/interlock/interlock/internal/memredis"
-	"github.com/interlock/interlock/internal/model"
-	"github.com/interlock/interlock/internal/redistest"
+	"github.com/interlock/interlock/internal/testing/memredis"
+	"github.com/interlock/interlock/internal/testing/model"
+	"github.com/interlock/interlock/internal/testing/redistest"
 	"github.com/interlock/interlock/internal/wire"
 )
 

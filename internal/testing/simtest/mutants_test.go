@@ -1,0 +1,74 @@
+package simtest
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var withMutants = flag.Bool("mutants", false, "plant bugs in the pure packages, and check that the simulation finds each")
+
+// mutants are plausible bugs. Each has a file under internal, a right text and a wrong one.
+var mutants = []struct{ name, file, right, wrong string }{
+	{"validity counts from the reply", "hold/acquire.go", "expires, validUntil := spec.validity(r)", "r.Sent = t.Now; expires, validUntil := spec.validity(r)"},
+	{"the margin leaves out drift", "hold/hold.go", "return d/100 + min(", "return min("},
+	{"a message is taken for fresh", "hold/acquire.go", "h.wait.waiters.asResult(t.Now, m)", "&wire.Result{Reply: *m, Sent: t.Now}"},
+	{"a message from before a rejoin counts", "hold/acquire.go", " && m.Now >= h.wait.lastSeen", ""},
+	{"an expired offer is taken", "hold/lease.go", "l.state == Offered && t.checkValid(h)", "l.state == Offered"},
+	{"a release leaves no tombstone", "hold/release.go", "Thin: h.grant.thin, Tombstone: tombstone}", "Thin: h.grant.thin}"},
+	{"an unanswered acquire needs no release", "hold/acquire.go", "e.mayExist || r.MayHaveRun", "false"},
+	{"a waiter rejoins at the back", "hold/acquire.go", "Ticket: w.ticket, ", ""},
+	{"a downgrade keeps its sequence", "hold/upgrade.go", "h.grant.info.Sequence++", "if mode == wire.Exclusive {\nh.grant.info.Sequence++\n}"},
+	{"an old answer grants an upgrade", "hold/renew.go", "h.state == upgrading && op.Sequence == h.grant.info.Sequence", "h.state == upgrading"},
+	{"a turn's fences are ahead of the clock", "hold/turn.go", "Add(d + d/50)", "Add(0 * d)"},
+	{"a turn's last fence is not reported", "hold/release.go", "Fence: h.lastFence()", "Fence: h.grant.info.Fence"},
+	{"a turn serves while it is in use", "hold/turn.go", "len(h.leases) == 0 && !t.Now.Before", "!t.Now.Before"},
+	{"a heartbeat misses a lost grant", "hold/heartbeat.go", ", r.MayHaveLeft(h.token, h.wait.ticket, h.wait.lastSeen)", ""},
+	{"Close releases under WithLock", "hold/close.go", "if !l.InWithLock {", "if l.state != Ended {"},
+	{"a combined lease has the deadline of its latest part", "quorum/lease.go", "[len(parts)-l.Need]", "[len(parts)-1]"},
+	{"a late vote hides that the majority had expired", "quorum/lease.go", "if l.Err(parts) != nil {", "if l.end != nil {"},
+	{"a split vote is never yielded", "quorum/vote.go", " || s.part != none && yielding", ""},
+	{"an observer never reads again", "leader/leader.go", "w.latestRead <= o.seenRead ||", "o.yieldedTerm > 0 ||"},
+}
+
+func TestSimulationFindsBugs(t *testing.T) {
+	if !*withMutants {
+		t.Skip("it needs -mutants")
+	}
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) {
+			original, err := filepath.Abs(filepath.Join("..", "..", m.file))
+			must(t, err)
+			source, err := os.ReadFile(original)
+			must(t, err)
+			if strings.Count(string(source), m.right) != 1 {
+				t.Fatalf("%s does not have %q exactly once", m.file, m.right)
+			}
+			mutant, overlay := filepath.Join(t.TempDir(), "mutant.go"), filepath.Join(t.TempDir(), "overlay.json")
+			must(t, os.WriteFile(mutant, []byte(strings.Replace(string(source), m.right, m.wrong, 1)), 0o600))
+			replacing, err := json.Marshal(map[string]map[string]string{"Replace": {original: mutant}})
+			must(t, err)
+			must(t, os.WriteFile(overlay, replacing, 0o600))
+
+			// It is meant to fail, and its output tells how.
+			output, _ := exec.Command("go", "test", "-overlay", overlay, "-vet=off", "-run", "^TestSimulation$", ".", "-histories=200000").CombinedOutput()
+			finding := regexp.MustCompile(`history \d+: .*`).Find(output)
+			if finding == nil {
+				t.Fatalf("nothing was found:\n%.2000s", output)
+			}
+			t.Logf("%s", finding)
+		})
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
