@@ -56,7 +56,8 @@ func (c *Client) await(ctx context.Context, start func(*hold.Table) *hold.Task) 
 	case <-finished:
 		return task, true
 	case <-ctx.Done():
-		return task, false
+		c.update(func(*hold.Table) { done = task.Done }) // It may have finished at the same time.
+		return task, done
 	}
 }
 
@@ -151,7 +152,7 @@ func (c *Client) onMessage(channel, payload string) {
 
 func (c *Client) onSubscribed(channel string) {
 	c.update(func(t *hold.Table) {
-		if channel == c.channel {
+		if channel == c.channel || !t.Listening() { // A client that only observes does not subscribe to its own channel.
 			t.OnSubscribed()
 		}
 		c.watches[channel].readNow()

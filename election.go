@@ -175,7 +175,6 @@ func (c *Client) addObserver(key string) (w *watch, observer *leader.Observer) {
 		if c.watches[key] == nil {
 			ctx, stop := c.withClosing(context.Background())
 			c.watches[key] = &watch{key: key, prompt: make(chan struct{}, 1), stop: stop, changed: make(chan struct{})}
-			c.inbox.Add(c.channel) // The table judges the subscription by this channel.
 			c.inbox.Add(key)
 			go c.runWatch(ctx, c.watches[key])
 		}
@@ -238,13 +237,13 @@ func (c *Client) runWatch(ctx context.Context, w *watch) {
 		case <-ctx.Done():
 			return
 		}
-		c.update(func(t *hold.Table) { w.state.StartRead(t.Now) })
+		c.update(func(t *hold.Table) { w.state.StartRead(t.Now, prompted || len(w.prompt) > 0) })
 		r := c.readLeader(ctx, w.key)
 		if ctx.Err() != nil || r.Err != nil && !isPermanent(r.Err) {
 			continue
 		}
 		c.update(func(t *hold.Table) {
-			step = w.state.OnRead(r, prompted)
+			step = w.state.OnRead(r)
 			t.ExpectMessage(step.MessageSince, leader.ReadInterval)
 			close(w.changed)
 			w.changed = make(chan struct{})

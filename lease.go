@@ -16,7 +16,7 @@ import (
 // Work under a lease must stop when [Lease.Context] ends. A paused process cannot
 // notice that in time, so a store that must never see a stale write checks [Lease.Fence].
 //
-// A nil or isZero Lease is one that is not held.
+// A nil or zero Lease is one that is not held.
 type Lease struct {
 	name   string
 	impl   leaseImpl
@@ -108,8 +108,8 @@ func (l *Lease) Fence() int64 {
 	return l.impl.fence()
 }
 
-// Deadline returns until when this process may trust the lease, as of now. A lease
-// that was just handed over has a few seconds at most, for its first 10 ms and a round trip.
+// Deadline returns until when this process may trust the lease, as of now. After a
+// hand-over it is at most 3 s away until the first renewal, which is sent 10 ms later.
 // Once the lease is over, the deadline is not in the future.
 func (l *Lease) Deadline() time.Time {
 	if l.isZero() {
@@ -123,7 +123,7 @@ func (l *Lease) Deadline() time.Time {
 }
 
 // Err returns nil while the lease is live, and then why it is not. It reads the
-// clock, so it is right straight after a pause too.
+// clock, so it is correct immediately after a pause too.
 func (l *Lease) Err() error {
 	if l.isZero() {
 		return ErrNotHeld

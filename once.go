@@ -49,7 +49,7 @@ func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error))
 	if fn == nil {
 		return nil, false, &AcquireError{k.name, errNilFunction}
 	}
-	s, err := k.call(ctx, k.maxWait)
+	s, err := k.runAcquire(ctx, k.maxWait)
 	if err != nil {
 		return nil, false, err
 	}

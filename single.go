@@ -37,15 +37,15 @@ func (k *lock) newLease(ctx context.Context) *singleLease {
 }
 
 func (k *lock) acquire(ctx context.Context, maxWait time.Duration) (*Lease, error) {
-	s, err := k.call(ctx, maxWait)
+	s, err := k.runAcquire(ctx, maxWait)
 	if err != nil {
 		return nil, err
 	}
 	return &s.lease, nil
 }
 
-// call runs one call for the lock. It ends with a lease or, for a Once, perhaps with a recorded result.
-func (k *lock) call(ctx context.Context, maxWait time.Duration) (*singleLease, error) {
+// runAcquire runs one Lock, TryLock or Once.Do. It ends with a lease or, for a Once, perhaps with a recorded result.
+func (k *lock) runAcquire(ctx context.Context, maxWait time.Duration) (*singleLease, error) {
 	if err := k.client.check(ctx, k.invalid); err != nil {
 		return nil, k.failed(ctx, Event{}, err)
 	}

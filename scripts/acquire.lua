@@ -8,8 +8,8 @@
 --   options     <limit> <ticket> <head start> <key length> <echo> <once> <since>
 --
 -- It joins the queue if that has fewer than <limit> waiters. With 0 it neither joins nor overtakes.
--- A <ticket> other than 0 is the rank to take. With <once>, it returns a record instead of taking
--- the lock: one that is live, or one that was made after the time <since>, unless that is 0.
+-- A <ticket> other than 0 is the rank to take. With <once>, it returns the stored result of a Once instead of
+-- taking the lock: one that is live, or one that was made after the time <since>, unless that is 0.
 --
 -- Replies   held <stamp> <fence> <deadline>; the flag t says that the lock is thin, and s that the probe passed
 --           queued, locked or full <ticket> <next change> <position> <a holder's owner>; the flag r says
@@ -108,8 +108,8 @@ end
 
 local function enqueue()
   if ticket > 0 and goes_first() then
-    -- A client takes its waiters for served when the head's ticket has passed theirs. This request
-    -- makes the head's ticket go back, which would hide that. So the trailer records how far it had got.
+    -- A client assumes that its waiters have left the queue if their tickets are below the head's.
+    -- This request lowers the head's ticket, so the trailer stores the previous one as overtaken.
     local trailer = get_trailer()
     trailer.overtaken = max(trailer.overtaken, lock.waiters > 0 and first_waiter().stamp or max(lock.last, now))
     trailer.overtaken_at, trailer.changed = now, true

@@ -23,7 +23,7 @@ local wants_tombstone, result = ARGV[5], ARGV[6]
 local entry = live_entry(token)
 local found = entry and entry.stamp == stamp and (entry.state == HOLDING or is_record(entry))
 if found then
-  take_entry(entry)
+  unlink_entry(entry)
   if entry.state == HOLDING then
     entry.state, entry.deadline, entry.params = RELEASED, now + ttl, entry.params .. '&!done='
     replace(lock.header and call('ZRANGEBYLEX', key, '[x0', '(x:')[1], format('x%016d', now) .. result)

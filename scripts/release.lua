@@ -36,7 +36,7 @@ local not_before, wants_tombstone = match(options, '^(%d+) (.)')
 not_before = tonumber(not_before)
 
 local entry = live_entry(token)
--- A turn that was broken is kept only until its holder has said which fences it used.
+-- If Break ended a turn, its entry stays only until the holder has reported its last fence.
 if entry and (entry.state ~= RELEASED or turn_length(entry) > 0) then
   remove(entry)
   lock.last = max(lock.last, fence)

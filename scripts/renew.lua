@@ -55,7 +55,7 @@ local changing = sequence > entry.sequence
 if changing and lock.upgrader then
   live_entry(lock.upgrader) -- This removes it if it has expired. advance may have stopped before it.
 end
-take_entry(entry)
+unlink_entry(entry)
 entry.deadline = max(entry.deadline, deadline)
 if detachment > tonumber(match(entry.params, '&!detachment=(%d+)') or '0') then
   set_detachment(entry, detachment, entry.client)

@@ -77,7 +77,8 @@ func (t *Table) acquireAgain(h *hold, pause time.Duration) {
 // updateEntry learns from a result of an acquire or a transfer what that may have left in Redis.
 // It reports whether the result is final and the hold is still wanted.
 func (t *Table) updateEntry(h *hold, r *wire.Result) (proceed bool) {
-	if e := &h.entry; r.Final {
+	if r.Final {
+		e := &h.entry
 		e.request = nil
 		e.mayExist = e.mayExist || r.MayHaveRun
 		// An acquire that finds a record also removes the token's entry.

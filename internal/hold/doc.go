@@ -1,6 +1,6 @@
 // Package hold decides what a client does about its locks.
 //
-// It is a pure state machine. The driver gives a [Table] the time and an event, and gets
+// It is a pure state machine. The driver gives a [Table] the time and an input, such as a reply, and gets
 // back [Effects]: requests to send, callers to wake, and leases to stop. The package has no
 // goroutine, timer, mutex, context or clock, so a simulation can drive it just as the client does.
 //

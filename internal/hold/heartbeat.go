@@ -70,7 +70,7 @@ func (t *Table) removeWaiter(h *hold) {
 	}
 }
 
-// onSessionRenewed plans the next heartbeat after a reply that renewed the session. echo says whether its request asked for one.
+// onSessionRenewed plans the next heartbeat after a reply that renewed the session. echo is true if the request asked for a test message.
 func (t *Table) onSessionRenewed(w *waiters, r *wire.Result, echo bool) {
 	if !r.Sent.Before(w.clockRead) {
 		w.clock, w.clockRead = r.Now, r.Sent
@@ -96,8 +96,8 @@ func (t *Table) heartbeatPeriod(w *waiters) time.Duration {
 	return min(w.interval, pollInterval)
 }
 
-// heartbeatAtNextChange sends a heartbeat just after the first holder expires, because
-// Redis removes an expired holder only when a script runs.
+// heartbeatAtNextChange sends a heartbeat just after the next holder, session or capacity
+// setting expires, because Redis notices that only when a script runs.
 func (t *Table) heartbeatAtNextChange(w *waiters, r *wire.Reply) {
 	t.scheduleHeartbeat(w, t.Now.Add(max(r.Until(r.NextChange), 0)+minHeartbeatGap))
 }

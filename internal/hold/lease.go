@@ -43,7 +43,7 @@ type Lease struct {
 
 	// InWithLock means that Close must not release the lease, because it cannot stop the work under it.
 	InWithLock bool
-	// Undelivered means that the lease is a part of a combined lease that no caller has received.
+	// Undelivered means that no caller has received the lease, so the minimum hold does not apply.
 	Undelivered bool
 
 	// The table sets the rest. Task is what the caller waits for while it acquires.
@@ -109,8 +109,8 @@ func (t *Table) failCall(l *Lease, err error) {
 	t.removeLease(l, &l.Task, CleanupWait)
 }
 
-// Reenter makes l a lease that is nested in outer, if their modes and reentrant allow that. It fails
-// if l could only wait for outer. It does neither if the two can hold the lock side by side.
+// Reenter lets l share the hold of outer, if their modes are compatible. An exclusive hold is shared only if reentrant
+// is set. It returns ErrDeadlock if l would wait for outer, and false with no error if l needs a hold of its own.
 func (t *Table) Reenter(outer, l *Lease, reentrant bool) (shared bool, err error) {
 	if err := t.Err(outer); err != nil {
 		return false, err

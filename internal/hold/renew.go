@@ -231,7 +231,7 @@ func (t *Table) Extend(l *Lease, d time.Duration) *Task {
 }
 
 // lose makes a hold invalid, and tells its holders to stop. The hold is not released until they
-// have unlocked their leases: whatever is left of it in Redis is their time to stop.
+// have unlocked their leases: its remaining TTL keeps others out while they stop.
 func (t *Table) lose(h *hold, cause error) {
 	if h.state.isHeld() {
 		t.reportToAll(h, Event{Kind: EventLost, Err: cause})

@@ -82,7 +82,7 @@ func (r *request) describeOp() (f fields) {
 		f.duration("for", op.TTL)
 		f.flag("tombstone", op.Tombstone)
 	case *wire.Advance:
-		r.operation = "settle"
+		r.operation = "advance"
 	}
 	return f
 }

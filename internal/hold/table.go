@@ -19,9 +19,9 @@ type Config struct {
 
 // A Table has all of one client's holds. It is not safe for concurrent use.
 type Table struct {
-	// Now is the time of the present event. The driver sets it before each call.
+	// Now is the time of the input that is being handled. The driver sets it before each call.
 	Now time.Time
-	// Effects collects what the driver must do. The driver clears it.
+	// Effects collects what the driver must do. [Table.Flush] returns and clears it.
 	Effects Effects
 
 	config       Config
@@ -77,8 +77,8 @@ func (t *Table) warn(message string, err error) {
 	t.Effects.Warnings = append(t.Effects.Warnings, Warning{message, err})
 }
 
-// Flush ends an event. It passes each new request to send, withdraws those that are no
-// longer wanted, and returns the other effects. The driver must call it before the next event.
+// Flush finishes the handling of one input. It passes each new request to send, withdraws those that are no
+// longer wanted, and returns the other effects. The driver must call it before the next input.
 func (t *Table) Flush(send func(*Request) Carrier) Effects {
 	// The result of a withdrawal may cause further requests.
 	for e := &t.Effects; len(e.send)+len(e.withdraw) > 0; {

@@ -53,42 +53,44 @@ func Parse(key string, r *wire.Result) Reading {
 
 // A Watch follows one election for all of a client's observers. It has one read in flight at a time.
 type Watch struct {
-	reads       int       // how many have started
-	started     time.Time // the latest read
 	highestTerm int64
 
-	// These are from the latest read that gave an answer.
-	latest        Reading
-	latestRead    int
-	latestStarted time.Time
+	reads    int // how many have started
+	started  time.Time
+	prompted bool
+
+	// latest is from the latest read that gave an answer.
+	latest     Reading
+	latestRead int
 }
 
-// StartRead is called just before a read is sent.
-func (w *Watch) StartRead(now time.Time) { w.reads, w.started = w.reads+1, now }
+// StartRead is called just before a read is sent. prompted says whether a message has arrived since the previous one.
+func (w *Watch) StartRead(now time.Time, prompted bool) {
+	w.reads, w.started, w.prompted = w.reads+1, now, prompted
+}
 
 // A Step is what the driver must do after a read.
 type Step struct {
 	// ReadAfter is when to read again, unless a message comes first.
 	ReadAfter time.Duration
-	// MessageSince, unless zero, means that a message should have arrived since then. See [hold.Table.ExpectMessage].
+	// MessageSince, unless zero, means that a message should arrive after that time. See [hold.Table.ExpectMessage].
 	MessageSince time.Time
 }
 
-// OnRead takes a reading that is a success or has a permanent error. Observers are not told
-// of an outage. prompted says whether a message, and not the timer, had caused the read.
-func (w *Watch) OnRead(r Reading, prompted bool) Step {
+// OnRead takes a reading that is a success or has a permanent error. Observers are not told of an outage.
+func (w *Watch) OnRead(r Reading) Step {
 	step := Step{ReadAfter: ReadInterval}
 	if r.Left < 2*ReadInterval {
-		step.ReadAfter = max(ReadInterval, r.Left+time.Millisecond) // If the leader is dead, that read comes just as its lease ends.
+		step.ReadAfter = max(ReadInterval, r.Left+time.Millisecond) // Read when the lease ends, in case the leader is dead.
 	}
-	if !prompted && r.Leader.Term > w.highestTerm {
-		step.MessageSince = w.latestStarted // A new leader announces itself.
+	if !w.prompted && r.Leader.Term > w.highestTerm {
+		step.MessageSince = w.started // A new leader announces itself.
 	}
 	if r.Leader.Term < w.highestTerm {
 		r.Leader = Leader{} // A failover has brought back the entry of an earlier leader.
 	}
 	w.highestTerm = max(w.highestTerm, r.Leader.Term)
-	w.latest, w.latestRead, w.latestStarted = r, w.reads, w.started
+	w.latest, w.latestRead = r, w.reads
 	return step
 }
 

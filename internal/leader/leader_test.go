@@ -52,8 +52,8 @@ func term(n int64) leader.Reading {
 
 // yields reads an election once, and returns the terms that the observers then yield. -1 means none.
 func yields(w *leader.Watch, r leader.Reading, observers ...*leader.Observer) string {
-	w.StartRead(start)
-	w.OnRead(r, true)
+	w.StartRead(start, true)
+	w.OnRead(r)
 	var terms []int64
 	for _, o := range observers {
 		next, ok := w.Next(o)
@@ -77,9 +77,9 @@ func TestObserverYieldsEachChangeOnce(t *testing.T) {
 
 func TestNewObserverIgnoresAReadFromBeforeItsCall(t *testing.T) {
 	var w leader.Watch
-	w.StartRead(start)
+	w.StartRead(start, true)
 	o := w.NewObserver()
-	w.OnRead(term(5), true)
+	w.OnRead(term(5))
 	if r, ok := w.Next(o); ok {
 		t.Fatalf("got %+v", r)
 	}
@@ -100,7 +100,7 @@ func TestPermanentErrorIsYieldedEvenIfNobodyLed(t *testing.T) {
 
 func TestNextReadComesAtTheEndOfALeaseThatEndsSoon(t *testing.T) {
 	for left, want := range map[time.Duration]time.Duration{0: time.Second, 1500 * time.Millisecond: 1501 * time.Millisecond, time.Minute: time.Second} {
-		if got := new(leader.Watch).OnRead(leader.Reading{Left: left}, true).ReadAfter; got != want {
+		if got := new(leader.Watch).OnRead(leader.Reading{Left: left}).ReadAfter; got != want {
 			t.Errorf("with %v left, got %v, want %v", left, got, want)
 		}
 	}
@@ -113,9 +113,9 @@ func TestLeaderThatWasNotAnnouncedMakesAMessageDue(t *testing.T) {
 		prompted, due bool
 	}{{0, true, false}, {0, false, false}, {5, false, true}, {5, false, false}, {7, true, false}} {
 		now := start.Add(time.Duration(i) * time.Second)
-		w.StartRead(now)
-		since := w.OnRead(term(step.term), step.prompted).MessageSince
-		if step.due && !since.Equal(now.Add(-time.Second)) || !step.due && !since.IsZero() {
+		w.StartRead(now, step.prompted)
+		since := w.OnRead(term(step.term)).MessageSince
+		if step.due && !since.Equal(now) || !step.due && !since.IsZero() {
 			t.Errorf("read %d: a message is due since %v", i, since)
 		}
 	}

@@ -34,7 +34,7 @@ const maxRestarts = 5
 // A Call is one call to All or Majority. It may start again several times.
 type Call struct {
 	Waits bool
-	// Locked is set once Redis has said that others have a part. From then on, a call that waits never gives up.
+	// Locked is set once Redis has said that others have a part. From then on, a call that waits has no limit on restarts, and waits through outages.
 	Locked   error
 	restarts int
 }
@@ -56,7 +56,7 @@ func (c *Call) Check(err, ctxErr error) error {
 }
 
 // FinishAll returns the outcome of taking the parts of an All. takeErr is why one could not be taken, and
-// stopCause is why the combined lease has ended meanwhile. That ends the wait too, so it is the real cause.
+// stopCause is why the combined lease has ended meanwhile. That cancels the wait, so it takes precedence over takeErr.
 func (c *Call) FinishAll(takeErr, stopCause, ctxErr error) error {
 	if errors.Is(takeErr, hold.ErrLocked) {
 		c.Locked = hold.ErrLocked

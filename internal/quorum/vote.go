@@ -11,10 +11,10 @@ import (
 
 // A call brings the same ticket to every server. So all queues have the same order, and all servers
 // hand the lock to the same contender. But their first grants may be split between contenders. Therefore
-// a contender that has a minority yields it from time to time: it queues again with its ticket, and then
+// a contender that has a minority gives it up from time to time: it queues again with its ticket, and then
 // releases its part. The earliest contender gets its own parts back, and those of the others too.
 const (
-	firstYield, maxYield = 20 * time.Millisecond, time.Second
+	firstRequeue, maxRequeue = 20 * time.Millisecond, time.Second
 	// tieTimeout is how long TryLock waits for a silent server whose vote would decide.
 	tieTimeout = 250 * time.Millisecond
 	// retryPause is about how long a vote waits before it asks a server again after an error.
@@ -37,15 +37,15 @@ type Vote[P comparable] struct {
 	// of them may report that two clients reach the same server, which then has voted twice.
 	AwaitAll bool
 
-	call       *Call
-	env        Env[P]
-	servers    []server[P]
-	yieldAt    time.Time // zero unless the vote is split
-	yieldPause time.Duration
-	finished   bool
+	call         *Call
+	env          Env[P]
+	servers      []server[P]
+	requeueAt    time.Time // zero unless the vote is split
+	requeuePause time.Duration
+	finished     bool
 }
 
-// server is what a vote knows about one server. While it yields, it has both a part and a call.
+// server is what a vote knows about one server. While it queues again, it has both a part and a call.
 type server[P comparable] struct {
 	part        P
 	state       callState
@@ -64,7 +64,7 @@ const (
 
 // NewVote returns a vote that has not asked any server yet.
 func NewVote[P comparable](call *Call, servers int, env Env[P]) *Vote[P] {
-	return &Vote[P]{call: call, env: env, servers: make([]server[P], servers), yieldPause: firstYield}
+	return &Vote[P]{call: call, env: env, servers: make([]server[P], servers), requeuePause: firstRequeue}
 }
 
 // An Action is work for the driver on one server. The order matters: with the part still
@@ -97,7 +97,7 @@ func (v *Vote[P]) OnReturn(now time.Time, server int, part P, err error) (releas
 	switch {
 	case !v.finished:
 		release, s.part = s.part, part
-	case s.part != none: // The part that it was yielding belongs to the lease now.
+	case s.part != none: // The part that it was giving up belongs to the lease now.
 		release = part
 	default:
 		late = part
@@ -133,14 +133,14 @@ func (v *Vote[P]) Step(now time.Time) (step Step[P]) {
 	var none P
 	var t tally
 	var expired error
-	yielding := !v.yieldAt.IsZero() && !now.Before(v.yieldAt)
+	requeuing := !v.requeueAt.IsZero() && !now.Before(v.requeueAt)
 	for i := range v.servers {
 		s, action := &v.servers[i], Action[P]{Server: i}
 		if s.part != none && (s.state == callQueued || v.env.StopCause(s.part) != nil) {
 			expired, action.Release, s.part = cmp.Or(expired, v.env.StopCause(s.part)), s.part, none
 		}
 		mayRetry := s.err == nil || v.call.Waits && !v.env.IsPermanent(s.err) && !now.Before(s.retryAt)
-		action.Call = s.state == noCall && (s.part == none && mayRetry || s.part != none && yielding)
+		action.Call = s.state == noCall && (s.part == none && mayRetry || s.part != none && requeuing)
 		if action.Call {
 			s.state, s.silentSince = calling, now.Add(-v.env.Silence(i))
 		}
@@ -154,7 +154,7 @@ func (v *Vote[P]) Step(now time.Time) (step Step[P]) {
 		step.Err = v.call.Check(Restart(expired), nil)
 	}
 	if step.Err == nil {
-		step.WakeAt, step.Err = v.decide(now, t, yielding)
+		step.WakeAt, step.Err = v.decide(now, t, requeuing)
 	}
 	switch {
 	case step.Err != nil:
@@ -197,7 +197,7 @@ func (v *Vote[P]) count(t *tally, s *server[P]) {
 }
 
 // decide returns an error if the vote is lost. Otherwise it returns until when the vote must go on, which is not after now if it is won.
-func (v *Vote[P]) decide(now time.Time, t tally, yielding bool) (until time.Time, err error) {
+func (v *Vote[P]) decide(now time.Time, t tally, requeuing bool) (until time.Time, err error) {
 	need, waits := len(v.servers)/2+1, v.call.Waits
 	spare := len(v.servers) - need
 	switch {
@@ -217,11 +217,11 @@ func (v *Vote[P]) decide(now time.Time, t tally, yielding bool) (until time.Time
 		}
 		return now, t.refusal
 	case waits && t.granted > 0 && t.refused > 0:
-		if yielding || v.yieldAt.IsZero() {
-			v.yieldAt, v.yieldPause = now.Add(v.env.Jitter(v.yieldPause)), min(2*v.yieldPause, maxYield)
+		if requeuing || v.requeueAt.IsZero() {
+			v.requeueAt, v.requeuePause = now.Add(v.env.Jitter(v.requeuePause)), min(2*v.requeuePause, maxRequeue)
 		}
-		return v.yieldAt, nil
+		return v.requeueAt, nil
 	}
-	v.yieldAt = time.Time{}
-	return now.Add(maxYield), nil
+	v.requeueAt = time.Time{}
+	return now.Add(maxRequeue), nil
 }

@@ -155,7 +155,7 @@ func TestOnlyLockAsksAgainAndOnlyAfterATransientError(t *testing.T) {
 	p.after(time.Second).expect("wait 100ms")
 }
 
-func TestSplitVoteIsYieldedLessAndLessOften(t *testing.T) {
+func TestSplitVoteIsGivenUpLessAndLessOften(t *testing.T) {
 	p := newPoll(t, 3, true, nil)
 	p.answer(granted, queued)
 	p.expect("wait 20ms")

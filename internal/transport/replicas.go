@@ -53,6 +53,7 @@ func (t *Transport) waitInCluster(cmds []*command, b *batch) {
 		for _, repeat := range repeats {
 			if other, asking := followRedirect(node, repeat.Err()); other != nil {
 				t.Rediscover()
+				repeat.SetErr(nil) // If the connection fails, go-redis would keep the old error.
 				executeWithWait(other.Pipeline, other, []*command{repeat}, b, asking)
 				_ = other.Close() // The reply has arrived, so nothing depends on the connection.
 			}

@@ -74,7 +74,8 @@ func (c *Call) finishWith(b *batch, r wire.Result) {
 	b.results = append(b.results, callResult{c, r})
 }
 
-// needsAnotherAttempt reports whether a result is one that the caller need not see, and that another attempt at once will improve on.
+// needsAnotherAttempt reports whether to retry at once, without telling the caller: after
+// too few acknowledgements from replicas, after NOSCRIPT, or after an attempt that came too late.
 func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) bool {
 	switch {
 	case r.Err == nil: // It may have time left to wait for replicas.

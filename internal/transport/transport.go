@@ -144,7 +144,7 @@ func (c *Call) finish() {
 	case backingOff:
 		c.backOff.Stop()
 	}
-	c.state = finished
+	c.state, c.latest = finished, nil // A lease that is kept must not keep a whole batch in memory.
 }
 
 // Silence returns for how long the calls to a key's server have had no answer at all.

@@ -27,7 +27,7 @@ type Op interface {
 // Acquire takes the lock or a place in its queue.
 type Acquire struct {
 	Token  string
-	Params string // from [Request.Encode]
+	Params string // from [Params.Encode]
 	TTL    time.Duration
 	// Limit is the number of waiters at which the queue is full. With 0 the request does not wait.
 	Limit int
@@ -50,7 +50,8 @@ func (*Acquire) Script() *scripts.Script { return scripts.Acquire }
 func (op *Acquire) Encode(a *Args, key string, server *ServerInfo, now time.Time) {
 	form := "set"
 	if Mode(op.Params[0]) == Exclusive && !op.AsSet {
-		if form = "probe"; server.standalone {
+		form = "probe"
+		if server.standalone {
 			form = "thin"
 		}
 	}
@@ -134,7 +135,7 @@ func (op *Release) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
 // Heartbeat keeps a client's waiters alive.
 type Heartbeat struct {
 	Client string
-	Prefix int  // its length
+	Prefix int  // the length of the keys' prefix, in bytes
 	Echo   bool // ask for an empty message
 }
 
@@ -172,11 +173,11 @@ func (op *Transfer) Encode(a *Args, _ string, server *ServerInfo, now time.Time)
 	for _, token := range op.From {
 		a.text(token)
 	}
-	var void int64
+	var notAfter int64
 	if !op.Back {
-		void = server.NotAfter(now)
+		notAfter = server.NotAfter(now)
 	}
-	a.end().text(op.To).end().text(op.Params).end().number(void).end().flag(op.Tombstone).end()
+	a.end().text(op.To).end().text(op.Params).end().number(notAfter).end().flag(op.Tombstone).end()
 }
 
 // Break ends a hold if it has the fence, or with 0 any.

@@ -37,7 +37,7 @@ local function put_session(client, session)
 end
 
 local function remove(entry)
-  take_entry(entry)
+  unlink_entry(entry)
   if lock.upgrader == entry.token then
     lock.upgrader = false
   end
@@ -110,7 +110,7 @@ local function advance()
 
   if lock.upgrader and lock.holders == 1 and not lock.more then
     local entry = must(get_entry(lock.upgrader))
-    take_entry(entry)
+    unlink_entry(entry)
     entry.mode, entry.fence, lock.upgrader = EXCLUSIVE, next_stamp(), false
     put_entry(entry)
     announce_grant(entry)

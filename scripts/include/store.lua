@@ -135,7 +135,7 @@ local function get_entry(token)
 end
 
 -- Adds an entry to the lock (delta 1) or takes it out (delta -1).
-local function count(entry, delta)
+local function apply_entry(entry, delta)
   local present, member = delta > 0, entry.member
   local pending = lock.pending or {}
   pending[member], pending['t' .. entry.token .. ' ' .. sub(member, 1, TIME_END)] = present, present
@@ -150,9 +150,9 @@ local function count(entry, delta)
   end
 end
 
--- To change an entry: take it, set its fields, put it.
-local function take_entry(entry)
-  count(entry, -1)
+-- To change an entry: unlink it, set its fields, and put it.
+local function unlink_entry(entry)
+  apply_entry(entry, -1)
 end
 
 local function put_entry(entry)
@@ -162,7 +162,7 @@ local function put_entry(entry)
     entry.member = format('d%016d%s %s %016d %016d %d %s %s', entry.deadline, entry.token, entry.state,
       entry.stamp, entry.fence, entry.sequence, entry.mode, entry.params)
   end
-  count(entry, 1)
+  apply_entry(entry, 1)
 end
 
 -- Returns the holder that expires first. There must be one.

@@ -14,7 +14,7 @@ import (
 var (
 	stackFrame   = regexp.MustCompile(`\t((?:github\.com/|main\.)\S+)`)
 	libraryFrame = regexp.MustCompile(`^github\.com/(redis/go-redis/|interlock/interlock(\.|/internal/))`)
-	toolFrame    = regexp.MustCompile(`/internal/(\w+test|memredis)\.`)
+	toolFrame    = regexp.MustCompile(`/internal/testing/`)
 )
 
 // LibraryGoroutines counts the goroutines that interlock and go-redis have started in this process.

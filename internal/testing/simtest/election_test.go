@@ -108,15 +108,14 @@ func (w *watch) read() {
 	if w.reading || w.election.over || c.draining {
 		return
 	}
-	prompted := w.prompted
+	w.state.StartRead(c.clock(), w.prompted)
 	w.reading, w.prompted = true, false
 	w.reads++
-	w.state.StartRead(c.clock())
 	task := c.table.Query(leader.Read(key))
 	c.await(task, 0, func() {
 		w.reading = false
 		if r := leader.Parse(key, task.Result); r.Err == nil || errors.Is(r.Err, hold.ErrWrongKey) {
-			w.step = w.state.OnRead(r, prompted)
+			w.step = w.state.OnRead(r)
 			c.table.ExpectMessage(w.step.MessageSince, leader.ReadInterval)
 		}
 		if r, ok := w.state.Next(w.observer); ok {

@@ -32,7 +32,7 @@ var mutants = []struct{ name, file, right, wrong string }{
 	{"Close releases under WithLock", "hold/close.go", "if !l.InWithLock {", "if l.state != Ended {"},
 	{"a combined lease has the deadline of its latest part", "quorum/lease.go", "[len(parts)-l.Need]", "[len(parts)-1]"},
 	{"a late vote hides that the majority had expired", "quorum/lease.go", "if l.Err(parts) != nil {", "if l.end != nil {"},
-	{"a split vote is never yielded", "quorum/vote.go", " || s.part != none && yielding", ""},
+	{"a split vote is never given up", "quorum/vote.go", " || s.part != none && requeuing", ""},
 	{"an observer never reads again", "leader/leader.go", "w.latestRead <= o.seenRead ||", "o.yieldedTerm > 0 ||"},
 }
 
