@@ -14,15 +14,16 @@ import (
 // A singleLease is a lease on one lock. It exists from the start of the call that asks for
 // it, and connects the caller's Lease to the table's.
 type singleLease struct {
-	lock   *lock
-	client *Client
-	lease  Lease
-	state  hold.Lease // under the client's mutex
-	part   *part      // if All or Majority asked for it
+	lock    *lock
+	client  *Client
+	started time.Time
+	lease   Lease
+	state   hold.Lease // under the client's mutex
+	part    *part      // if All or Majority asked for it
 }
 
 func (k *lock) newLease(ctx context.Context) *singleLease {
-	s := &singleLease{lock: k, client: k.client, part: partOf(ctx, k)}
+	s := &singleLease{lock: k, client: k.client, part: partOf(ctx, k), started: time.Now()}
 	s.lease.init(ctx, k.name, s)
 	s.state.Spec, s.state.Holder = &k.spec, s
 	if s.part != nil {
@@ -72,10 +73,7 @@ func (k *lock) runAcquire(ctx context.Context, maxWait time.Duration) (*singleLe
 
 // waitEvent describes the wait of a call that has ended without a lease.
 func (s *singleLease) waitEvent() Event {
-	if s.state.Started().IsZero() {
-		return Event{}
-	}
-	return Event{Waited: time.Since(s.state.Started()), Queued: s.state.Queued}
+	return Event{Waited: time.Since(s.started), Queued: s.state.Queued}
 }
 
 // failed reports that a call has failed, and returns its error.

@@ -215,9 +215,6 @@ func (t *Table) removeLease(l *Lease, task *Task, timeout time.Duration) {
 // State returns where the lease is in its life.
 func (l *Lease) State() LeaseState { return l.state }
 
-// Started returns when the call began, or zero if it never reached the table.
-func (l *Lease) Started() time.Time { return l.started }
-
 // Fence returns the fence of a lease that was taken.
 func (l *Lease) Fence() int64 { return l.group.fence }
 

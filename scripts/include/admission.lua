@@ -1,12 +1,9 @@
 -- The rules of a lock: who is alive, who may enter, and how the lock is handed over.
 --include store
 
-local READ, PERMITS = 'r', 'p'
 local HEARTBEAT_INTERVAL = 1000000
 -- How many entries one call may expire, drop or admit, since it blocks the whole server.
 local MAX_STEPS = 32
-
-local min = math.min
 
 -- Fences and tickets come from one rising sequence that follows the clock.
 local function next_stamp()

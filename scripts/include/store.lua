@@ -21,13 +21,13 @@
 -- Changes are collected in lock.pending, and flush writes them together. Entries and sessions are
 -- read once and cached. Their order is always read from Redis, after a flush.
 
-local EXCLUSIVE = 'x'
+local EXCLUSIVE, READ, PERMITS = 'x', 'r', 'p'
 local WAITING, HOLDING, RELEASED = 'w', 'h', 'r'
 local SESSION_TTL = 3000000
 -- An entry's member begins with a letter, a time and a token. These are their positions.
 local TIME_END, TOKEN_START, TOKEN_END = 17, 18, 39
 
-local match, max = string.match, math.max
+local match, min, max = string.match, math.min, math.max
 
 local lock = {
   header = false, thin = false, changed = false, pending = false, entries = {}, sessions = {},
