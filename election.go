@@ -55,7 +55,6 @@ func (c *Client) Election(name string, opts ...Option) *Election {
 // returns ctx's error when ctx ends, lead's when lead returns by itself, or a permanent error.
 func (e *Election) Run(ctx context.Context, value string, lead func(context.Context) error) error {
 	k := e.lock
-	k.spec.Params += wire.Note(wire.NoteLeader, value)
 	k.invalid = cmp.Or(k.invalid, checkCount("length of the value in bytes", int64(len(value)), 0, maxValue))
 	if lead == nil {
 		k.invalid = errNilFunction
@@ -64,7 +63,7 @@ func (e *Election) Run(ctx context.Context, value string, lead func(context.Cont
 		lease, err := enterWithLock(k.Lock(ctx))
 		if err == nil {
 			var lost bool
-			if lost, err = e.runTerm(ctx, lease, lead); !lost {
+			if lost, err = e.runTerm(ctx, lease, value, lead); !lost {
 				return err
 			}
 			continue
@@ -83,14 +82,16 @@ func (e *Election) Run(ctx context.Context, value string, lead func(context.Cont
 }
 
 // runTerm calls lead once. Unless the lease was lost, err is what Run must return.
-func (e *Election) runTerm(ctx context.Context, lease *Lease, lead func(context.Context) error) (lost bool, err error) {
-	// The leader's client tells the observers. If the scripts did that, every other kind of lock would pay for it.
-	announcement := wire.Call{Key: e.lock.key, Op: &wire.Announce{}, Priority: wire.PriorityRelease}
-	e.lock.client.post(announcement, 0)
-	defer e.lock.client.post(announcement, hold.CleanupWait)
+func (e *Election) runTerm(ctx context.Context, lease *Lease, value string, lead func(context.Context) error) (lost bool, err error) {
+	// The leader's client tells the observers of its resignation. If the release did that, every other kind of lock would pay for it.
+	defer e.lock.client.post(wire.Call{Key: e.lock.key, Op: &wire.Announce{}, Priority: wire.PriorityRelease}, hold.CleanupWait)
 
 	var stopCause error
 	_ = lease.run(ctx, func(work context.Context) error { // An error of the release makes no difference to Run.
+		// From here on Redis may show this candidate as the leader. So lead is called whatever
+		// becomes of the request, and renewals repeat that if it fails.
+		s := lease.impl.(*singleLease)
+		e.lock.client.await(work, func(t *hold.Table) *hold.Task { return t.TakeOffice(&s.state, value) })
 		e.leading.Store(lease, nil)
 		defer e.leading.Delete(lease)
 		err = lead(work)
@@ -117,7 +118,7 @@ func (e *Election) IsLeader(ctx context.Context) error {
 	return named(e.lock.name, joinErrors(err, ErrNotHeld))
 }
 
-// Leader returns who leads now, according to Redis.
+// Leader returns who leads now, according to Redis. A candidate leads from just before Run calls its function.
 func (e *Election) Leader(ctx context.Context) (Leader, error) {
 	if err := e.lock.client.check(ctx, e.lock.invalid); err != nil {
 		return Leader{}, named(e.lock.name, err)
@@ -130,7 +131,7 @@ func (c *Client) readLeader(ctx context.Context, key string) leader.Reading {
 	return leader.Parse(key, c.query(ctx, leader.Read(key))[0])
 }
 
-// Observe yields the present leader and then each change, in rising terms; it may skip some.
+// Observe yields the present leader and then each change; it may skip some. Terms rise, unless the server's clock steps back.
 // A new leader or a resignation is seen within a few round trips. That a leader has died is
 // seen at the end of its lease, or up to a second later if its TTL is under 1.5 s.
 //
@@ -243,7 +244,7 @@ func (c *Client) runWatch(ctx context.Context, w *watch) {
 			continue
 		}
 		c.update(func(t *hold.Table) {
-			step = w.state.OnRead(r)
+			step = w.state.OnRead(t.Now, r)
 			t.ExpectMessage(step.MessageSince, leader.ReadInterval)
 			close(w.changed)
 			w.changed = make(chan struct{})

@@ -9,6 +9,7 @@ import (
 
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/testing/locktest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 func leaderOf(w *locktest.World, e *interlock.Election) interlock.Leader {
@@ -270,6 +271,38 @@ func TestElectionEndsOnAPermanentError(t *testing.T) {
 		fails(election, interlock.ErrClosed)
 		w.Is(election.IsLeader(background), interlock.ErrClosed, interlock.ErrNotHeld)
 		w.Free(w.Node().Mutex("boss"))
+	})
+}
+
+func TestCandidateThatNeverLeadsIsNeverNamed(t *testing.T) {
+	t.Parallel()
+	w := locktest.RealWorld(t) // The WAIT of miniredis does not wait.
+	a, b := w.Ready(longTTL), w.Ready(longTTL)
+	observer := w.Observe(b.Election("boss"))
+	confirmation := a.Proxy.Trap(locktest.Renew, redistest.StallRequest)
+	w.RunForElection(a.Election("boss", interlock.WithReplicas(1, 50*ms)), "a") // There is no replica.
+	w.Wait(confirmation.Caught, "the grant")
+	w.Assert(len(b.State("boss").Holders) == 1 && leaderOf(w, b.Election("boss")) == interlock.Leader{}, "the candidate is named")
+	confirmation.Release()
+	a.Await(interlock.EventFailed, 2)
+	observer.Sees(0)
+	w.Assert(len(observer.Shown()) == 1, "got %+v", observer.Shown())
+}
+
+func TestLeaderIsNamedFromTheStartToTheEndOfLead(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
+		election := n.Election("boss")
+		observer := w.Observe(election)
+		var nested *interlock.Lease
+		w.OK(election.Run(background, "a", func(term context.Context) (err error) {
+			w.Assert(leaderOf(w, election).Value == "a", "the leader does not see itself")
+			observer.Sees(interlock.FromContext(term).Fence())
+			nested, err = n.Mutex("boss", interlock.WithReentry(interlock.ReentryShare)).Lock(term)
+			return err
+		}))
+		observer.Sees(0) // The nested lease keeps the lock, but not the office.
+		w.HeldInRedis(n, nested)
 	})
 }
 

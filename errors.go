@@ -33,6 +33,9 @@ var (
 	// ErrWrongKey means that the lock's key holds something else, or a lock in a
 	// newer format. The key is left untouched.
 	ErrWrongKey = hold.ErrWrongKey
+	// ErrRunFailed means that the function of a [Once] has failed. Other callers get
+	// it, with the text of the failure, if the run had [WithRetryAfter].
+	ErrRunFailed = hold.ErrRunFailed
 )
 
 // An AcquireError is any failure to acquire a lock. Work under a lock may return

@@ -17,7 +17,7 @@ type EventKind string
 // Detach and Resume. Nested leases that share a hold count as one.
 //
 // A call ends with one EventAcquired, EventFailed or EventSkipped. Before that it may have
-// an EventQueued, and another each time that it has to take its rank again.
+// an EventQueued. Unless it waits in a turn or a Once, it has another each time that it takes its rank again.
 const (
 	EventQueued   EventKind = "queued"
 	EventAcquired EventKind = "acquired"
@@ -38,7 +38,7 @@ type Event struct {
 	Queued   bool          // the call has had an earlier EventQueued; set on that kind and on the call's last event
 	Waited   time.Duration // EventQueued, EventAcquired, EventFailed, EventSkipped
 	Held     time.Duration // EventExtended, EventLost, EventReleased
-	Err      error         // EventFailed, EventLost; EventReleased if Redis could not be told
+	Err      error         // EventFailed, EventLost; EventReleased if Redis could not be told, or with ErrRunFailed if a Once's run failed
 	Time     time.Time     // when it happened; delivery is a little later
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -44,6 +45,8 @@ func TestWritesFormat2(t *testing.T) {
 	t.Parallel()
 	locktest.RunVirtual(t, func(w *locktest.World) {
 		got := recordFormat2(w)
+		// The format 2 release did not write this note, and ignores it.
+		got.Thin["election"] = strings.TrimSuffix(got.Thin["election"], "&!office=1")
 		text, err := json.MarshalIndent(got, "", "  ")
 		w.OK(err)
 		w.Assert(slices.Equal(got.withoutRandomIDs(), recorded(w, 2).withoutRandomIDs()), "got\n%s", text)

@@ -37,7 +37,7 @@ func TestInspect(t *testing.T) {
 		s := n.State("pool")
 		h := s.Holders[0]
 		w.Assert(h.Owner == owner && h.Mode == interlock.ModePermits && h.Permits == 3 && h.Fence == lease.Fence() &&
-			maps.Equal(h.Metadata, metadata) && !h.Since.Before(start) && h.Expires.Sub(h.Since) == time.Hour, "got %+v", h)
+			maps.Equal(h.Metadata, metadata) && !h.Since.Before(start) && h.Expires.Sub(h.Since).Round(ms) == time.Hour, "got %+v", h)
 		w.Assert(len(s.Waiters) == 2 && s.Waiters[0].Mode == interlock.ModeExclusive && s.Waiters[1].Mode == interlock.ModeRead &&
 			s.Waiters[0].Fence == 0 && s.Waiters[0].Expires.After(s.Waiters[0].Since), "got %+v", s.Waiters)
 		want := fmt.Sprintf(`"pool": held by "web 1\n\xff" (permits: 3, fence %d); 2 waiting`, h.Fence)

@@ -3,13 +3,17 @@ package interlock
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"runtime/debug"
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/wire"
 )
 
-const maxResult = 256 << 10
+const maxResult, maxFailure = 256 << 10, 1 << 10
 
 // A Once is sync.Once and singleflight for a fleet: one caller does the work, and all
 // get its result. Use it for a cron tick, a migration, a cache fill or an idempotency key.
@@ -19,6 +23,7 @@ type Once struct{ lock lock }
 
 // Once returns the Once of that name, whose record stays for keep: 10 ms to 30 days.
 // Options apply as to a [Queue], except that a minimum hold is ignored and a nested call never shares.
+// [WithRunTimeout] and [WithRetryAfter] are for a Once only.
 func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 	o := &Once{}
 	k := &o.lock
@@ -33,17 +38,19 @@ func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 	return o
 }
 
-// Do returns the recorded result if there is one. Otherwise one caller runs fn as
-// under WithLock, while the others wait. ran reports whether this call ran fn.
+// Do returns the recorded result if there is one. Otherwise one caller runs fn as under WithLock,
+// while the others wait. ran reports whether this call ran fn. The result of another call is always
+// one that was on record at some moment during this call.
 //
-// If fn returns nil, its result of up to 256 KiB is recorded, even if ctx has ended, and all
-// who wait get it. If fn fails or panics, its lease is lost or its process dies, nothing is
-// recorded and the next waiter runs its own fn. So fn completes once for each record, and
-// may start more often: let the store that it writes to check [Lease.Fence].
+// If fn returns nil, its result of up to 256 KiB is recorded, even if ctx has ended, and all who wait
+// get it. If fn fails or panics, its lease is lost or its process dies, no result is recorded and a
+// waiter runs its own fn: of a client's waiters, the one whose ctx has the most time left. So fn completes
+// once for each record, and may start more often: let the store that it writes to check [Lease.Fence].
 //
-// Recording is retried while the lease lives. If ctx ends, Do waits 2 s more for that,
-// and then returns an error while it goes on. With an error there is no result. A failure before
-// fn is an [*AcquireError]: a call that cannot reach Redis at all gives up after about a second.
+// Recording is retried while the lease lives. If ctx ends, Do waits 2 s more for that, and then returns
+// an error while it goes on. If the client cannot know whether the result was recorded, the error says so.
+// With an error there is no result. A failure before fn is an [*AcquireError]: a call that cannot reach
+// Redis at all gives up after a second or two.
 func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error)) (result []byte, ran bool, err error) {
 	k := &o.lock
 	if fn == nil {
@@ -64,25 +71,59 @@ func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error))
 	if _, err := enterWithLock(&s.lease, nil); err != nil {
 		return nil, false, err
 	}
-	err = s.lease.run(ctx, func(work context.Context) (err error) {
-		if result, err = fn(work); err != nil {
-			return err
+	if k.runTimeout > 0 {
+		result, err = s.runInBackground(ctx, fn)
+	} else {
+		result, err = s.runOnce(ctx, fn)
+	}
+	return result, true, err
+}
+
+// runOnce calls fn under the lease of a Once, and records the outcome.
+func (s *singleLease) runOnce(ctx context.Context, fn func(context.Context) ([]byte, error)) (result []byte, err error) {
+	err = s.lease.run(ctx, func(work context.Context) error {
+		failure := errGoexit // unless fn returns or panics
+		defer func() {
+			// recover is the only way to get the text of a panic. The new panic still shows the first one's stack.
+			if value := recover(); value != nil {
+				s.failRun(ctx, fmt.Errorf("panic: %v", value))
+				panic(value)
+			} else if failure != nil {
+				s.failRun(ctx, failure)
+			}
+		}()
+		result, failure = fn(work)
+		if failure == nil {
+			failure = named(s.lock.name, checkCount("size of the result in bytes", int64(len(result)), 0, maxResult))
 		}
-		if err := checkCount("size of the result in bytes", int64(len(result)), 0, maxResult); err != nil {
-			return named(k.name, err)
+		if failure != nil {
+			return failure
 		}
-		return named(k.name, s.record(ctx, string(result)))
+		return named(s.lock.name, s.record(ctx, hold.Outcome{Text: string(result)}, s.lock.spec.RecordTTL))
 	})
 	if err != nil {
-		return nil, true, err
+		return nil, err
 	}
-	return result, true, nil
+	return result, nil
+}
+
+var errGoexit = errors.New("the function called runtime.Goexit")
+
+// failRun tells the observers that a run has failed. With [WithRetryAfter] it tells the other callers too.
+func (s *singleLease) failRun(ctx context.Context, failure error) {
+	s.client.update(func(*hold.Table) { s.runErr = fmt.Errorf("%w: %w", ErrRunFailed, failure) })
+	// A run that was stopped from outside says nothing about whether another run would succeed.
+	if s.lock.retryAfter > 0 && ctx.Err() == nil && s.lease.stopCause() == nil {
+		text := failure.Error()
+		// If this fails, the next caller runs its function, as without the option. The run's own error matters more.
+		_ = s.record(ctx, hold.Outcome{Text: text[:min(len(text), maxFailure)], Failed: true}, s.lock.retryAfter)
+	}
 }
 
 // record ends the lease by turning it into a record.
-func (s *singleLease) record(ctx context.Context, result string) error {
+func (s *singleLease) record(ctx context.Context, outcome hold.Outcome, ttl time.Duration) error {
 	s.lease.stopBeforeUnlock()
-	task, done := s.client.await(ctx, func(t *hold.Table) *hold.Task { return t.Record(&s.state, result) })
+	task, done := s.client.await(ctx, func(t *hold.Table) *hold.Task { return t.Record(&s.state, outcome, ttl) })
 	if !done {
 		extra, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 		defer cancel()
@@ -94,13 +135,62 @@ func (s *singleLease) record(ctx context.Context, result string) error {
 	return task.Err
 }
 
-// Forget drops the record, if there is one, so that the next Do runs again. It never ends a run in progress.
+// A runEnd is how a run on another goroutine has ended.
+type runEnd struct {
+	result   []byte
+	err      error
+	returned bool
+	panicked any // nil after runtime.Goexit
+}
+
+// runInBackground is runOnce with [WithRunTimeout]. The run goes on when ctx ends.
+func (s *singleLease) runInBackground(ctx context.Context, fn func(context.Context) ([]byte, error)) ([]byte, error) {
+	ends := make(chan runEnd) // It has no buffer, so the run knows whether the caller has received its end.
+	go func() {
+		var end runEnd
+		defer func() {
+			end.panicked = recover()
+			select {
+			case ends <- end:
+			case <-ctx.Done():
+				if end.panicked != nil {
+					s.client.reporter.warn("the function of a Once panicked", s.lock.name, fmt.Errorf("%v\n%s", end.panicked, debug.Stack()))
+				}
+			}
+		}()
+		end.result, end.err = s.runOnce(context.WithoutCancel(ctx), func(work context.Context) ([]byte, error) {
+			work, cancel := context.WithTimeout(work, s.lock.runTimeout)
+			defer cancel()
+			return fn(work)
+		})
+		end.returned = true
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, named(s.lock.name, fmt.Errorf("%w; the run goes on", contextError(ctx)))
+	case end := <-ends:
+		if end.panicked != nil {
+			panic(end.panicked)
+		} else if !end.returned {
+			runtime.Goexit()
+		}
+		return end.result, end.err
+	}
+}
+
+// Forget drops the record, if there is one, so that the next Do runs again. That includes a failure
+// from [WithRetryAfter]. A run in progress goes on and its caller gets its result, but that is not
+// recorded. So no call that starts after Forget has returned gets an earlier result, on any client.
 func (o *Once) Forget(ctx context.Context) error {
-	k := &o.lock
-	if err := k.client.check(ctx, k.invalid); err != nil {
+	k, c := &o.lock, o.lock.client
+	if err := c.check(ctx, k.invalid); err != nil {
 		return named(k.name, err)
 	}
-	_, err := k.client.breakHolders(ctx, k.name, false, func(e wire.Entry) bool { return statusOf(e) == StatusDone })
-	k.client.update(func(t *hold.Table) { t.OnForgotten(k.key) })
+	// Reading the token first keeps a late attempt from dropping a later run's record.
+	lock, err := c.read(ctx, k.name, false)
+	if err == nil && len(lock.Entries) == 1 && lock.Entries[0].Mode == wire.Exclusive {
+		holder := lock.Entries[0]
+		err = c.query(ctx, wire.Call{Key: k.key, Op: &wire.Forget{Token: holder.Token, Stamp: holder.Stamp}})[0].Err
+	}
 	return named(k.name, err)
 }

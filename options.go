@@ -43,15 +43,16 @@ type Option interface {
 }
 
 type settings struct {
-	ttl, maxWait     time.Duration
-	minHold, maxHold time.Duration
-	turn, headStart  time.Duration
-	renewal          bool
-	maxWaiters       int
-	reentry          Reentry
-	replicas         wire.Replicas
-	metadata         string // in URL query encoding
-	metadataSize     int
+	ttl, maxWait           time.Duration
+	minHold, maxHold       time.Duration
+	turn, headStart        time.Duration
+	runTimeout, retryAfter time.Duration
+	renewal                bool
+	maxWaiters             int
+	reentry                Reentry
+	replicas               wire.Replicas
+	metadata               string // in URL query encoding
+	metadataSize           int
 }
 
 type clientSettings struct {
@@ -124,6 +125,27 @@ func WithTurn(d time.Duration) Option {
 // displaces a holder, and TryLock still never overtakes. The default is 0.
 func WithPriority(headStart time.Duration) Option {
 	return lockOption(func(s *settings) { s.headStart = headStart })
+}
+
+// WithRunTimeout separates the run of a [Once] from the caller that started it. The function
+// runs on a goroutine of its own. Its context has the caller's values, and ends after d, when
+// the lease is lost, or at [Client.Close]. [Client.Shutdown] lets it finish.
+//
+// If the caller's context ends first, Do returns that error with ran set, and the run goes on and
+// is recorded. A panic reaches the caller if that still waits, and is otherwise logged.
+// It takes 10 ms to 30 days, or the default, 0. Other kinds of lock ignore it.
+func WithRunTimeout(d time.Duration) Option {
+	return lockOption(func(s *settings) { s.runTimeout = d })
+}
+
+// WithRetryAfter makes a [Once] share a failure. If the function returns an error or panics,
+// that is recorded for d, with up to 1 KiB of its text. Those who wait, and those who call
+// within d, get [ErrRunFailed] and run nothing. [Once.Forget] drops the failure.
+//
+// A run that ended because its caller's context ended, its client closed or its lease was lost
+// is not such a failure. It takes 10 ms to 30 days, or the default, 0. Other kinds of lock ignore it.
+func WithRetryAfter(d time.Duration) Option {
+	return lockOption(func(s *settings) { s.retryAfter = d })
 }
 
 // WithMaxWaiters makes a call return [ErrQueueFull] when n are already waiting.
@@ -212,6 +234,9 @@ func (s *settings) validate() error {
 	err := cmp.Or(
 		checkDuration("TTL", s.ttl, minLease, maxLease),
 		checkDuration("maximum wait", s.maxWait, 0, Forever),
+		checkOptionalDuration("turn", s.turn, minTurn, maxTurn),
+		checkOptionalDuration("run timeout", s.runTimeout, minLease, maxLease),
+		checkOptionalDuration("time before a retry", s.retryAfter, minLease, maxLease),
 		checkDuration("head start", s.headStart, 0, maxHeadStart),
 		checkCount("maximum waiters", int64(s.maxWaiters), 0, math.MaxInt64),
 		checkCount("size of the metadata in bytes", int64(s.metadataSize), 0, maxMetadata),
@@ -221,9 +246,6 @@ func (s *settings) validate() error {
 	)
 	if err == nil && s.maxHold != Forever {
 		err = checkDuration("maximum hold", s.maxHold, minLease, maxLease)
-	}
-	if err == nil && s.turn != 0 {
-		err = checkDuration("turn", s.turn, minTurn, maxTurn)
 	}
 	return cmp.Or(err, checkDuration("minimum hold", s.minHold, 0, min(s.maxHold, maxLease)))
 }
@@ -240,6 +262,14 @@ func checkCount(what string, n, low, high int64) error {
 		return fmt.Errorf("%w: %s is %d, want %d or more", ErrInvalid, what, n, low)
 	}
 	return fmt.Errorf("%w: %s is %d, want %d to %d", ErrInvalid, what, n, low, high)
+}
+
+// checkOptionalDuration also allows 0.
+func checkOptionalDuration(what string, d, low, high time.Duration) error {
+	if d == 0 {
+		return nil
+	}
+	return checkDuration(what, d, low, high)
 }
 
 func checkDuration(what string, d, low, high time.Duration) error {

@@ -20,12 +20,19 @@ type singleLease struct {
 	lease   Lease
 	state   hold.Lease // under the client's mutex
 	part    *part      // if All or Majority asked for it
+	// runErr is why the function of a Once failed. It is under the client's mutex.
+	runErr error
 }
 
 func (k *lock) newLease(ctx context.Context) *singleLease {
 	s := &singleLease{lock: k, client: k.client, part: partOf(ctx, k), started: time.Now()}
 	s.lease.init(ctx, k.name, s)
 	s.state.Spec, s.state.Holder = &k.spec, s
+	if k.spec.RecordTTL > 0 && k.runTimeout > 0 {
+		s.state.InBackground = true
+	} else {
+		s.state.WorkDeadline, _ = ctx.Deadline()
+	}
 	if s.part != nil {
 		s.state.Undelivered, s.state.TokenPrefix, s.state.Ticket = true, s.part.tokenPrefix, s.part.ticket
 		if k.spec.Turn > 0 {
@@ -187,6 +194,9 @@ func (s *singleLease) Stop(cause error) { s.lease.stop(cause) }
 func (s *singleLease) Report(e hold.Event) {
 	if e.Kind == hold.EventQueued && s.part != nil && s.part.onQueued != nil {
 		s.part.onQueued()
+	}
+	if e.Kind == hold.EventReleased {
+		e.Err = joinErrors(s.runErr, e.Err)
 	}
 	s.client.reporter.report(s.lease.values, Event{
 		Kind: EventKind(e.Kind), Name: s.lock.name, Mode: modes[e.Mode], Fence: e.Fence, Position: e.Position, Queued: e.Queued,

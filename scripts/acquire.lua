@@ -15,7 +15,7 @@
 --           queued, locked or full <ticket> <next change> <position> <a holder's owner>; the flag r says
 --             that the holder is a record
 --           gone: the token's hold is over, though it still keeps others out
---           record 0 0 0 <result>
+--           record or failed <when it was made, or 0 if it is live> 0 0 <the result, or the text of the failure>
 --           duplicate, late, foreign or wrong
 -- A repeat reports what the first attempt got. Cost: O(log n), or O(clients) if the queue looks full.
 
@@ -124,7 +124,7 @@ local function enqueue()
 end
 
 local function refuse(status, rank, position)
-  if lock.exclusive and is_record(first_holder()) then
+  if lock.exclusive and record_kind(first_holder()) then
     lock.flags = lock.flags .. 'r'
   end
   return finish(status, rank, next_change(), position, lock.holders > 0 and first_holder().owner)
@@ -137,15 +137,28 @@ end
 advance()
 local entry = live_entry(token)
 
+-- Returns the status, the time and the member of the record that a Once should get, if there is one.
+local function find_record()
+  local live = lock.exclusive and record_kind(first_holder())
+  if live then
+    return live.status, 0, record_member(live, 0)
+  end
+  for _, kind in ipairs(since ~= '0' and { RESULT, FAILURE } or {}) do
+    local member = record_member(kind, tonumber(since))
+    if member then
+      return kind.status, tonumber(sub(member, 2, TIME_END)), member
+    end
+  end
+end
+
 if once == '1' and lock.header then
-  local live = lock.exclusive and is_record(first_holder())
-  local result = (live or since ~= '0') and range(live and '[x0' or format('[x%016d', tonumber(since)), '(x:', '1')[1]
-  if result then
+  local status, made_at, member = find_record()
+  if member then
     if entry and entry.state ~= RELEASED then
       remove(entry)
       advance()
     end
-    return finish('record', 0, 0, 0, sub(result, TIME_END + 1))
+    return finish(status, made_at, 0, 0, sub(member, TIME_END + 1))
   end
 end
 

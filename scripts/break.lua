@@ -15,10 +15,7 @@ local token, fence = ARGV[2], tonumber(ARGV[3])
 local entry = live_entry(token)
 local found = entry and entry.state ~= WAITING and (fence == 0 or fence == entry.fence)
 if found then
-  if is_record(entry) then
-    replace(range('[x0', '(x:', '1')[1])
-  end
-  remove(entry)
+  remove_with_record(entry)
   -- The holder of a turn goes on counting fences up, by at most one a microsecond, until it gets the message.
   -- So the lock stays taken until it releases, or until the clock has passed the last fence that it could use.
   local ends = min(entry.fence + turn_length(entry), entry.deadline)

@@ -27,7 +27,7 @@ end
 local prefix, key_length, echo = match(options, '^(%d+) (%d+) (.)')
 test_channel(prefix, client, key_length, echo)
 advance()
-if lock.exclusive and is_record(first_holder()) then
+if lock.exclusive and record_kind(first_holder()) then
   lock.flags = lock.flags .. 'r'
 end
 local head = session and session.waiters > 0 and sub(first_waiter().member, 2, TOKEN_END)

@@ -4,8 +4,11 @@
 --   thin        how the key's value begins, if the hold is thin and only its deadline changes; or empty
 --   extension   in microseconds from now. A hold also gets its first full TTL, and is never shortened
 --   limit       the latest deadline that it may get, or 0
---   options     <stamp> <max hold> <sequence> <mode> <fence> <detachment> <tombstone>
+--   options     <stamp> <max hold> <sequence> <mode> <fence> <detachment> <tombstone> <start>
+--   office      only in an election: the notes that say whether the holder is in office
+--   channel     only in an election: where to tell its observers if those notes are new
 --
+-- The first TTL and <max hold> count from <start>, the time of the grant, which is 0 if the client does not know it.
 -- It acts on the grant with <stamp>, or with 0 on any grant of the token. A <sequence> above the stored
 -- one moves the hold to <mode>. A <detachment> above the stored one says whether the hold waits for a
 -- Resume (see include/detached). It always writes, because WAIT covers only its own connection's writes.
@@ -19,13 +22,17 @@
 local token, thin, extension, limit, options =
   ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5]), ARGV[6]
 
+--include office
+
 local value = thin ~= '' and redis.pcall('GET', key)
 if type(value) == 'string' and sub(value, 1, #thin) == thin then
   local DIGITS = 16
   local old = tonumber(sub(value, #thin + 1, #thin + DIGITS))
   local deadline = math.max(old, limit > 0 and math.min(now + extension, limit) or now + extension)
-  if old > now and redis.pcall('SET', key, thin .. format('%016d', deadline) .. sub(value, #thin + DIGITS + 1),
+  local params, announce = set_office(sub(value, #thin + DIGITS + 1))
+  if old > now and redis.pcall('SET', key, thin .. format('%016d', deadline) .. params,
     'PX', format('%d', math.ceil((deadline - now) / 1000))).ok then
+    announce()
     local stamp = sub(thin, -DIGITS - 1)
     return format('held -t %d %s%s%d', now, stamp, stamp, deadline)
   end
@@ -35,8 +42,8 @@ end
 --include tombstones
 --include detached
 
-local stamp, max_hold, sequence, mode, fence, detachment, wants_tombstone =
-  match(options, '^(%d+) (%d+) (%d+) (.) (%d+) (%d+) (.)')
+local stamp, max_hold, sequence, mode, fence, detachment, wants_tombstone, start =
+  match(options, '^(%d+) (%d+) (%d+) (.) (%d+) (%d+) (.) (%d+)')
 stamp, max_hold, sequence, detachment = tonumber(stamp), tonumber(max_hold), tonumber(sequence), tonumber(detachment)
 
 advance()
@@ -47,16 +54,18 @@ elseif entry.state == WAITING then
   return finish('queued', entry.stamp, next_change())
 end
 
-local deadline = max(entry.stamp + entry.ttl, now + extension)
+start = min(start ~= '0' and tonumber(start) or entry.stamp, now)
+local deadline = max(start + entry.ttl, now + extension)
 if max_hold > 0 then
-  deadline = min(deadline, entry.stamp + max_hold)
+  deadline = min(deadline, start + max_hold)
 end
 local changing = sequence > entry.sequence
 if changing and lock.upgrader then
   live_entry(lock.upgrader) -- This removes it if it has expired. advance may have stopped before it.
 end
 unlink_entry(entry)
-entry.deadline = max(entry.deadline, deadline)
+local params, announce = set_office(entry.params)
+entry.deadline, entry.params = max(entry.deadline, deadline), params
 if detachment > tonumber(match(entry.params, '&!detachment=(%d+)') or '0') then
   set_detachment(entry, detachment, entry.client)
 end
@@ -78,4 +87,6 @@ if changing then
 end
 
 local status = lock.upgrader == token and 'upgrading' or entry.mode == mode and 'held' or 'refused'
-return finish(status, entry.stamp, entry.fence, entry.deadline)
+local result = finish(status, entry.stamp, entry.fence, entry.deadline)
+announce()
+return result

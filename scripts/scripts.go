@@ -35,10 +35,11 @@ var (
 	Break     = load("break")
 	Page      = load("page")
 	Record    = load("record")
+	Forget    = load("forget")
 	Capacity  = load("capacity")
 	Announce  = load("announce")
 
-	All = []*Script{Acquire, Renew, Release, Heartbeat, Advance, Transfer, Break, Page, Record, Capacity, Announce}
+	All = []*Script{Acquire, Renew, Release, Heartbeat, Advance, Transfer, Break, Page, Record, Forget, Capacity, Announce}
 )
 
 func load(name string) *Script {

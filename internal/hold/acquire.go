@@ -9,20 +9,22 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// maxExpiredGrants is how many grants may expire on their way to a caller before the call fails.
-const maxExpiredGrants = 5
+const (
+	// maxExpiredGrants is how many grants may expire on their way to a caller before the call fails.
+	maxExpiredGrants = 5
+	// ownReleasePause is how long a TryLock pauses while this client's last turn is being released.
+	ownReleasePause = 2 * time.Millisecond
+)
 
 // wait is what a hold needs until it is granted.
 type wait struct {
-	allowed bool   // the hold may join the queue
-	note    string // is added to the params
-	// refusal is Redis's latest answer that others have the lock.
-	refusal  error
 	position int
 	// ticket is its rank in the queue. If it has to join the queue again, it asks for the same rank.
 	ticket int64
 	// firstSeen and lastSeen are the server's times in the first and the latest reply that showed it in the queue.
 	firstSeen, lastSeen int64
+	firstAsked          serial    // the last call that had started before the request of that first reply
+	lastSeenAt          time.Time // when that latest reply arrived
 	// poll is a renew request that asks what has become of the token.
 	poll *Request
 	// pendingMessage arrived while an acquire was in flight, and is handled after its reply.
@@ -32,41 +34,58 @@ type wait struct {
 	index   int // in waiters.holds
 }
 
-// retryPolicy makes a call fail soon if Redis is down when it starts. Once the call has
-// been told to wait, it has a rank to keep, so it waits through outages too.
-func (w *wait) retryPolicy() wire.RetryPolicy {
-	if w.refusal != nil {
-		return wire.RetryTransient
-	}
-	return wire.RetryBriefly
+// An acquireRequest is an acquire, and what was true when it was sent.
+type acquireRequest struct {
+	op    wire.Acquire
+	asked serial
+	waits bool // one of the calls does
+	// duringRelease means that it may be refused because of this client's own turn.
+	duringRelease bool
 }
 
 // sendAcquire asks for the lock. If the token has an entry already, Redis only reports its state.
 func (t *Table) sendAcquire(h *hold) {
-	spec, w := h.spec, &h.wait
-	op := &wire.Acquire{
-		Token: h.token, Params: spec.Params + w.note, TTL: spec.FirstTTL(),
-		Ticket: w.ticket, HeadStart: spec.HeadStart, Once: spec.isOnce(), Since: w.firstSeen,
-		AsSet: t.waiters[spec.Key] != nil || t.retaken.has(spec.Key, t.Now),
+	spec, w, q := h.spec, &h.wait, h.queue
+	unqueued := q.pruneUnqueued()
+	anyQueued := len(q.calls) > len(unqueued)
+	req := &acquireRequest{
+		asked: t.lastSerial, duringRelease: t.isReleasingTurn(spec),
+		waits: anyQueued || slices.ContainsFunc(unqueued, func(l *Lease) bool { return l.Waits }),
+		op: wire.Acquire{
+			Token: h.token, Params: spec.Params + q.note, TTL: spec.FirstTTL(),
+			Ticket: w.ticket, HeadStart: spec.HeadStart, Once: spec.isOnce(), Since: w.firstSeen,
+			AsSet: t.waiters[spec.Key] != nil || t.retaken.has(spec.Key, t.Now),
+		},
 	}
-	call := wire.Call{Key: spec.Key, Op: op, Priority: wire.PriorityAcquire, Retry: w.retryPolicy()}
-	switch {
-	case w.firstSeen > 0:
-		// It has had a place, so a full queue must not refuse it. The lock may be waiting for it, so it goes early.
-		op.Limit, call.Priority = math.MaxInt32, wire.PriorityRelease
-	case w.allowed:
-		op.Limit, op.Echo = spec.MaxWaiters, t.wantsEcho()
+	call := wire.Call{Key: spec.Key, Op: &req.op, Priority: wire.PriorityAcquire}
+	if anyQueued {
+		req.op.Limit = math.MaxInt32 // A call that has had a place is not refused by a full queue.
+	} else if req.waits {
+		req.op.Limit = spec.MaxWaiters
 	}
-	if w.refusal == nil {
-		call.Deadline = h.callers[0].Deadline
+	if w.firstSeen > 0 {
+		call.Priority = wire.PriorityRelease // The lock may be waiting for it.
+	} else {
+		req.op.Echo = req.waits && t.wantsEcho()
 	}
-	h.entry.request = t.send(call, nil, func(_ *Request, r *wire.Result) { t.onAcquireReply(h, op, r) })
+	switch first := q.calls[0]; {
+	case len(q.calls) == 1 && !first.toldToWait:
+		call.Deadline = first.Deadline
+	case !spec.isShared():
+		// A shared queue must hear of an outage, to fail the calls that start during it. It then asks again itself.
+		call.Retry = wire.RetryTransient
+	}
+	t.stopPoll(h)
+	h.entry.request = t.send(call, nil, func(_ *Request, r *wire.Result) { t.onAcquireReply(h, req, r) })
 }
 
 // acquireAgain starts again with the same token and rank, after a pause if that is not 0.
+// It does nothing if the last call has left, since the hold is then being released.
 func (t *Table) acquireAgain(h *hold, pause time.Duration) {
+	if h.queue == nil {
+		return
+	}
 	t.setState(h, acquiring)
-	h.grant.info.Stamp = 0
 	if pause > 0 {
 		t.setTimer(&h.timer, h, t.Now.Add(pause))
 	} else {
@@ -82,7 +101,7 @@ func (t *Table) updateEntry(h *hold, r *wire.Result) (proceed bool) {
 		e.request = nil
 		e.mayExist = e.mayExist || r.MayHaveRun
 		// An acquire that finds a record also removes the token's entry.
-		e.exists = r.Status != wire.Recorded && (e.exists || r.Holds() || r.Status == wire.Queued)
+		e.exists = !r.IsRecord() && (e.exists || r.Holds() || r.Status == wire.Queued)
 	}
 	if h.state.isReleasing() {
 		t.sendRelease(h)
@@ -92,7 +111,7 @@ func (t *Table) updateEntry(h *hold, r *wire.Result) (proceed bool) {
 	return r.Final && h.state != done
 }
 
-func (t *Table) onAcquireReply(h *hold, op *wire.Acquire, r *wire.Result) {
+func (t *Table) onAcquireReply(h *hold, req *acquireRequest, r *wire.Result) {
 	if !t.updateEntry(h, r) {
 		return
 	}
@@ -100,80 +119,66 @@ func (t *Table) onAcquireReply(h *hold, op *wire.Acquire, r *wire.Result) {
 	h.wait.pendingMessage = nil
 	switch {
 	case r.Err != nil:
-		t.failCallers(h, r.Err)
+		t.failOnError(h, req.asked, r)
+		t.acquireAgain(h, 0)
 	case r.Status == wire.Held && message != nil && message.Status == wire.Gone:
 		t.confirm(h) // The message may be about this grant, or about an earlier one.
 	case r.Status == wire.Held:
-		t.onGrant(h, r)
+		t.onGrant(h, r, r.GrantedAt())
 	case r.Status == wire.Queued:
-		t.onQueued(h, r, op.Echo)
-		if message != nil && h.state == queued {
-			t.onWaiterMessage(h, message)
-		}
-	case r.Status == wire.Recorded:
-		t.deliverRecord(h, r.Text)
-		t.startRelease(h, &release{})
+		t.onQueued(h, req, r, message)
+	case r.IsRecord():
+		t.onRecordFound(h, req.asked, r)
 	case r.Status == wire.Gone:
-		// Its turn was broken, and keeps the lock until it is released. The callers go on to another hold.
+		// Its turn was broken, and keeps the lock until it is released. The queue goes on to another hold.
 		t.startRelease(h, &release{})
 	case r.More:
 		t.sendAcquire(h) // Redis has not finished removing expired entries, so the lock may be free.
 	default:
-		t.onRefusal(h, r)
+		t.onRefusal(h, req, r)
 	}
 }
 
-func (t *Table) onQueued(h *hold, r *wire.Result, echo bool) {
+func (t *Table) onQueued(h *hold, req *acquireRequest, r *wire.Result, message *wire.Reply) {
 	t.setState(h, queued)
-	w := &h.wait
-	// A Once polls by acquiring, so only its first reply is new to its callers.
-	isNew := !h.spec.isOnce() || w.firstSeen == 0
-	w.ticket, w.lastSeen, w.position = r.Ticket, r.Now, int(r.Position)
+	w, q := &h.wait, h.queue
+	w.ticket, w.position, w.lastSeen, w.lastSeenAt = r.Ticket, int(r.Position), r.Now, t.Now
 	if w.firstSeen == 0 {
-		w.firstSeen = r.Now
+		w.firstSeen, w.firstAsked = r.Now, req.asked
 	}
-	t.addWaiter(h, r, echo)
-	if isNew {
-		t.tellCallersToWait(h, lockedError(r))
+	t.addWaiter(h, r, req.op.Echo)
+	if first := q.calls[0]; first.Queued && !h.spec.isShared() {
+		t.reportQueued(first, w.position) // It has taken its rank again. For a shared queue that would cost time for each call.
+	}
+	t.onLocked(q, req.asked, r)
+	if h.state == queued && message != nil {
+		t.onWaiterMessage(h, message)
+	}
+	if h.state == queued && h.entry.request == nil && len(q.pruneUnqueued()) > 0 {
+		t.sendAcquire(h) // These are TryLocks that started after the request was sent.
 	}
 }
 
 // onRefusal handles a reply that gave the token neither the lock nor a place in the queue.
-func (t *Table) onRefusal(h *hold, r *wire.Result) {
+func (t *Table) onRefusal(h *hold, req *acquireRequest, r *wire.Result) {
 	switch {
 	case r.Status == wire.DuplicateServer:
-		t.failCallers(h, ErrDuplicateServer)
+		t.failCalls(h, req.asked, ErrDuplicateServer)
 	case r.Status == wire.Wrong:
-		t.failCallers(h, WrongKey(h.spec.Key, r.Text))
-	case !h.wait.allowed:
-		// Calls that do wait may have joined this one. They go on with a hold of their own.
-		t.tellCallersToWait(h, lockedError(r))
-		t.startRelease(h, &release{})
+		t.failCalls(h, req.asked, WrongKey(h.spec.Key, r.Text))
 	case r.Status == wire.Foreign:
 		// Another library's lock has no queue, and its holder will publish nothing.
 		t.acquireAgain(h, min(pollInterval, max(r.Until(r.NextChange), 0)+time.Millisecond))
-		t.tellCallersToWait(h, lockedError(r))
+		t.onLocked(h.queue, req.asked, r)
+	case req.duringRelease:
+		t.acquireAgain(h, ownReleasePause)
 	default:
-		t.failCallers(h, fmt.Errorf("%w: the limit is %d waiters", ErrQueueFull, h.spec.MaxWaiters))
-	}
-}
-
-// tellCallersToWait tells the callers that others have the lock. Those that do not wait fail.
-func (t *Table) tellCallersToWait(h *hold, refusal error) {
-	h.wait.refusal = refusal
-	for _, l := range slices.Clone(h.callers) {
-		if !l.Waits {
-			t.failCall(l, refusal)
-		} else if h.state == queued {
-			t.reportQueued(l, h.wait.position)
+		t.onLocked(h.queue, req.asked, r)
+		if req.waits && h.queue != nil {
+			t.failCalls(h, req.asked, fmt.Errorf("%w: the limit is %d waiters", ErrQueueFull, h.spec.MaxWaiters))
+		} else {
+			t.acquireAgain(h, 0)
 		}
-	}
-}
-
-// failCallers ends every call that waits for a hold. The last one releases the hold.
-func (t *Table) failCallers(h *hold, err error) {
-	for len(h.callers) > 0 {
-		t.failCall(h.callers[0], err)
 	}
 }
 
@@ -186,7 +191,7 @@ func (t *Table) onWaiterMessage(h *hold, m *wire.Reply) {
 	case m.Status == wire.Queued:
 		t.heartbeatAtNextChange(h.wait.waiters, m)
 	case m.Status == wire.Held && m.Now >= h.wait.lastSeen && !h.spec.isOnce():
-		t.onGrant(h, h.wait.waiters.asResult(t.Now, m))
+		t.onGrant(h, h.wait.waiters.asResult(t.Now, m), m.GrantedAt())
 	default:
 		t.poll(h)
 	}
@@ -197,7 +202,7 @@ func (t *Table) poll(h *hold) {
 	if h.spec.isOnce() {
 		t.sendAcquire(h) // A Once wants a record rather than the lock, and only an acquire looks for one.
 	} else {
-		t.sendPoll(h, wire.Replicas{}, h.wait.retryPolicy())
+		t.sendPoll(h, wire.Replicas{}, wire.RetryTransient)
 	}
 }
 
@@ -214,7 +219,8 @@ func (t *Table) sendPoll(h *hold, replicas wire.Replicas, retry wire.RetryPolicy
 	t.stopPoll(h)
 	op := &wire.Renew{Token: h.token, Grant: h.grant.info, Extension: h.spec.TTL, MaxHold: h.spec.MaxHold}
 	call := wire.Call{Key: h.spec.Key, Op: op, Replicas: replicas, Priority: wire.PriorityRenew, Retry: retry}
-	h.wait.poll = t.send(call, nil, func(_ *Request, r *wire.Result) { t.onPollReply(h, r) })
+	asked := t.lastSerial
+	h.wait.poll = t.send(call, nil, func(_ *Request, r *wire.Result) { t.onPollReply(h, asked, r) })
 }
 
 func (t *Table) stopPoll(h *hold) {
@@ -222,50 +228,49 @@ func (t *Table) stopPoll(h *hold) {
 	h.wait.poll = nil
 }
 
-func (t *Table) onPollReply(h *hold, r *wire.Result) {
+func (t *Table) onPollReply(h *hold, asked serial, r *wire.Result) {
 	h.lastErr = r.Err
 	if !r.Final {
 		return
 	}
 	h.wait.poll = nil
 	switch {
-	case r.Err != nil && (r.Permanent || h.wait.refusal == nil):
-		t.failCallers(h, r.Err)
 	case r.Err != nil:
-		t.retryExpiredGrant(h, 0, r.Err)
+		t.failOnError(h, asked, r)
+		t.acquireAgain(h, 0)
 	case h.entry.handleToken != "" && (r.Status != wire.Held || r.Fence != h.grant.info.Fence):
-		t.failCallers(h, errHandleExpired)
+		t.failCalls(h, asked, errHandleExpired)
 	case r.Status == wire.Queued && h.state == queued:
-		h.wait.lastSeen = r.Now
+		h.wait.lastSeen, h.wait.lastSeenAt = r.Now, t.Now
 	case r.Status != wire.Held && h.state == queued:
 		t.acquireAgain(h, 0)
 	case r.Status != wire.Held:
-		t.retryExpiredGrant(h, 0, h.spec.errTooShort())
+		t.retryExpiredGrant(h, 0)
 	case !r.Replicated:
-		t.failCallers(h, h.spec.errNotReplicated())
+		t.failCalls(h, asked, h.spec.errNotReplicated())
 	default:
-		t.onGrant(h, r)
+		t.onGrant(h, r, r.GrantedAt())
 	}
 }
 
-// onGrant takes a grant, from a reply or from a message. If it is usable, a caller gets it.
-func (t *Table) onGrant(h *hold, r *wire.Result) {
+// onGrant takes a grant that was made at start, from a reply or from a message. If it is usable, a caller gets it.
+func (t *Table) onGrant(h *hold, r *wire.Result, start int64) {
 	spec, g := h.spec, &h.grant
-	expires, validUntil := spec.validity(r)
-	lacksFullTTL := spec.FullTTL && expires < r.Stamp+spec.FirstTTL().Microseconds()
+	expires, validUntil := spec.validity(r, start)
+	lacksFullTTL := spec.FullTTL && expires < start+spec.FirstTTL().Microseconds()
 	if h.state != confirming && (spec.Replicas.Count > 0 || validUntil.Sub(t.Now) < spec.MinUsableTTL() || lacksFullTTL) {
 		t.confirm(h)
 		return
 	}
 	if !validUntil.After(t.Now) {
 		// The pause lets this grant expire in Redis too, or the next acquire would only find it again.
-		t.retryExpiredGrant(h, min(r.Until(expires), pollInterval), spec.errTooShort())
+		t.retryExpiredGrant(h, min(r.Until(expires), pollInterval))
 		return
 	}
 	t.stopPoll(h)
 	t.setState(h, held)
 	g.info.Stamp, g.info.Fence = r.Stamp, r.Fence
-	g.expires, g.validUntil, g.thin = expires, validUntil, r.Thin
+	g.start, g.expires, g.validUntil, g.thin = start, expires, validUntil, r.Thin
 	h.lastErr = nil
 	h.renewal.syncedSequence = g.info.Sequence
 	h.renewal.mayHaveMissedBreak = t.subscription.beganAfter(r.Sent)
@@ -273,23 +278,24 @@ func (t *Table) onGrant(h *hold, r *wire.Result) {
 	t.startTurn(h)
 }
 
-// retryExpiredGrant acquires again when a grant expired before it reached the caller. It gives up after five tries.
-func (t *Table) retryExpiredGrant(h *hold, pause time.Duration, cause error) {
-	if err := h.countExpiredGrant(h.callers[0], cause); err != nil {
-		t.failCallers(h, err)
+// retryExpiredGrant acquires again when a grant expired before it reached a caller. It gives up after five tries in a row.
+func (t *Table) retryExpiredGrant(h *hold, pause time.Duration) {
+	q := h.queue
+	if err := h.countExpiredGrant(&q.expiredGrants); err != nil {
+		t.failCalls(h, t.lastSerial, err)
 	} else {
 		t.acquireAgain(h, pause)
 	}
 }
 
-// countExpiredGrant returns nil if the call may try again, and otherwise its error.
-func (h *hold) countExpiredGrant(l *Lease, cause error) error {
-	l.expiredGrants++
+// countExpiredGrant adds one to a count. It returns nil if another try is allowed, and otherwise the error.
+func (h *hold) countExpiredGrant(count *int) error {
+	*count++
 	switch {
 	case h.entry.handleToken != "":
 		return errHandleExpired // Resume continues one grant. It never asks for another.
-	case l.expiredGrants >= maxExpiredGrants:
-		return cause
+	case *count >= maxExpiredGrants:
+		return h.spec.errTooShort()
 	}
 	return nil
 }

@@ -69,8 +69,6 @@ func (c *client) run(e event) {
 		c.table.OnUnsubscribed(errors.New("the connection was cut"))
 	case "broken":
 		c.table.OnBroken(e.words[1])
-	case "forgotten":
-		c.table.OnForgotten("job")
 	case "query":
 		c.caller(e.words[1]).await("Query", c.table.Query(wire.Call{Key: "job", Op: &wire.Advance{}}))
 	case "shutdown":
@@ -190,7 +188,9 @@ func (c *caller) run(e event) {
 	case "detach":
 		c.await("Detach", table.Detach(l))
 	case "record":
-		c.await("Record", table.Record(l, e.words[2]))
+		c.await("Record", table.Record(l, hold.Outcome{Text: e.words[2], Failed: e.has("failed")}, e.duration("for", l.Spec.RecordTTL)))
+	case "lead":
+		c.await("TakeOffice", table.TakeOffice(l, c.name))
 	case "lose":
 		table.MarkLost(l, errors.New("another part was lost"))
 	default:
@@ -220,10 +220,11 @@ func (c *caller) configure(e event) {
 	}
 	l := &c.lease
 	l.Spec, l.Holder, l.Waits, l.Note = spec, c, !e.has("try"), e.text("note")
-	l.InWithLock, l.Undelivered = e.has("withlock"), e.has("undelivered")
+	l.InWithLock, l.InBackground, l.Undelivered = e.has("withlock"), e.has("background"), e.has("undelivered")
 	l.TokenPrefix, l.Ticket = e.text("tokenprefix"), e.serverTime("ticket", 0)
 	if e.has("deadline") {
 		l.Deadline = start.Add(e.duration("deadline", 0))
+		l.WorkDeadline = l.Deadline
 	}
 }
 

@@ -26,16 +26,18 @@ const (
 	closed              // no more renewals
 )
 
-// Drain fails waiters and new calls, and tells the work under every lease to stop.
+// Drain fails waiters and new calls, and tells the work under every lease to stop, unless it is InBackground.
 // The task is done when no lease is live.
 func (t *Table) Drain() *Task {
 	t.closing.phase = max(t.closing.phase, draining)
 	for _, h := range sortedValues(t.holds) {
-		t.failCallers(h, ErrClosed)
+		if h.queue != nil {
+			h.queue.endCalls(t.lastSerial, func(l *Lease) { t.failCall(l, ErrClosed) })
+		}
 		for _, l := range slices.Clone(h.leases) {
 			if l.state == Offered {
 				t.failCall(l, ErrClosed)
-			} else {
+			} else if !l.InBackground {
 				t.stop(l, cmp.Or(l.err, ErrClosed))
 			}
 		}
@@ -58,7 +60,9 @@ func (t *Table) Close() *Task {
 	t.closing.phase = closed
 	for _, h := range sortedValues(t.holds) {
 		for _, l := range slices.Clone(h.leases) {
-			if !l.InWithLock {
+			if l.InBackground {
+				t.stop(l, cmp.Or(l.err, ErrClosed))
+			} else if !l.InWithLock {
 				t.checkValid(h)
 				l.end(errReleasedByClose)
 				t.removeLease(l, nil, 0)

@@ -70,7 +70,8 @@ func (l *Lease) Handle() wire.Handle {
 
 // Resume starts a call that takes over a detached hold. It continues as after [Table.Acquire].
 func (t *Table) Resume(l *Lease, handle wire.Handle) {
-	l.started = t.Now
+	t.lastSerial++
+	l.started, l.serial = t.Now, t.lastSerial
 	// An earlier Resume may have moved the hold to its own token, and not yet have moved it back.
 	from := []string{handle.Token}
 	for _, h := range t.givingBack[handle.Token] {
@@ -82,7 +83,9 @@ func (t *Table) Resume(l *Lease, handle wire.Handle) {
 	case len(from) > maxGivingBack:
 		t.failCall(l, ErrNoAnswer)
 	default:
-		h := t.newHold(l, resuming)
+		q := t.queueFor(l)
+		q.add(l)
+		h := t.newHold(q, resuming)
 		// The earlier holder may have extended the hold by any amount.
 		h.entry.handleToken, h.grant.info, h.renewal.longest = handle.Token, handle.Grant, MaxExtension
 		call := wire.Call{Key: h.spec.Key, Op: &wire.Transfer{From: from, To: h.token, Params: h.spec.Params}, Priority: wire.PriorityAcquire}
@@ -94,10 +97,10 @@ func (t *Table) onTransferReply(h *hold, r *wire.Result) {
 	switch {
 	case !t.updateEntry(h, r):
 	case r.Err != nil:
-		t.failCallers(h, r.Err)
+		t.failCalls(h, t.lastSerial, r.Err)
 	case r.Holds():
 		t.confirm(h)
 	default:
-		t.failCallers(h, errHandleExpired)
+		t.failCalls(h, t.lastSerial, errHandleExpired)
 	}
 }

@@ -17,6 +17,7 @@ var (
 	ErrNotReplicated = errors.New("not replicated")
 	ErrClosed        = errors.New("client closed")
 	ErrInvalid       = errors.New("invalid argument")
+	ErrRunFailed     = errors.New("run failed")
 	ErrWrongKey      = errors.New("wrong kind of key")
 )
 
@@ -64,7 +65,7 @@ func lockedError(r *wire.Result) error {
 	case r.Status == wire.Foreign:
 		return fmt.Errorf("%w by another library", ErrLocked)
 	case r.HasRecord:
-		return fmt.Errorf("%w by the record of a Once that has completed", ErrLocked)
+		return fmt.Errorf("%w by the record of a Once", ErrLocked)
 	case r.Owner() != "":
 		return fmt.Errorf("%w by %q", ErrLocked, r.Owner())
 	}

@@ -138,13 +138,17 @@ func (t *Table) onHeartbeatReply(w *waiters, op *wire.Heartbeat, r *wire.Result)
 	// A heartbeat costs the same for any number of waiters, so it cannot say what became of each.
 	// Those that may have left the queue ask for themselves.
 	for _, h := range w.holds {
+		seen := h.wait.lastSeen
+		if r.Sent.After(h.wait.lastSeenAt) {
+			seen = min(seen, r.Now) // This reply is the later one, even if the server's clock has stepped back.
+		}
 		switch {
 		case h.entry.request != nil || h.wait.poll != nil: // It is asking already.
 		case h.state == upgrading:
 			t.pollUpgrade(h)
 		case r.SessionExpired:
 			t.sendAcquire(h)
-		case r.Status != wire.Alive, r.HasRecord && h.spec.isOnce(), r.MayHaveLeft(h.token, h.wait.ticket, h.wait.lastSeen):
+		case r.Status != wire.Alive, r.HasRecord && h.spec.isOnce(), r.MayHaveLeft(h.token, h.wait.ticket, seen):
 			t.poll(h)
 		}
 	}

@@ -2,6 +2,7 @@ package hold
 
 import (
 	"math"
+	"slices"
 	"time"
 
 	"github.com/interlock/interlock/internal/wire"
@@ -30,6 +31,9 @@ type Spec struct {
 
 func (s *Spec) isOnce() bool { return s.RecordTTL > 0 }
 
+// isShared reports whether equal calls wait for one hold together.
+func (s *Spec) isShared() bool { return s.Turn > 0 || s.isOnce() }
+
 // FirstTTL is the length of a new grant.
 func (s *Spec) FirstTTL() time.Duration {
 	if s.MaxHold > 0 {
@@ -41,12 +45,12 @@ func (s *Spec) FirstTTL() time.Duration {
 // MinUsableTTL is the least time that a lease should have left when a caller gets it.
 func (s *Spec) MinUsableTTL() time.Duration { return min(s.FirstTTL(), wire.SessionTTL) / 2 }
 
-// latestDeadline is when the maximum hold ends for the grant with that stamp.
-func (s *Spec) latestDeadline(stamp int64) int64 {
+// latestDeadline is when the maximum hold ends for a grant that was made at start.
+func (s *Spec) latestDeadline(start int64) int64 {
 	if s.MaxHold == 0 {
 		return math.MaxInt64
 	}
-	return stamp + s.MaxHold.Microseconds()
+	return start + s.MaxHold.Microseconds()
 }
 
 // validity returns when the grant in a result expires on the server's clock, and until
@@ -55,8 +59,8 @@ func (s *Spec) latestDeadline(stamp int64) int64 {
 // Redis read its clock no earlier than the request was sent. So the time that is left,
 // counted from the sending, ends no later here than it does in Redis. No wall clocks are
 // compared, and a slow reply only makes the lease shorter.
-func (s *Spec) validity(r *wire.Result) (expires int64, validUntil time.Time) {
-	expires = min(r.Deadline, s.latestDeadline(r.Stamp)) // Resume may have set a shorter maximum hold than Redis saw.
+func (s *Spec) validity(r *wire.Result, start int64) (expires int64, validUntil time.Time) {
+	expires = min(r.Deadline, s.latestDeadline(start)) // Resume may have set a shorter maximum hold than Redis saw.
 	left := max(r.Until(expires), 0)
 	return expires, r.Sent.Add(left - SafetyMargin(left))
 }
@@ -73,8 +77,10 @@ type hold struct {
 	token string
 	state State
 	timer timer
-	// callers wait for a lease, in order. leases have been offered to their callers, or taken.
-	callers, leases []*Lease
+	// queue has the calls that the hold asks for or may serve. It is nil once the hold will serve no more.
+	queue *localQueue
+	// leases have been offered to their callers, or taken.
+	leases []*Lease
 	// lastErr is the latest error that is being retried. It explains a later timeout.
 	lastErr error
 
@@ -83,6 +89,7 @@ type hold struct {
 	grant   grant
 	renewal renewal
 	turn    turn
+	office  office
 	upgrade *upgrade // in the state upgrading
 	release *release // from the states recording and withdrawing on
 }
@@ -100,28 +107,43 @@ type entry struct {
 
 // grant is what Redis has given to the token.
 type grant struct {
-	info       wire.Grant
+	info wire.Grant
+	// start is the server's time of the grant. That is its stamp, unless stamps are ahead of the clock after a step back.
+	start      int64
 	expires    int64     // on the server's clock
 	validUntil time.Time // until when this process may act on it
 	thin       bool      // the lock was thin in the latest reply
 	delivered  bool      // a caller has had a lease, so the minimum hold applies
 }
 
-func (t *Table) newHold(l *Lease, state State) *hold {
-	token := l.TokenPrefix + t.config.NewToken()[len(l.TokenPrefix):]
+// newHold makes the hold of a queue that has calls.
+func (t *Table) newHold(q *localQueue, state State) *hold {
+	first := q.calls[0]
 	h := &hold{
-		spec: l.Spec, token: token, state: state, callers: []*Lease{l},
-		wait:    wait{allowed: l.Waits, note: l.Note, ticket: l.Ticket},
-		grant:   grant{info: wire.Grant{Mode: l.Spec.Mode}},
-		renewal: renewal{longest: l.Spec.TTL},
+		spec: q.spec, token: first.TokenPrefix + t.config.NewToken()[len(first.TokenPrefix):], state: state, queue: q,
+		wait:    wait{ticket: first.Ticket},
+		grant:   grant{info: wire.Grant{Mode: q.spec.Mode}},
+		renewal: renewal{longest: q.spec.TTL},
 	}
-	if l.Queued {
-		h.wait.refusal = ErrLocked // The call has waited behind this client's own calls, so an outage must not fail it.
-	}
-	l.hold = h
-	t.holds[token] = h
+	q.hold, t.holds[h.token] = h, h
 	t.countByState[state]++
 	return h
+}
+
+func (h *hold) addLease(l *Lease) {
+	h.leases = append(h.leases, l)
+	l.hold, l.position = h, len(h.leases)
+	l.group.leases++
+}
+
+// removeLease moves the last lease into the gap, so that it takes constant time for a turn with many readers.
+func (h *hold) removeLease(l *Lease) {
+	last := len(h.leases) - 1
+	moved := h.leases[last]
+	h.leases[l.position-1], moved.position = moved, l.position
+	h.leases = slices.Delete(h.leases, last, last+1)
+	l.position = 0
+	l.group.leases--
 }
 
 func (h *hold) onTimer(t *Table) {
@@ -131,16 +153,25 @@ func (h *hold) onTimer(t *Table) {
 	case held, upgrading, detaching:
 		if t.checkValid(h) {
 			t.renewIfDue(h)
-			t.serveCallers(h)
+			t.continueHold(h)
 		}
 	case lost: // Nobody has unlocked it, and by now it has expired in Redis.
 		t.setState(h, done)
 	case recording:
-		t.failRecord(h, Join(WithReason(ErrLeaseLost, "it expired before the record was acknowledged"), h.lastErr))
+		t.failRecord(h, Join(errRecordUnanswered, h.lastErr))
 	case releasing:
 		t.finishRelease(h, Join(ErrNoAnswer, h.lastErr))
 	case releasePaused:
 		t.sendRelease(h)
+	}
+}
+
+// continueHold is called for a valid hold when its timer has fired, or a lease has left it.
+func (t *Table) continueHold(h *hold) {
+	if h.queue != nil {
+		t.serve(h.queue)
+	} else {
+		t.resetTimer(h)
 	}
 }
 

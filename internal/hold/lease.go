@@ -2,7 +2,6 @@ package hold
 
 import (
 	"cmp"
-	"slices"
 	"time"
 
 	"github.com/interlock/interlock/internal/wire"
@@ -33,8 +32,8 @@ type Lease struct {
 	Spec   *Spec
 	Holder Holder
 	Waits  bool // false for TryLock
-	// Deadline, unless zero, is when the caller will give up.
-	Deadline time.Time
+	// Deadline, unless zero, is when the caller will stop waiting. WorkDeadline is the same for the work under the lease.
+	Deadline, WorkDeadline time.Time
 	// Note is stored with the entry. Only calls with equal notes share an entry in the queue.
 	Note string
 	// The parts of a Majority have the same start of their tokens, and the same rank, on every server.
@@ -43,12 +42,14 @@ type Lease struct {
 
 	// InWithLock means that Close must not release the lease, because it cannot stop the work under it.
 	InWithLock bool
+	// InBackground means that Drain lets the work under the lease go on. Only Close stops it.
+	InBackground bool
 	// Undelivered means that no caller has received the lease, so the minimum hold does not apply.
 	Undelivered bool
 
 	// The table sets the rest. Task is what the caller waits for while it acquires.
 	Task Task
-	// Queued means that the call has been told to wait.
+	// Queued means that the call has had an EventQueued.
 	Queued bool
 	// Result is that of a Once, in the state Recorded.
 	Result string
@@ -57,8 +58,12 @@ type Lease struct {
 	err           error // why it is not live
 	unlockErr     error // what Unlock returns once the lease has ended
 	started       time.Time
+	serial        serial
+	toldToWait    bool
 	expiredGrants int
-	hold          *hold
+	queue         *localQueue // while it is Waiting
+	hold          *hold       // from the offer on
+	position      int         // in the queue's calls or in the hold's leases, from 1; 0 if it is in neither
 	group         *reentryGroup
 }
 
@@ -73,8 +78,9 @@ type reentryGroup struct {
 
 // Acquire starts a call. When l.Task is done, the driver must call [Table.Take].
 func (t *Table) Acquire(l *Lease) {
-	l.started = t.Now
-	t.assignHold(l)
+	t.lastSerial++
+	l.started, l.serial = t.Now, t.lastSerial
+	t.enqueue(l)
 }
 
 // Take gives the caller what it was woken for. If the grant has expired meanwhile, the call is Waiting again.
@@ -89,15 +95,16 @@ func (t *Table) Take(l *Lease) (LeaseState, error) {
 
 // Cancel ends a call that has not taken its lease. After that, l.Task waits briefly for the release.
 func (t *Table) Cancel(l *Lease, cause error) {
-	if l.state != Waiting && l.state != Offered {
+	refusal := ErrLocked
+	switch l.state {
+	case Waiting:
+		refusal, cause = cmp.Or(l.queue.refusal, refusal), Join(cause, l.queue.hold.lastErr)
+	case Offered:
+	default:
 		return
 	}
-	h := l.hold
-	if l.state == Waiting {
-		cause = Join(cause, h.lastErr)
-	}
-	if l.Waits && (l.Queued || h.wait.refusal != nil) {
-		cause = Join(cmp.Or(h.wait.refusal, ErrLocked), cause)
+	if l.toldToWait {
+		cause = Join(refusal, cause)
 	}
 	t.failCall(l, cause)
 }
@@ -106,7 +113,18 @@ func (t *Table) Cancel(l *Lease, cause error) {
 func (t *Table) failCall(l *Lease, err error) {
 	l.state, l.err, l.unlockErr = Ended, err, ErrNotHeld
 	l.Task.Done = false // After an offer it is done already, and now it waits for the release.
-	t.removeLease(l, &l.Task, CleanupWait)
+	q := l.queue
+	if q == nil {
+		t.removeLease(l, &l.Task, CleanupWait)
+		return
+	}
+	q.remove(l)
+	if h := q.hold; len(q.calls) == 0 && h.turn.phase == turnPending {
+		t.startRelease(h, &release{task: &l.Task})
+		t.limitTask(&l.Task, CleanupWait)
+	} else {
+		t.finish(&l.Task, nil)
+	}
 }
 
 // Reenter lets l share the hold of outer, if their modes are compatible. An exclusive hold is shared only if reentrant
@@ -120,9 +138,8 @@ func (t *Table) Reenter(outer, l *Lease, reentrant bool) (shared bool, err error
 	case t.closing.phase != running:
 		return false, ErrClosed
 	case has == wire.Read && wants == wire.Read, has == wire.Exclusive && wants != wire.Permits && reentrant:
-		l.state, l.hold, l.group = Live, h, outer.group
-		l.group.leases++
-		h.leases = append(h.leases, l)
+		l.state, l.group = Live, outer.group
+		h.addLease(l)
 		return true, nil
 	case has == wire.Read && wants == wire.Exclusive:
 		return false, WithReason(ErrDeadlock, "the caller holds a read lease on this lock; use Upgrade")
@@ -180,25 +197,20 @@ func (t *Table) stop(l *Lease, cause error) {
 	t.Effects.Stop = append(t.Effects.Stop, Stop{l.Holder, cause})
 }
 
-// removeLease takes a lease, or a call that still waits, off its hold. If nobody else wants the hold,
-// it is released, and task waits for that for at most timeout. Otherwise task finishes at once.
+// removeLease takes a lease off its hold, if it is on one. If nobody else wants the hold, it is
+// released, and task waits for that for at most timeout. Otherwise task finishes at once.
 func (t *Table) removeLease(l *Lease, task *Task, timeout time.Duration) {
-	h := l.hold
-	if h == nil {
+	if l.position == 0 {
 		t.finish(task, nil)
 		return
 	}
+	h := l.hold
+	h.removeLease(l)
 	var ended *reentryGroup // unless nil, its end is still to be reported
-	if slices.Contains(h.leases, l) {
-		h.leases = without(h.leases, l)
-		l.group.leases--
-		if g := l.group; g.leases == 0 && !g.endReported && !g.since.IsZero() {
-			ended = g
-		}
-	} else {
-		h.callers = without(h.callers, l)
+	if g := l.group; g.leases == 0 && !g.endReported && !g.since.IsZero() {
+		ended = g
 	}
-	if !h.isWanted(t.Now) && !h.state.isEnding() && h.state != done {
+	if len(h.leases) == 0 && !h.isOpen(t.Now) && h.state != done {
 		t.startRelease(h, &release{task: task, event: t.deferEvent(h, ended), expectsEntry: h.state.isHeld() && ended != nil})
 		t.limitTask(task, timeout)
 		return
@@ -208,7 +220,8 @@ func (t *Table) removeLease(l *Lease, task *Task, timeout time.Duration) {
 	}
 	t.finish(task, nil)
 	if t.checkValid(h) {
-		t.serveCallers(h)
+		t.leaveOffice(h, l)
+		t.continueHold(h)
 	}
 }
 

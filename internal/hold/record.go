@@ -1,11 +1,28 @@
 package hold
 
-import "github.com/interlock/interlock/internal/wire"
+import (
+	"fmt"
+	"time"
 
-// Record ends the lease of a Once by turning its hold into a record. That is retried for as long as the lease is valid.
-func (t *Table) Record(l *Lease, result string) *Task {
+	"github.com/interlock/interlock/internal/wire"
+)
+
+var (
+	errEndedBeforeRecord = WithReason(ErrLeaseLost, "it ended before its result could be recorded")
+	errRecordUnknown     = WithReason(ErrLeaseLost, "Redis no longer has it, and the result may or may not have been recorded")
+	errRecordUnanswered  = WithReason(ErrLeaseLost, "it expired without an answer from Redis, so the result may or may not have been recorded")
+)
+
+// An Outcome is how the run of a Once ended: with a result, or with the text of a failure.
+type Outcome struct {
+	Text   string
+	Failed bool
+}
+
+// Record ends the lease of a Once by turning its hold into a record that lasts for ttl. That is retried for as long as the lease is valid.
+func (t *Table) Record(l *Lease, outcome Outcome, ttl time.Duration) *Task {
 	if l.unlockErr != nil {
-		return finished(Join(WithReason(ErrLeaseLost, "it ended before its result could be recorded"), l.err))
+		return finished(Join(errEndedBeforeRecord, l.err))
 	}
 	if t.Err(l) != nil {
 		return t.Unlock(l, CleanupWait)
@@ -20,33 +37,35 @@ func (t *Table) Record(l *Lease, result string) *Task {
 	t.stopRenewing(h, ErrNotHeld)
 	t.setState(h, recording)
 	t.setTimer(&h.timer, h, h.grant.validUntil)
-	op := &wire.Record{Token: h.token, Stamp: h.grant.info.Stamp, TTL: h.spec.RecordTTL, Tombstone: h.entry.mayExist, Result: result}
-	h.release.request = t.send(t.urgentCall(h, op, wire.RetryAlways), nil, func(_ *Request, r *wire.Result) { t.onRecordReply(h, op, r) })
+	op := &wire.Record{Token: h.token, Stamp: h.grant.info.Stamp, TTL: ttl, Tombstone: h.entry.mayExist, Failed: outcome.Failed, Text: outcome.Text}
+	asked := t.lastSerial
+	h.release.request = t.send(t.urgentCall(h, op, wire.RetryAlways), nil, func(_ *Request, r *wire.Result) { t.onRecordReply(h, asked, outcome, r) })
 	return h.release.task
 }
 
-func (t *Table) onRecordReply(h *hold, op *wire.Record, r *wire.Result) {
+func (t *Table) onRecordReply(h *hold, asked serial, outcome Outcome, r *wire.Result) {
 	switch {
 	case !r.Final:
 		h.lastErr = r.Err
 	case r.Err != nil:
 		t.failRecord(h, r.Err)
-	case r.Status == wire.Gone && r.MayHaveRun && t.Now.Sub(h.release.began) >= op.TTL && t.Now.Before(h.grant.validUntil):
-		// Unless the hold was broken, another attempt made a short record, which has expired since.
-		// That is good enough for the runner, but not for the callers that wait for its result.
-		t.reassignCallers(h)
-		if h.spec.Replicas.Count > 0 {
-			t.finish(h.release.task, h.spec.errNotReplicated())
-		}
-		t.finishRelease(h, nil)
+	case r.Status == wire.Forgotten:
+		// Forget came during the run. The runner keeps its result, and nobody else gets it.
+		t.reportRelease(h, EventReleased, nil)
+		t.finish(h.release.task, nil)
+		t.startRelease(h, &release{})
+	case r.Status != wire.Done && r.MayHaveRun:
+		// Either the hold was broken, or another attempt made a record that has expired or been forgotten since.
+		t.failRecord(h, errRecordUnknown)
 	case r.Status != wire.Done:
 		t.failRecord(h, errNotInRedis)
 	default:
 		if !r.Replicated {
 			t.finish(h.release.task, h.spec.errNotReplicated()) // The work is done, so the record stays.
 		}
-		t.deliverRecord(h, op.Result)
+		h.queue.endCalls(asked, func(l *Lease) { t.deliver(l, outcome) })
 		t.finishRelease(h, nil)
+		t.leaveQueue(h)
 	}
 }
 
@@ -56,4 +75,30 @@ func (t *Table) failRecord(h *hold, err error) {
 	t.reportRelease(h, EventLost, err)
 	t.finish(h.release.task, err)
 	t.startRelease(h, &release{})
+}
+
+// onRecordFound handles an acquire that has found the record of a Once.
+//
+// A call may have a result only if that was on record at some moment during the call. A live record is
+// so for every call that had started when the request was sent. Redis also returns a record that was made
+// while the hold waited, and has expired since. That one is only for the calls that had started before it was made.
+func (t *Table) onRecordFound(h *hold, asked serial, r *wire.Result) {
+	age := -r.Until(r.RecordedAt)
+	madeAfter := r.Sent.Add(-age - age/100) // Redis read its clock no earlier than Sent, and 1% is for drift.
+	h.queue.endCalls(asked, func(l *Lease) {
+		if r.RecordedAt == 0 || l.serial <= h.wait.firstAsked || l.started.Before(madeAfter) {
+			t.deliver(l, Outcome{r.Text, r.Status == wire.RunFailed})
+		}
+	})
+	t.startRelease(h, &release{})
+}
+
+// deliver ends a call with the outcome of another call's run.
+func (t *Table) deliver(l *Lease, outcome Outcome) {
+	l.queue.remove(l)
+	l.state, l.Result = Recorded, outcome.Text
+	if outcome.Failed {
+		l.state, l.err = Ended, fmt.Errorf("%w: %q", ErrRunFailed, outcome.Text)
+	}
+	t.finish(&l.Task, nil)
 }

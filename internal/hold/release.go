@@ -34,7 +34,7 @@ func (t *Table) startRelease(h *hold, r *release) {
 	} else {
 		t.sendRelease(h)
 	}
-	t.reassignCallers(h)
+	t.leaveQueue(h)
 }
 
 // giveUpAt is when nothing of the token can be in Redis any more, or when a closed client stops trying.
@@ -69,7 +69,7 @@ func (h *hold) releaseOp(tombstone bool) wire.Op {
 	}
 	op := &wire.Release{Token: h.token, Stamp: h.grant.info.Stamp, Fence: h.lastFence(), Thin: h.grant.thin, Tombstone: tombstone}
 	if h.spec.MinHold > 0 && h.grant.delivered {
-		op.NotBefore = op.Stamp + h.spec.MinHold.Microseconds()
+		op.NotBefore = h.grant.start + h.spec.MinHold.Microseconds()
 	}
 	return op
 }

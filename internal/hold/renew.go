@@ -2,7 +2,6 @@ package hold
 
 import (
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/interlock/interlock/internal/wire"
@@ -55,16 +54,16 @@ func (t *Table) expiryCause(h *hold) error {
 }
 
 // atMaxHold reports whether no renewal can move the deadline any more.
-func (h *hold) atMaxHold() bool { return h.grant.expires >= h.spec.latestDeadline(h.grant.info.Stamp) }
+func (h *hold) atMaxHold() bool { return h.grant.expires >= h.spec.latestDeadline(h.grant.start) }
 
 // lacksFullTTL reports whether the hold was handed over and has not been renewed since.
 func (h *hold) lacksFullTTL() bool {
-	return h.grant.expires < h.grant.info.Stamp+h.spec.FirstTTL().Microseconds()
+	return h.grant.expires < h.grant.start+h.spec.FirstTTL().Microseconds()
 }
 
 // needsSync reports whether the client and Redis may disagree, so that a request is needed even with renewal off.
 func (h *hold) needsSync() bool {
-	return h.renewal.mayHaveMissedBreak || h.renewal.syncedSequence != h.grant.info.Sequence
+	return h.renewal.mayHaveMissedBreak || h.renewal.syncedSequence != h.grant.info.Sequence || h.office.synced != h.office.notes
 }
 
 func (t *Table) wantsRenewal(h *hold) bool {
@@ -99,7 +98,7 @@ func (t *Table) resetTimer(h *hold) {
 	}
 	if h.turn.phase == turnOpen {
 		at = earlier(at, h.turn.began.Add(h.spec.Turn))
-		if len(h.callers) > 0 && len(h.leases) == 0 {
+		if len(h.queue.calls) > 0 && len(h.leases) == 0 {
 			at = earlier(at, h.turn.nextFenceAt())
 		}
 	}
@@ -120,7 +119,7 @@ func (t *Table) renew(h *hold, extension time.Duration, retry wire.RetryPolicy, 
 	}
 	h.renewal.longest = max(h.renewal.longest, extension)
 	op := &wire.Renew{
-		Token: h.token, Grant: h.grant.info, Extension: extension, MaxHold: h.spec.MaxHold, Thin: h.grant.thin,
+		Token: h.token, Grant: h.grant.info, Extension: extension, MaxHold: h.spec.MaxHold, Start: h.grant.start, Thin: h.grant.thin, Office: h.office.notes,
 		Detachment: h.renewal.detachment, Tombstone: h.renewal.detachment.Detached() && h.entry.mayExist,
 	}
 	req := t.send(t.urgentCall(h, op, retry), task, func(req *Request, r *wire.Result) { t.onRenewReply(h, req, op, r) })
@@ -164,7 +163,7 @@ func (t *Table) onRenewReply(h *hold, req *Request, op *wire.Renew, r *wire.Resu
 		t.onUpgradeReply(h, req, r)
 	}
 	if req.task != nil {
-		req.task.Left = r.Until(min(r.Deadline, h.spec.latestDeadline(h.grant.info.Stamp)))
+		req.task.Left = r.Until(min(r.Deadline, h.spec.latestDeadline(h.grant.start)))
 		if req.task == h.renewal.detachTask {
 			err = t.finishDetach(h, err)
 		}
@@ -185,7 +184,7 @@ func (h *hold) lostItsUpgrade(op *wire.Renew, r *wire.Result) bool {
 // onRenewed applies a successful reply. Replies may come in any order, so no deadline moves back.
 func (t *Table) onRenewed(h *hold, op *wire.Renew, r *wire.Result) {
 	g := &h.grant
-	expires, validUntil := h.spec.validity(r)
+	expires, validUntil := h.spec.validity(r, g.start)
 	if validUntil.After(g.validUntil) {
 		g.validUntil = validUntil
 	}
@@ -193,7 +192,7 @@ func (t *Table) onRenewed(h *hold, op *wire.Renew, r *wire.Result) {
 		g.expires = expires
 		t.reportToAll(h, Event{Kind: EventExtended})
 	}
-	g.thin, h.lastErr = r.Thin, nil
+	g.thin, h.lastErr, h.office.synced = r.Thin, nil, op.Office
 	h.renewal.syncedSequence = max(h.renewal.syncedSequence, op.Sequence)
 	h.renewal.mayHaveMissedBreak = h.renewal.mayHaveMissedBreak && t.subscription.beganAfter(r.Sent)
 	t.planRenewal(h)
@@ -254,16 +253,20 @@ func (t *Table) lose(h *hold, cause error) {
 		t.stop(l, l.err)
 	}
 	// A caller that has not taken its lease yet never sees it. It waits for another hold, at the same rank.
+	var again []*Lease
 	for _, l := range offered {
-		if err := h.countExpiredGrant(l, h.spec.errTooShort()); err != nil {
+		if err := h.countExpiredGrant(&l.expiredGrants); err != nil {
 			t.failCall(l, err)
 		} else {
-			h.leases, h.callers, l.Ticket = without(h.leases, l), slices.Insert(h.callers, 0, l), h.wait.ticket
+			h.removeLease(l)
+			l.Ticket, again = h.wait.ticket, append(again, l)
 		}
 	}
 	if len(h.leases) == 0 {
 		t.startRelease(h, &release{})
-	} else {
-		t.reassignCallers(h)
+	}
+	t.leaveQueue(h)
+	for _, l := range again {
+		t.enqueue(l)
 	}
 }

@@ -15,19 +15,22 @@ const CleanupWait = 20 * time.Millisecond
 type Request struct {
 	Call wire.Call
 
-	carrier Carrier
-	handler func(*Request, *wire.Result) // nil once no further result is of interest
-	task    *Task                        // of the caller that waits for the request, if there is one
+	carrier     Carrier
+	handler     func(*Request, *wire.Result) // nil once no further result is of interest
+	task        *Task                        // of the caller that waits for the request, if there is one
+	hasDeadline bool
 }
 
 // A Carrier takes one request to Redis, and passes its results to [Table.OnResult].
 type Carrier interface {
 	// Withdraw stops further attempts, and returns how far the request got.
 	Withdraw() wire.Result
+	// ClearDeadline makes the request one without a [wire.Call.Deadline].
+	ClearDeadline()
 }
 
 func (t *Table) send(call wire.Call, task *Task, handler func(*Request, *wire.Result)) *Request {
-	req := &Request{Call: call, handler: handler, task: task}
+	req := &Request{Call: call, handler: handler, task: task, hasDeadline: !call.Deadline.IsZero()}
 	if task != nil {
 		task.request = req
 	}
@@ -40,6 +43,15 @@ func (t *Table) withdraw(req *Request) {
 	if req != nil && req.handler != nil {
 		req.handler = nil
 		t.Effects.withdraw = append(t.Effects.withdraw, req)
+	}
+}
+
+// clearDeadline is called when a second call comes to depend on a request. In a backlog, the
+// transport puts a request last if its caller is about to give up, and that would starve the second call.
+func (t *Table) clearDeadline(req *Request) {
+	if req.hasDeadline {
+		req.hasDeadline = false
+		t.Effects.clearDeadline = append(t.Effects.clearDeadline, req)
 	}
 }
 

@@ -59,6 +59,8 @@ func (r *request) describeOp() (f fields) {
 		f.duration("maxhold", op.MaxHold)
 		f.flag("any-grant", op.Stamp == 0)
 		f.flag(fmt.Sprintf("mode=%c sequence=%d", op.Mode, op.Sequence), op.Sequence > 0)
+		f.flag("office="+op.Office, op.Office != "")
+		f.flag("start="+sinceStart(op.Start).String(), op.Start != op.Stamp && op.Start != 0)
 		f.number("detachment", int64(op.Detachment))
 		f.flag("thin", op.Thin)
 		f.flag("tombstone", op.Tombstone)
@@ -78,7 +80,8 @@ func (r *request) describeOp() (f fields) {
 		f.flag("tombstone", op.Tombstone)
 	case *wire.Record:
 		r.operation, r.token = "record", op.Token
-		f.flag("result="+op.Result, true)
+		f.flag("result="+op.Text, !op.Failed)
+		f.flag("failure="+op.Text, op.Failed)
 		f.duration("for", op.TTL)
 		f.flag("tombstone", op.Tombstone)
 	case *wire.Advance:
@@ -96,6 +99,9 @@ func (r *request) Withdraw() wire.Result {
 	}
 	return wire.Result{Err: errors.New("withdrawn"), Final: r.unsent}
 }
+
+// ClearDeadline implements [hold.Carrier].
+func (r *request) ClearDeadline() { r.client.print("clear the deadline of %s", r) }
 
 func (r *request) finish() {
 	r.client.requests = slices.DeleteFunc(r.client.requests, func(other *request) bool { return other == r })
@@ -154,6 +160,8 @@ func (c *client) readReply(e event, status string, terms wire.Grant, ttl time.Du
 		r.Deadline = e.serverTime("until", r.Now+ttl.Microseconds())
 	case r.Status == wire.Queued:
 		r.Ticket, r.Position = e.serverTime("ticket", r.Now), e.number("position", 1)
+	case r.IsRecord():
+		r.RecordedAt = e.serverTime("expired-and-made", 0)
 	case status == "ok":
 		// The reply to a heartbeat names the head of the queue. By default that is before all of this client's waiters.
 		r.Status, r.Text = wire.Alive, fmt.Sprintf("%016d", e.serverTime("head", 1))

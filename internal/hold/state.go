@@ -75,6 +75,9 @@ func (t *Table) setState(h *hold, next State) {
 	}
 	if next == done {
 		delete(t.holds, h.token)
+		if h.spec.Turn > 0 && t.turns[*h.spec] == h {
+			delete(t.turns, *h.spec)
+		}
 	}
 	t.checkClosing()
 }

@@ -25,30 +25,32 @@ type Table struct {
 	Effects Effects
 
 	config       Config
-	timers       timerHeap
+	timers       indexedHeap[*timer]
 	subscription subscription
 	closing      closing
 	countByState [done + 1]int
 	retaken      retakenLocks
+	lastSerial   serial // of the call that started last
 
-	holds      map[string]*hold    // by token
-	waiters    map[string]*waiters // by key
-	shared     map[shareKey]*hold  // those that further calls may join
-	givingBack map[string][]*hold  // by a handle's token: its failed Resumes, until Redis has undone them
-	unreported map[string][]*hold  // by key: those whose release has not been reported as an event yet
+	holds      map[string]*hold         // by token
+	waiters    map[string]*waiters      // by key
+	queues     map[queueKey]*localQueue // those that calls share
+	turns      map[Spec]*hold           // the latest turn of each lock, until it has been released
+	givingBack map[string][]*hold       // by a handle's token: its failed Resumes, until Redis has undone them
+	unreported map[string][]*hold       // by key: those whose release has not been reported as an event yet
 }
 
 // NewTable returns a table without holds.
 func NewTable(config Config) *Table {
 	return &Table{
-		config: config, holds: map[string]*hold{}, waiters: map[string]*waiters{}, shared: map[shareKey]*hold{},
-		givingBack: map[string][]*hold{}, unreported: map[string][]*hold{},
+		config: config, holds: map[string]*hold{}, waiters: map[string]*waiters{}, queues: map[queueKey]*localQueue{},
+		turns: map[Spec]*hold{}, givingBack: map[string][]*hold{}, unreported: map[string][]*hold{},
 	}
 }
 
 // Effects are what a Table asks its driver to do. [Table.Flush] takes the requests out.
 type Effects struct {
-	send, withdraw []*Request
+	send, withdraw, clearDeadline []*Request
 
 	// Events are for the observers, in order.
 	Events []Event
@@ -80,27 +82,30 @@ func (t *Table) warn(message string, err error) {
 // Flush finishes the handling of one input. It passes each new request to send, withdraws those that are no
 // longer wanted, and returns the other effects. The driver must call it before the next input.
 func (t *Table) Flush(send func(*Request) Carrier) Effects {
+	e := &t.Effects
 	// The result of a withdrawal may cause further requests.
-	for e := &t.Effects; len(e.send)+len(e.withdraw) > 0; {
-		if len(e.send) > 0 {
-			req := e.send[0]
-			e.send = e.send[1:]
-			req.carrier = send(req)
+	for sent, withdrawn := 0, 0; sent < len(e.send) || withdrawn < len(e.withdraw); {
+		if sent < len(e.send) {
+			e.send[sent].carrier = send(e.send[sent])
+			sent++
 			continue
 		}
-		req := e.withdraw[0]
-		e.withdraw = e.withdraw[1:]
+		req := e.withdraw[withdrawn]
+		withdrawn++
 		result := req.carrier.Withdraw()
 		t.OnResult(req, &result)
 	}
-	effects := t.Effects
-	t.Effects = Effects{}
+	for _, req := range e.clearDeadline {
+		req.carrier.ClearDeadline()
+	}
+	effects := *e
+	*e = Effects{send: slices.Delete(e.send, 0, len(e.send))}
 	return effects
 }
 
 // Size counts what the table keeps for particular locks. It is 0 for an idle client.
 func (t *Table) Size() int {
-	return len(t.holds) + len(t.waiters) + len(t.shared) + len(t.givingBack) + len(t.unreported)
+	return len(t.holds) + len(t.waiters) + len(t.queues) + len(t.turns) + len(t.givingBack) + len(t.unreported)
 }
 
 // sortedValues returns the values in the order of their keys, so that a simulation replays exactly.
@@ -119,11 +124,6 @@ func removeFrom(lists map[string][]*hold, key string, h *hold) {
 	}
 }
 
-// without removes an item from a list. Removing the first, as a queue does, takes constant time.
-func without[T *hold | *Lease | *Request](list []T, item T) []T {
-	if len(list) > 0 && list[0] == item {
-		list[0] = nil
-		return list[1:]
-	}
+func without[T *hold | *Request](list []T, item T) []T {
 	return slices.DeleteFunc(list, func(other T) bool { return other == item })
 }

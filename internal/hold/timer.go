@@ -1,41 +1,39 @@
 package hold
 
-import (
-	"container/heap"
-	"time"
-)
+import "time"
 
 // A timer is a time at which its owner has something to do. All timers of a table
 // are in one heap, so the driver needs only one real timer.
 type timer struct {
 	at       time.Time
 	owner    timerOwner
-	position int // in the heap, from 1; 0 while the timer is not set
+	position int // in the heap; 0 while the timer is not set
 }
 
 type timerOwner interface{ onTimer(*Table) }
 
-func (tm *timer) isSet() bool { return tm.position > 0 }
+func (tm *timer) isSet() bool              { return tm.position > 0 }
+func (tm *timer) before(other *timer) bool { return tm.at.Before(other.at) }
+func (tm *timer) setPosition(position int) { tm.position = position }
 
 func (t *Table) setTimer(tm *timer, owner timerOwner, at time.Time) {
+	t.stopTimer(tm)
 	tm.at, tm.owner = at, owner
-	if tm.isSet() {
-		heap.Fix(&t.timers, tm.position-1)
-	} else {
-		heap.Push(&t.timers, tm)
-	}
+	t.timers.add(tm)
 }
 
 func (t *Table) stopTimer(tm *timer) {
 	if tm.isSet() {
-		heap.Remove(&t.timers, tm.position-1)
+		t.timers.remove(tm.position)
 	}
 }
 
 // Tick runs the timers that are due.
 func (t *Table) Tick() {
 	for len(t.timers) > 0 && !t.timers[0].at.After(t.Now) {
-		heap.Pop(&t.timers).(*timer).owner.onTimer(t)
+		due := t.timers[0]
+		t.stopTimer(due)
+		due.owner.onTimer(t)
 	}
 }
 
@@ -45,30 +43,6 @@ func (t *Table) NextTick() (at time.Time, ok bool) {
 		return time.Time{}, false
 	}
 	return t.timers[0].at, true
-}
-
-// timerHeap is a [heap.Interface].
-type timerHeap []*timer
-
-func (h timerHeap) Len() int           { return len(h) }
-func (h timerHeap) Less(i, j int) bool { return h[i].at.Before(h[j].at) }
-
-func (h timerHeap) Swap(i, j int) {
-	h[i], h[j] = h[j], h[i]
-	h[i].position, h[j].position = i+1, j+1
-}
-
-func (h *timerHeap) Push(item any) {
-	*h = append(*h, item.(*timer))
-	item.(*timer).position = len(*h)
-}
-
-func (h *timerHeap) Pop() any {
-	last := len(*h) - 1
-	tm := (*h)[last]
-	tm.position, (*h)[last] = 0, nil
-	*h = (*h)[:last]
-	return tm
 }
 
 func earlier(a, b time.Time) time.Time {

@@ -14,6 +14,9 @@ import (
 // ReadInterval is the time between two reads that no message has asked for.
 const ReadInterval = time.Second
 
+// clockResolution is that of the coarsest server's clock.
+const clockResolution = time.Millisecond
+
 // A Leader has the fields of interlock.Leader. The zero value means that nobody leads.
 type Leader struct {
 	Value, Owner string
@@ -24,8 +27,10 @@ type Leader struct {
 // A Reading is what one read of an election has found.
 type Reading struct {
 	Leader Leader
-	Left   time.Duration // of the leader's lease
-	Err    error
+	// Deadline is that of the leader's lease. Now is the server's time, which it read no earlier than Sent.
+	Deadline, Now int64
+	Sent          time.Time
+	Err           error
 }
 
 // Read returns the call that reads an election.
@@ -39,16 +44,20 @@ func Parse(key string, r *wire.Result) Reading {
 		return Reading{Err: hold.WrongKey(key, r.Text)}
 	}
 	entries, _, err := r.Entries()
-	if len(entries) == 0 {
-		return Reading{Err: cmp.Or(r.Err, err)}
+	reading := Reading{Now: r.Now, Sent: r.Sent, Err: cmp.Or(r.Err, err)}
+	if len(entries) > 0 && isInOffice(entries[0]) {
+		e := entries[0]
+		reading.Leader, reading.Deadline = Leader{e.Notes[wire.NoteLeader], e.Owner, e.Fence, time.UnixMicro(e.Stamp)}, e.Deadline
 	}
-	// A candidate that was handed the lock may be dead. It leads only once it has claimed its full TTL.
-	e := entries[0]
-	value, isCandidate := e.Notes[wire.NoteLeader]
-	if !isCandidate || e.State != wire.StateHolding || e.Deadline < e.Stamp+e.TTL.Microseconds() {
-		return Reading{}
-	}
-	return Reading{Leader: Leader{value, e.Owner, e.Fence, time.UnixMicro(e.Stamp)}, Left: r.Until(e.Deadline)}
+	return reading
+}
+
+func isInOffice(e wire.Entry) bool {
+	_, hasValue := e.Notes[wire.NoteLeader]
+	_, saysSo := e.Notes[wire.NoteOffice]
+	// A candidate of the format 2 release has its value from the start, and may have died while it waited.
+	// The only sign that it leads is that it has claimed its full TTL.
+	return hasValue && e.State == wire.StateHolding && (saysSo || e.Deadline >= e.Stamp+e.TTL.Microseconds())
 }
 
 // A Watch follows one election for all of a client's observers. It has one read in flight at a time.
@@ -60,8 +69,10 @@ type Watch struct {
 	prompted bool
 
 	// latest is from the latest read that gave an answer.
-	latest     Reading
-	latestRead int
+	latest        Reading
+	latestRead    int
+	latestArrived time.Time
+	hidden        bool // its leader is not shown
 }
 
 // StartRead is called just before a read is sent. prompted says whether a message has arrived since the previous one.
@@ -78,20 +89,29 @@ type Step struct {
 }
 
 // OnRead takes a reading that is a success or has a permanent error. Observers are not told of an outage.
-func (w *Watch) OnRead(r Reading) Step {
+func (w *Watch) OnRead(now time.Time, r Reading) Step {
 	step := Step{ReadAfter: ReadInterval}
-	if r.Left < 2*ReadInterval {
-		step.ReadAfter = max(ReadInterval, r.Left+time.Millisecond) // Read when the lease ends, in case the leader is dead.
+	if left := time.Duration(r.Deadline-r.Now) * time.Microsecond; left < 2*ReadInterval {
+		step.ReadAfter = max(ReadInterval, left+time.Millisecond) // Read when the lease ends, in case the leader is dead.
+	}
+	if w.clockSteppedBack(r) || w.hidden && r.Leader.Term == w.latest.Leader.Term && r.Deadline > w.latest.Deadline {
+		// Terms follow the clock, so the earlier ones say nothing about the next. A step too small to
+		// measure shows in a leader with a lower term who renews its lease, and so is alive.
+		w.highestTerm = 0
 	}
 	if !w.prompted && r.Leader.Term > w.highestTerm {
 		step.MessageSince = w.started // A new leader announces itself.
 	}
-	if r.Leader.Term < w.highestTerm {
-		r.Leader = Leader{} // A failover has brought back the entry of an earlier leader.
-	}
+	w.hidden = r.Leader.Term < w.highestTerm // A failover can bring back the entry of an earlier leader.
 	w.highestTerm = max(w.highestTerm, r.Leader.Term)
-	w.latest, w.latestRead = r, w.reads
+	w.latest, w.latestRead, w.latestArrived = r, w.reads, now
 	return step
+}
+
+// clockSteppedBack reports whether the server's clock has advanced less than the time between two reads, less 1% for drift.
+func (w *Watch) clockSteppedBack(r Reading) bool {
+	between := r.Sent.Sub(w.latestArrived)
+	return w.latestRead > 0 && r.Now < w.latest.Now+(between-between/100-clockResolution).Microseconds()
 }
 
 // An Observer is one call of Observe.
@@ -106,9 +126,13 @@ func (w *Watch) NewObserver() *Observer { return &Observer{seenRead: w.reads, yi
 
 // Next returns what an observer must yield now, if anything.
 func (w *Watch) Next(o *Observer) (r Reading, ok bool) {
-	if w.latestRead <= o.seenRead || w.latest.Err == nil && w.latest.Leader.Term == o.yieldedTerm {
+	r = w.latest
+	if w.hidden {
+		r.Leader = Leader{}
+	}
+	if w.latestRead <= o.seenRead || r.Err == nil && r.Leader.Term == o.yieldedTerm {
 		return Reading{}, false
 	}
-	o.seenRead, o.yieldedTerm = w.latestRead, w.latest.Leader.Term
-	return w.latest, true
+	o.seenRead, o.yieldedTerm = w.latestRead, r.Leader.Term
+	return r, true
 }

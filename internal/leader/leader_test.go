@@ -23,19 +23,23 @@ func page(state wire.EntryState, left time.Duration, notes string) *wire.Result 
 
 func TestWhoLeads(t *testing.T) {
 	candidate := wire.Note(wire.NoteLeader, "a value")
-	want := leader.Reading{Leader: leader.Leader{Value: "a value", Owner: "alice", Term: start.UnixMicro(), Since: start}, Left: time.Minute}
+	want := leader.Reading{Leader: leader.Leader{Value: "a value", Owner: "alice", Term: start.UnixMicro(), Since: start}, Now: start.UnixMicro(), Deadline: start.Add(time.Minute).UnixMicro()}
 	if got := leader.Parse("key", page(wire.StateHolding, time.Minute, candidate)); got != want {
 		t.Errorf("got %+v", got)
+	}
+	if got := leader.Parse("key", page(wire.StateHolding, time.Second, wire.InOffice("a value"))); got.Leader != want.Leader {
+		t.Errorf("a leader that says so: got %+v", got)
 	}
 	for name, r := range map[string]*wire.Result{
 		"a free lock":                         {Reply: wire.Reply{Status: wire.Paged}},
 		"another library's lock":              {Reply: wire.Reply{Status: wire.Foreign}},
 		"a mutex":                             page(wire.StateHolding, time.Minute, ""),
+		"a hold that has outlived its leader": page(wire.StateHolding, time.Minute, wire.OutOfOffice),
 		"a waiting candidate":                 page(wire.StateWaiting, time.Minute, candidate),
 		"a leader that has resigned":          page(wire.StateReleased, time.Minute, candidate),
 		"a candidate that has not claimed it": page(wire.StateHolding, 3*time.Second, candidate),
 	} {
-		if got := leader.Parse("key", r); got != (leader.Reading{}) {
+		if got := leader.Parse("key", r); got.Leader != (leader.Leader{}) || got.Err != nil {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
@@ -47,13 +51,13 @@ func TestWhoLeads(t *testing.T) {
 }
 
 func term(n int64) leader.Reading {
-	return leader.Reading{Leader: leader.Leader{Term: n}, Left: time.Minute}
+	return leader.Reading{Leader: leader.Leader{Term: n}, Deadline: time.Minute.Microseconds(), Sent: start}
 }
 
 // yields reads an election once, and returns the terms that the observers then yield. -1 means none.
 func yields(w *leader.Watch, r leader.Reading, observers ...*leader.Observer) string {
 	w.StartRead(start, true)
-	w.OnRead(r)
+	w.OnRead(start, r)
 	var terms []int64
 	for _, o := range observers {
 		next, ok := w.Next(o)
@@ -75,11 +79,39 @@ func TestObserverYieldsEachChangeOnce(t *testing.T) {
 	}
 }
 
+func TestLowerTermIsYieldedAfterTheClockStepsBack(t *testing.T) {
+	// The second read is 100 s after the first. Drift explains a server's clock that has advanced by 99 s.
+	for advanced, want := range map[time.Duration]string{99 * time.Second: "[0]", 98 * time.Second: "[5]"} {
+		var w leader.Watch
+		o, lower := w.NewObserver(), term(5)
+		yields(&w, term(7), o)
+		lower.Sent, lower.Now = start.Add(100*time.Second), advanced.Microseconds()
+		if got := yields(&w, lower, o); got != want {
+			t.Errorf("after %v: got %s, want %s", advanced, got, want)
+		}
+	}
+}
+
+func TestLowerTermIsYieldedOnceItsLeaderRenews(t *testing.T) {
+	var w leader.Watch
+	o := w.NewObserver()
+	for i, step := range []struct {
+		term, deadline int64
+		want           string
+	}{{7, 10, "[7]"}, {7, 20, "[-1]"}, {4, 30, "[0]"}, {5, 40, "[-1]"}, {5, 40, "[-1]"}, {5, 50, "[5]"}} {
+		r := term(step.term)
+		r.Deadline = step.deadline
+		if got := yields(&w, r, o); got != step.want {
+			t.Fatalf("read %d: got %s, want %s", i, got, step.want)
+		}
+	}
+}
+
 func TestNewObserverIgnoresAReadFromBeforeItsCall(t *testing.T) {
 	var w leader.Watch
 	w.StartRead(start, true)
 	o := w.NewObserver()
-	w.OnRead(term(5))
+	w.OnRead(start, term(5))
 	if r, ok := w.Next(o); ok {
 		t.Fatalf("got %+v", r)
 	}
@@ -100,7 +132,7 @@ func TestPermanentErrorIsYieldedEvenIfNobodyLed(t *testing.T) {
 
 func TestNextReadComesAtTheEndOfALeaseThatEndsSoon(t *testing.T) {
 	for left, want := range map[time.Duration]time.Duration{0: time.Second, 1500 * time.Millisecond: 1501 * time.Millisecond, time.Minute: time.Second} {
-		if got := new(leader.Watch).OnRead(leader.Reading{Left: left}).ReadAfter; got != want {
+		if got := new(leader.Watch).OnRead(start, leader.Reading{Deadline: left.Microseconds()}).ReadAfter; got != want {
 			t.Errorf("with %v left, got %v, want %v", left, got, want)
 		}
 	}
@@ -114,7 +146,7 @@ func TestLeaderThatWasNotAnnouncedMakesAMessageDue(t *testing.T) {
 	}{{0, true, false}, {0, false, false}, {5, false, true}, {5, false, false}, {7, true, false}} {
 		now := start.Add(time.Duration(i) * time.Second)
 		w.StartRead(now, step.prompted)
-		since := w.OnRead(term(step.term)).MessageSince
+		since := w.OnRead(start, term(step.term)).MessageSince
 		if step.due && !since.Equal(now) || !step.due && !since.IsZero() {
 			t.Errorf("read %d: a message is due since %v", i, since)
 		}

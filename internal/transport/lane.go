@@ -121,7 +121,8 @@ func (ln *lane) fillBatch(now time.Time) *batch {
 	for priority := range ln.queues {
 		for q := &ln.queues[priority]; q.Len() > 0 && len(b.commands) < size; {
 			c := q.Remove(q.Front()).(*Call)
-			if b.full && priority == int(wire.PriorityAcquire) && !c.Deadline.IsZero() && now.Sub(c.started) > c.Deadline.Sub(now) {
+			if b.full && priority == int(wire.PriorityAcquire) && !c.deadline.IsZero() && now.Sub(c.started) > c.deadline.Sub(now) {
+				c.stale = true
 				c.push(&ln.queues[priorityStale])
 				continue
 			}

@@ -60,6 +60,19 @@ func TestInABacklogAcquiresThatHaveUsedHalfTheirTimeGoLast(t *testing.T) {
 	}
 }
 
+func TestAnAcquireWhoseDeadlineIsClearedNoLongerGoesLast(t *testing.T) {
+	setup{roundTrip: 20 * ms, poolSize: oneBatch}.run(t, func(f *fixture) {
+		f.start(acquire)
+		spec := withKey(acquire, "watched")
+		spec.Deadline = time.Now().Add(30 * ms)
+		watched, before := f.send(spec), f.sendMany(100, acquire)
+		time.Sleep(21 * ms) // It has been put last by now.
+		watched.ClearDeadline()
+		f.succeed(slices.Concat(before, f.sendMany(100, acquire), []*call{watched})...)
+		expect(f, "position", slices.Index(keys(f.attempts()), "watched"), 101)
+	})
+}
+
 // Batches start when the window has room. Slow batches leave the window, up to six or half the pool.
 // After that, one batch starts for each timeout.
 func TestWhenBatchesStartWhileTheServerHangs(t *testing.T) {

@@ -55,9 +55,16 @@ func (c *Call) onAttemptResult(cmd *command, r wire.Result, now time.Time) {
 		return
 	case c.state != withdrawn && c.needsAnotherAttempt(cmd, &r, now):
 		c.mayHaveRun = c.mayHaveRun || r.Err == nil // An attempt that only lacks its replicas did run.
+		if r.Status == wire.Done {
+			done := r
+			c.unreplicated = &done
+		}
 		if isLatest {
 			c.enqueue(now)
 		}
+		return
+	case r.Status == wire.Gone && c.unreplicated != nil: // What it wrote has expired while it waited for the replicas.
+		c.finishWith(cmd.batch, *c.unreplicated)
 		return
 	case r.Err == nil, c.state == withdrawn && c.inFlight == 0, c.state != withdrawn && c.givesUp(&r, now):
 		c.finishWith(cmd.batch, r)

@@ -39,13 +39,17 @@ type Call struct {
 	started   time.Time
 
 	// The rest is under transport.mu.
-	state   callState
-	queue   *list.List // in the state waiting
-	element *list.Element
-	backOff *time.Timer // in the state backingOff
-	latest  *batch      // has its latest attempt
+	state    callState
+	deadline time.Time
+	stale    bool       // it has been moved to the queue priorityStale
+	queue    *list.List // in the state waiting
+	element  *list.Element
+	backOff  *time.Timer // in the state backingOff
+	latest   *batch      // has its latest attempt
 	// firstAnswered is when the first attempt that got a reply was sent. The time for replicas counts from then.
 	firstAnswered time.Time
+	// unreplicated is the reply "done" of an attempt that lacked its replicas.
+	unreplicated *wire.Result
 
 	inFlight   int // attempts without an outcome
 	timeouts   int // attempts that were sent because another got no reply in time
@@ -95,7 +99,7 @@ func (t *Transport) locked(fn func(now time.Time)) {
 
 // Send queues a call and returns at once. onResult gets each error, and then the final result. It must not block.
 func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
-	c := &Call{Call: call, transport: t, onResult: onResult, started: time.Now()}
+	c := &Call{Call: call, transport: t, onResult: onResult, started: time.Now(), deadline: call.Deadline}
 	t.locked(c.enqueue)
 	return c
 }
@@ -135,6 +139,17 @@ func (c *Call) Withdraw() wire.Result {
 		c.state = withdrawn
 	}
 	return wire.Result{Err: errWithdrawn, Final: c.state == finished, MayHaveRun: c.mayHaveRun}
+}
+
+// ClearDeadline makes the call one without a deadline, also if it has been put last because of its deadline.
+func (c *Call) ClearDeadline() {
+	c.transport.locked(func(now time.Time) {
+		c.deadline = time.Time{}
+		if c.state == waiting && c.stale {
+			c.queue.Remove(c.element)
+			c.enqueue(now)
+		}
+	})
 }
 
 func (c *Call) finish() {

@@ -7,7 +7,7 @@ import (
 )
 
 // MaxArgs is the most arguments that an operation has.
-const MaxArgs = 6
+const MaxArgs = 7
 
 // An Arg is one argument of a script. A pointer to it is what go-redis is given.
 type Arg []byte

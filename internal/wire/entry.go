@@ -58,6 +58,8 @@ const (
 	NoteLeader   NoteName = "leader"   // a candidate's value
 	NoteHolds    NoteName = "holds"    // the holds that a waiter's caller has
 	NoteDone     NoteName = "done"     // the entry is the record of a Once
+	NoteFailed   NoteName = "failed"   // the entry is the record of a Once whose run has failed
+	NoteOffice   NoteName = "office"   // whether a candidate is in office
 	NoteDetached NoteName = "detached" // the client that detached the hold
 )
 
@@ -65,6 +67,12 @@ const (
 func Note(name NoteName, value string) string {
 	return "&!" + string(name) + "=" + url.QueryEscape(value)
 }
+
+// InOffice returns the notes of a leader. The format 2 release writes only the first, and does so before it leads.
+func InOffice(value string) string { return Note(NoteLeader, value) + Note(NoteOffice, "1") }
+
+// OutOfOffice replaces those notes when a leader has resigned but its hold goes on.
+var OutOfOffice = Note(NoteOffice, "0")
 
 // EntryState is what an entry is doing.
 type EntryState byte

@@ -20,11 +20,12 @@ import (
 // records its expiries and messages instead of letting the server act on them. Its string.format
 // behaves like that of Lua 5.4, which raises an error on a fraction.
 const scriptPrelude = `
-local steps = tonumber(ARGV[#ARGV])
+local steps, microseconds, seconds = tonumber(ARGV[#ARGV]), ARGV[#ARGV - 1], ARGV[#ARGV - 2]
+local ARGV = { unpack(ARGV, 1, #ARGV - 3) }
 local function intercept(run)
   return function(command, ...)
     local args = { ... }
-    if command == 'TIME' then return { ARGV[#ARGV - 2], ARGV[#ARGV - 1] } end
+    if command == 'TIME' then return { seconds, microseconds } end
     if command == 'PEXPIRE' then return run('SET', 'expiry', args[2]) end
     if command == 'PTTL' then return 1000 end
     if command == 'PUBLISH' then return run('RPUSH', 'messages', ...) end
@@ -133,7 +134,7 @@ func (l *lab) messages() (messages []model.Message) {
 	l.rdb.Del(background, "messages")
 	for pair := range slices.Chunk(words, 2) {
 		if token, m := wire.ParseMessage(pair[1]); m.Status != wire.Queued || token == "" {
-			messages = append(messages, model.Message{Client: strings.TrimPrefix(pair[0], "p:"), Token: token, Reply: m})
+			messages = append(messages, model.Message{Client: strings.TrimPrefix(strings.TrimPrefix(pair[0], labKey), "p:"), Token: token, Reply: m})
 		}
 	}
 	return messages
@@ -170,7 +171,7 @@ func (l *lab) load(t *rapid.T) {
 	k.Last, k.Upgrader = integer(header[2]), header[7]
 	if header[3] == "1" != (counts['d'] > 0 && k.Holders[0].Mode == wire.Exclusive) || integer(header[4]) != int64(counts['d']) ||
 		integer(header[5]) != permits || integer(header[6]) != int64(counts['q']) || counts['t'] != counts['d']+counts['q'] ||
-		counts['#'] > 0 || counts['u'] > 1 || counts['x'] > 1 || counts['v'] != counts['w'] ||
+		counts['#'] > 0 || counts['u'] > 1 || counts['x'] > 1 || counts['y'] > 1 || counts['v'] != counts['w'] ||
 		slices.ContainsFunc(k.Waiters, func(w model.Entry) bool { return k.Sessions[w.Client] == 0 }) {
 		t.Fatalf("the members do not add up: %q", members)
 	}
@@ -213,7 +214,9 @@ func (l *lab) loadMember(t *rapid.T, member string, members []string) {
 			k.Tombstones[member[17:]] = deadline
 		}
 	case 'x':
-		k.RecordedAt, k.Result = integer(member[1:17]), member[17:]
+		k.Result = model.Record{At: integer(member[1:17]), Text: member[17:]}
+	case 'y':
+		k.Failure = model.Record{At: integer(member[1:17]), Text: member[17:]}
 	}
 }
 

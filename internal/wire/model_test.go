@@ -159,13 +159,13 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 	if hot && !rarely(t, "another step") {
 		return l.drawHot(t)
 	}
-	name := pick(t, "operation", "acquire", "acquire", "acquire", "acquire", "release", "release", "release", "keep", "change",
-		"rejoin", "heartbeat", "transfer", "evict", "record", "capacity", "settle")
+	name := pick(t, "operation", "acquire", "acquire", "acquire", "acquire", "release", "release", "release", "renew", "change",
+		"rejoin", "heartbeat", "transfer", "break", "record", "forget", "capacity", "advance")
 	if name == "acquire" || len(l.asked) == 0 {
 		return l.drawAcquire(t, pick(t, "mode", modes...))
 	}
 	earlier := pick(t, "earlier", l.asked...)
-	p := pick(t, "party", slices.Concat(l.lock.Holders, l.lock.Holders, l.lock.Waiters, []model.Entry{model.NewEntry(earlier.Token, earlier.Params)})...)
+	p := pick(t, "entry", slices.Concat(l.lock.Holders, l.lock.Holders, l.lock.Waiters, []model.Entry{model.NewEntry(earlier.Token, earlier.Params)})...)
 	grant := wire.Grant{Mode: p.Mode}
 	if p.Fence != 0 {
 		grant = wire.Grant{Stamp: p.Stamp, Fence: p.Fence, Sequence: p.Sequence, Mode: p.Mode}
@@ -186,15 +186,17 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 	case "transfer":
 		to := l.newRequest(t, p.Mode)
 		return &wire.Transfer{From: []string{earlier.Token, p.Token}[pick(t, "sources", 1, 0):], To: to.Token, Params: to.Params, Back: rarely(t, "back"), Tombstone: rarely(t, "tombstone")}
-	case "evict":
+	case "break":
 		return &wire.Break{Token: p.Token, Fence: pick(t, "fence", 0, p.Fence, 1)}
 	case "record":
 		if p.Mode == wire.Exclusive {
-			return &wire.Record{Token: p.Token, Stamp: grant.Stamp, TTL: pick(t, "keep", 10*time.Millisecond, 5*time.Second), Tombstone: rarely(t, "tombstone"), Result: pick(t, "result", "", "a b\n\xff", p.Token)}
+			return &wire.Record{Token: p.Token, Stamp: grant.Stamp, TTL: pick(t, "keep", 10*time.Millisecond, 5*time.Second), Tombstone: rarely(t, "tombstone"), Failed: rarely(t, "failed"), Text: pick(t, "result", "", "a b\n\xff", p.Token)}
 		}
+	case "forget":
+		return &wire.Forget{Token: p.Token, Stamp: pick(t, "stamp", p.Stamp, p.Stamp, 1)}
 	case "capacity":
 		return &wire.Capacity{Token: l.newRequest(t, p.Mode).Token, Capacity: pick[int64](t, "set", 0, 1, 2, 9), Length: pick(t, "length", 0, 300*time.Millisecond, 10*time.Second)}
-	case "settle":
+	case "advance":
 		return &wire.Advance{}
 	case "change":
 		if p.Fence != 0 && p.Mode != wire.Permits {
@@ -204,6 +206,7 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 	return &wire.Renew{
 		Token: p.Token, Grant: grant, Thin: thin, Tombstone: rarely(t, "tombstone"),
 		Extension: pick(t, "extension", 0, time.Second, 15*time.Second, time.Minute), MaxHold: pick(t, "maximum hold", 0, 20*time.Second),
+		Office:     pick(t, "office", "", "", wire.InOffice(p.Token), wire.OutOfOffice),
 		Detachment: pick[wire.Detachment](t, "detachment", 0, 0, 0, 0, 1, 2, 3),
 	}
 }
@@ -252,6 +255,6 @@ func (l *lab) outcome(r wire.Reply, k *model.Lock, messages []model.Message, lin
 	}
 	maps.DeleteFunc(k.Tombstones, func(token string, _ int64) bool { return lingering[token] })
 	return fmt.Sprintf("%+v\n%q\n%+v", r, told, []any{
-		max(k.Last+1, l.now), k.Holders, k.Waiters, k.Upgrader, k.Sessions, k.Tombstones, k.Capacity, k.CapacityEnds, k.Overtaken, k.OvertakenAt, k.RecordedAt, k.Result,
+		max(k.Last+1, l.now), k.Holders, k.Waiters, k.Upgrader, k.Sessions, k.Tombstones, k.Capacity, k.CapacityEnds, k.Overtaken, k.OvertakenAt, k.Result, k.Failure,
 	})
 }

@@ -83,7 +83,9 @@ type Renew struct {
 	Grant
 	Extension  time.Duration
 	MaxHold    time.Duration // from the grant; 0 for none
+	Start      int64         // the server's time of the grant; 0 if that is not known yet
 	Thin       bool          // the hold was thin when last seen
+	Office     string        // from [InOffice], or [OutOfOffice]; empty outside an election
 	Detachment Detachment
 	Tombstone  bool // refuse the token's late acquires
 }
@@ -97,16 +99,19 @@ func (op *Renew) StaysThin() bool {
 func (*Renew) Script() *scripts.Script { return scripts.Renew }
 
 // Encode implements [Op].
-func (op *Renew) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
+func (op *Renew) Encode(a *Args, key string, _ *ServerInfo, _ time.Time) {
 	var limit int64
 	if op.MaxHold > 0 {
-		limit = op.Stamp + op.MaxHold.Microseconds()
+		limit = op.Start + op.MaxHold.Microseconds()
 	}
 	a.text(op.Token).end()
 	a.thin(op.StaysThin(), op.Token, op.Stamp).end()
 	a.duration(op.Extension).end().number(limit).end()
 	a.number(op.Stamp).duration(op.MaxHold).number(op.Sequence).text(string(op.Mode)).number(op.Fence)
-	a.number(int64(op.Detachment)).flag(op.Tombstone).end()
+	a.number(int64(op.Detachment)).flag(op.Tombstone).number(op.Start).end()
+	if op.Office != "" {
+		a.text(op.Office).end().text(key).end() // The channel is the key as the client knows it, before any hook.
+	}
 }
 
 // Release gives up a hold or a place in the queue.
@@ -217,7 +222,8 @@ type Record struct {
 	Stamp     int64
 	TTL       time.Duration
 	Tombstone bool // refuse the token's late acquires
-	Result    string
+	Failed    bool
+	Text      string // the result, or the text of the failure
 }
 
 // Script implements [Op].
@@ -225,7 +231,21 @@ func (*Record) Script() *scripts.Script { return scripts.Record }
 
 // Encode implements [Op].
 func (op *Record) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
-	a.text(op.Token).end().number(op.Stamp).end().duration(op.TTL).end().flag(op.Tombstone).end().text(op.Result).end()
+	a.text(op.Token).end().number(op.Stamp).end().duration(op.TTL).end().flag(op.Tombstone).end().flag(op.Failed).end().text(op.Text).end()
+}
+
+// Forget drops the record of a Once. If the grant is still running, it keeps that from being recorded.
+type Forget struct {
+	Token string
+	Stamp int64
+}
+
+// Script implements [Op].
+func (*Forget) Script() *scripts.Script { return scripts.Forget }
+
+// Encode implements [Op].
+func (op *Forget) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
+	a.text(op.Token).end().number(op.Stamp).end()
 }
 
 // Capacity sets a capacity for Length, or with 0 removes the setting.

@@ -20,6 +20,8 @@ const (
 	Locked          Status = "locked"
 	Full            Status = "full"
 	Recorded        Status = "record"    // a Once has completed
+	RunFailed       Status = "failed"    // the run of a Once has failed
+	Forgotten       Status = "forgotten" // Forget came during the run, so nothing was recorded
 	DuplicateServer Status = "duplicate" // two clients of one Majority have reached this lock
 	Late            Status = "late"      // the attempt did nothing, because it came too late
 	Done            Status = "done"
@@ -43,6 +45,8 @@ type Reply struct {
 	NextChange int64
 	// Of a heartbeat: see [Reply.MayHaveLeft].
 	Overtaken, OvertakenAt int64
+	// Of a record: when it was made if it has expired, and 0 if it is live.
+	RecordedAt int64
 	// Of a page: the capacity that is set, unless CapacityEnds is 0.
 	Capacity, CapacityEnds int64
 	// Text is a holder's owner, a result, the head of the queue after a heartbeat, a page, or what is wrong.
@@ -78,7 +82,9 @@ func ParseReply(text string, err error) (Reply, error) {
 		r.Overtaken, r.NextChange, r.OvertakenAt = a, b, c
 	case Paged:
 		r.Capacity, r.CapacityEnds = a, b
-	case Recorded, DuplicateServer, Late, Done, Gone, Wrong:
+	case Recorded, RunFailed:
+		r.RecordedAt = a
+	case Forgotten, DuplicateServer, Late, Done, Gone, Wrong:
 	default:
 		ok = false
 	}
@@ -126,6 +132,12 @@ func cutNumbers(text string, numbers ...*int64) (rest string, ok bool) {
 func (r *Reply) Holds() bool {
 	return r.Status == Held || r.Status == Upgrading || r.Status == UpgradeRefused
 }
+
+// IsRecord reports whether the reply has the result or the failure of a Once.
+func (r *Reply) IsRecord() bool { return r.Status == Recorded || r.Status == RunFailed }
+
+// GrantedAt is the server's time of a grant. After the server's clock has stepped back, the stamp is ahead of that.
+func (r *Reply) GrantedAt() int64 { return min(r.Stamp, r.Now) }
 
 // Until is the time from the reply to a time of the server's clock.
 func (r *Reply) Until(t int64) time.Duration { return time.Duration(t-r.Now) * time.Microsecond }

@@ -81,7 +81,8 @@ end
 local function grant(entry, limit)
   entry.state, entry.stamp = HOLDING, next_stamp()
   entry.fence = entry.stamp
-  put_holder(entry, min(entry.stamp + entry.ttl, limit or entry.stamp + entry.ttl))
+  -- The deadline counts from the clock, because the stamp is ahead of that after the clock has stepped back.
+  put_holder(entry, min(now + entry.ttl, limit or now + entry.ttl))
 end
 
 -- Reports whether the call may do one more step. If not, the reply asks the client to run the script advance.

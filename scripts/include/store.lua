@@ -11,6 +11,7 @@
 --   u <tombstones end> <capacity> <capacity ends> <overtaken> <overtaken at>   the trailer, if needed
 --   v<token> and w<deadline><token>                                            a tombstone
 --   x<time><result>                                                            the result of a Once
+--   y<time><text>                                                              the failure of a Once
 --
 -- A thin lock, with one exclusive holder and nothing else, is a string instead:
 --

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/interlock/interlock"
@@ -70,6 +71,8 @@ func (c *Candidate) Resign(err error) error {
 type Observer struct {
 	*Call
 
+	lowerTerms atomic.Bool
+
 	mu      sync.Mutex
 	shown   []interlock.Leader
 	changed chan struct{}
@@ -84,7 +87,7 @@ func (w *World) Observe(e *interlock.Election) *Observer {
 			if err != nil {
 				return err
 			}
-			if leader.Term != 0 && leader.Term <= term {
+			if leader.Term != 0 && leader.Term <= term && !o.lowerTerms.Load() {
 				return fmt.Errorf("%+v came after the term %d", leader, term)
 			}
 			term = max(term, leader.Term)
@@ -97,6 +100,9 @@ func (w *World) Observe(e *interlock.Election) *Observer {
 	})
 	return o
 }
+
+// AllowLowerTerms is for a test in which the server's clock steps back.
+func (o *Observer) AllowLowerTerms() { o.lowerTerms.Store(true) }
 
 // Shown returns the leaders that Observe has yielded so far.
 func (o *Observer) Shown() []interlock.Leader {

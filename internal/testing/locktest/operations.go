@@ -10,5 +10,6 @@ const (
 	Break     = "break\r\n"
 	Page      = "page\r\n"
 	Record    = "record\r\n"
+	Forget    = "forget\r\n"
 	Capacity  = "capacity\r\n"
 )

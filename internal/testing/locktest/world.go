@@ -58,7 +58,11 @@ func VirtualWorld(t *testing.T) *World {
 // RealWorld starts a real server, with args as extra command-line arguments.
 func RealWorld(t *testing.T, args ...string) *World {
 	t.Helper()
-	server := redistest.Start(t, args...)
+	return WorldOn(t, redistest.Start(t, args...))
+}
+
+// WorldOn returns the World of a real server that has been started.
+func WorldOn(t *testing.T, server *redistest.Server) *World {
 	return &World{T: t, Server: server, Admin: server.Admin, Tune: func(*redis.Options) {}}
 }
 

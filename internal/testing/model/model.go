@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"math"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,28 +28,37 @@ type Lock struct {
 
 	Capacity, CapacityEnds int64
 	Overtaken, OvertakenAt int64
-	Result                 string
-	RecordedAt             int64
+	// Result and Failure are the latest records of a Once. They stay after their entries have expired.
+	Result, Failure Record
 
 	now      int64
 	messages []Message
 }
 
-// An Entry is a holder or a waiter, whose Stamp is its ticket.
-type Entry struct {
-	Token, Client                    string
-	Mode                             wire.Mode
-	Permits, Capacity, TTL, Turn     int64
-	Stamp, Fence, Deadline, Sequence int64
-	Released, Record, Detached       bool
-	Detachment                       wire.Detachment
+// A Record is the outcome of a run of a Once. The zero value is none.
+type Record struct {
+	Text string
+	At   int64
 }
 
-// A Message is published to a client. One without a token is an echo.
+// An Entry is a holder or a waiter, whose Stamp is its ticket.
+type Entry struct {
+	Token, Client                               string
+	Mode                                        wire.Mode
+	Permits, Capacity, TTL, Turn                int64
+	Stamp, Fence, Deadline, Sequence            int64
+	Office                                      string // its notes about an election
+	Released, Done, Failed, Forgotten, Detached bool
+	Detachment                                  wire.Detachment
+}
+
+// A Message is published to a client. One without a token is an echo. One without a client is for the observers of an election.
 type Message struct {
 	Client, Token string
 	wire.Reply
 }
+
+var officeNotes = regexp.MustCompile(`(&!leader=[^&]*)?&!office=.`)
 
 // NewEntry returns the entry that encoded params describe.
 func NewEntry(token, params string) Entry {
@@ -56,7 +66,9 @@ func NewEntry(token, params string) Entry {
 	p := Entry{Token: token, Client: words[5], Mode: wire.Mode(params[0])}
 	p.Permits, p.Capacity, p.TTL = number(words[1]), number(words[2]), 1000*number(words[3])
 	p.Turn, p.Detachment = noteValue(words[7], "turn"), wire.Detachment(noteValue(words[7], "detachment"))
-	p.Record, p.Detached = strings.Contains(words[7], "&!done="), strings.Contains(words[7], "&!detached="+p.Client)
+	has := func(note string) bool { return strings.Contains(words[7], "&!"+note) }
+	p.Done, p.Failed, p.Forgotten, p.Detached = has("done="), has("failed="), has("forgotten="), has("detached="+p.Client)
+	p.Office = officeNotes.FindString(words[7])
 	return p
 }
 
@@ -134,6 +146,8 @@ func (k *Lock) Apply(op wire.Op, notAfter, now int64) (r wire.Reply, published [
 		r = k.breakHold(op)
 	case *wire.Record:
 		r = k.record(op)
+	case *wire.Forget:
+		r = k.forget(op)
 	case *wire.Capacity:
 		r = k.setCapacity(op, notAfter)
 	case *wire.Advance:
@@ -207,7 +221,7 @@ func (k *Lock) Fits(p Entry, now int64) bool {
 
 func (k *Lock) grant(p Entry, limit int64) *Entry {
 	p.Stamp = k.stamp()
-	p.Fence, p.Deadline = p.Stamp, min(p.Stamp+p.TTL, limit)
+	p.Fence, p.Deadline = p.Stamp, min(k.now+p.TTL, limit)
 	k.Holders = append(k.Holders, p)
 	return &k.Holders[len(k.Holders)-1]
 }

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -20,12 +21,12 @@ func (k *Lock) acquire(op *wire.Acquire, notAfter int64) wire.Reply {
 	}
 	k.advance()
 	p := k.live(op.Token)
-	if op.Once && k.RecordedAt > 0 && (k.hasRecord() || op.Since > 0 && k.RecordedAt >= op.Since) {
+	if r, found := k.findRecord(op.Since); op.Once && found {
 		if p != nil && !p.Released {
 			k.remove(op.Token)
 			k.advance()
 		}
-		return wire.Reply{Status: wire.Recorded, Text: k.Result}
+		return r
 	}
 	if p == nil {
 		if k.late(op.Token, notAfter) {
@@ -49,7 +50,31 @@ func (k *Lock) acquire(op *wire.Acquire, notAfter int64) wire.Reply {
 	return wire.Reply{Status: wire.Queued, Ticket: p.Stamp, NextChange: k.nextChange(), Position: int64(position + 1), HasRecord: k.hasRecord()}
 }
 
-func (k *Lock) hasRecord() bool { return k.exclusive() && k.Holders[0].Released && k.Holders[0].Record }
+func (p *Entry) isRecord() bool { return p.Released && (p.Done || p.Failed) }
+
+func (k *Lock) hasRecord() bool { return k.exclusive() && k.Holders[0].isRecord() }
+
+// recordOf returns the record of an entry for which isRecord is true.
+func (k *Lock) recordOf(p *Entry) (*Record, wire.Status) {
+	if p.Failed {
+		return &k.Failure, wire.RunFailed
+	}
+	return &k.Result, wire.Recorded
+}
+
+// findRecord returns the live record. Without one, it returns a record that was made at since or later, unless that is 0.
+func (k *Lock) findRecord(since int64) (r wire.Reply, found bool) {
+	switch {
+	case k.hasRecord():
+		record, status := k.recordOf(&k.Holders[0])
+		return wire.Reply{Status: status, Text: record.Text}, true
+	case since > 0 && k.Result.At >= since:
+		return wire.Reply{Status: wire.Recorded, Text: k.Result.Text, RecordedAt: k.Result.At}, true
+	case since > 0 && k.Failure.At >= since:
+		return wire.Reply{Status: wire.RunFailed, Text: k.Failure.Text, RecordedAt: k.Failure.At}, true
+	}
+	return r, false
+}
 
 // admit grants or queues a new request, or returns why not.
 func (k *Lock) admit(p Entry, op *wire.Acquire) wire.Status {
@@ -90,9 +115,13 @@ func (k *Lock) renew(op *wire.Renew) wire.Reply {
 	case p.Fence == 0:
 		return wire.Reply{Status: wire.Queued, Ticket: p.Stamp, NextChange: k.nextChange()}
 	}
-	deadline := max(p.Stamp+p.TTL, k.now+micros(op.Extension))
+	start := min(cmp.Or(op.Start, p.Stamp), k.now)
+	deadline := max(start+p.TTL, k.now+micros(op.Extension))
 	if op.MaxHold > 0 {
-		deadline = min(deadline, p.Stamp+micros(op.MaxHold))
+		deadline = min(deadline, start+micros(op.MaxHold))
+	}
+	if p.SetOffice(op.Office) {
+		k.publish(Entry{}, wire.Reply{Status: wire.Queued})
 	}
 	p.Deadline = max(p.Deadline, deadline)
 	if op.Detachment > p.Detachment {
@@ -116,6 +145,15 @@ func (k *Lock) renew(op *wire.Renew) wire.Reply {
 		return p.reply(wire.UpgradeRefused)
 	}
 	return p.reply(wire.Held)
+}
+
+// SetOffice gives an entry the notes of an election, and reports whether that changed it. One that has left office never returns.
+func (p *Entry) SetOffice(notes string) (changed bool) {
+	changed = notes != "" && notes != p.Office && p.Office != wire.OutOfOffice
+	if changed {
+		p.Office = notes
+	}
+	return changed
 }
 
 func (k *Lock) release(op *wire.Release) wire.Reply {
@@ -186,9 +224,7 @@ func (k *Lock) breakHold(op *wire.Break) wire.Reply {
 	if p == nil || p.Fence == 0 || op.Fence != 0 && op.Fence != p.Fence {
 		return k.advanceAndReply(wire.Gone)
 	}
-	if p.Released && p.Record {
-		k.Result, k.RecordedAt = "", 0
-	}
+	k.dropRecord(p)
 	k.publish(*p, wire.Reply{Status: wire.Gone})
 	if ends := min(p.Fence+p.Turn, p.Deadline); p.countsFences() && ends > k.now {
 		p.Released, p.Deadline = true, ends
@@ -201,15 +237,38 @@ func (k *Lock) breakHold(op *wire.Break) wire.Reply {
 func (k *Lock) record(op *wire.Record) wire.Reply {
 	k.addTombstone(op.Token, op.Tombstone)
 	p := k.live(op.Token)
-	if p == nil || p.Fence == 0 || p.Stamp != op.Stamp || p.Released && !p.Record {
+	if p == nil || p.Fence == 0 || p.Stamp != op.Stamp || p.Released && !p.isRecord() {
 		return k.advanceAndReply(wire.Gone)
 	}
+	if !p.Released && p.Forgotten {
+		return k.advanceAndReply(wire.Forgotten)
+	}
 	if !p.Released {
-		p.Released, p.Record, p.Deadline = true, true, k.now+micros(op.TTL)
-		k.Result, k.RecordedAt = op.Result, k.now
+		p.Released, p.Done, p.Failed, p.Deadline = true, !op.Failed, op.Failed, k.now+micros(op.TTL)
+		record, _ := k.recordOf(p)
+		*record = Record{op.Text, k.now}
 	}
 	for _, w := range k.Waiters {
 		k.publish(w, wire.Reply{Status: wire.Recorded})
+	}
+	return k.advanceAndReply(wire.Done)
+}
+
+func (k *Lock) dropRecord(p *Entry) {
+	if p.isRecord() {
+		record, _ := k.recordOf(p)
+		*record = Record{}
+	}
+}
+
+func (k *Lock) forget(op *wire.Forget) wire.Reply {
+	switch p := k.live(op.Token); {
+	case p == nil || p.Fence == 0 || p.Stamp != op.Stamp:
+	case p.isRecord():
+		k.dropRecord(p)
+		k.remove(op.Token)
+	case !p.Released:
+		p.Forgotten = true
 	}
 	return k.advanceAndReply(wire.Done)
 }

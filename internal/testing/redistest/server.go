@@ -12,6 +12,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -69,14 +70,13 @@ type Server struct {
 // Start starts a server without persistence, with args as extra command-line arguments.
 func Start(t T, args ...string) *Server {
 	t.Helper()
-	return launch(t, "", args...)
+	return launch(t, []string{Binary(t)}, "", args...)
 }
 
-func launch(t T, config string, args ...string) *Server {
+func launch(t T, command []string, config string, args ...string) *Server {
 	t.Helper()
-	binary := Binary(t)
 	return start(t, func(s *Server) {
-		s.argv = append([]string{binary, s.write("redis.conf", config), "--port", s.Port, "--bind", "127.0.0.1", "--dir", s.dir}, args...)
+		s.argv = slices.Concat(command, []string{s.write("redis.conf", config), "--port", s.Port, "--bind", "127.0.0.1", "--dir", s.dir}, args)
 		if config == "" {
 			s.argv = append(s.argv, "--save", "", "--repl-diskless-sync-delay", "0")
 		}

@@ -50,7 +50,7 @@ func StartSentinel(t T) *Sentinel {
 	s.Replica = StartReplica(t, s.Primary, s.Primary.Port)
 	config := fmt.Sprintf("sentinel monitor %[1]s 127.0.0.1 %[2]s 1\n"+
 		"sentinel down-after-milliseconds %[1]s 1000\nsentinel failover-timeout %[1]s 3000\n", s.Name, s.Primary.Port)
-	s.Sentinel = launch(t, config, "--sentinel")
+	s.Sentinel = launch(t, []string{Binary(t)}, config, "--sentinel")
 	Until(t, "the sentinel knows the replica", func() bool {
 		return s.Sentinel.ReplyContains("master-link-status:ok", "sentinel", "replicas", s.Name)
 	})

@@ -114,6 +114,11 @@ func (c *caller) log(what string, err error) {
 
 func (c *caller) acquireAtRandom() {
 	c.deadline, c.lease.Waits = c.w.someDeadline(), c.w.chance(0.8)
+	if c.deadline > 0 {
+		c.lease.Deadline = c.client.clock().Add(c.deadline - c.w.now)
+		c.lease.WorkDeadline = c.lease.Deadline
+	}
+	c.lease.InBackground = c.lease.Spec.RecordTTL > 0 && c.w.chance(0.3)
 	if c.lease.Waits && c.w.chance(0.1) {
 		c.lease.Note = wire.Note(wire.NoteHolds, "another")
 	}
@@ -149,6 +154,9 @@ func (c *caller) take() {
 			w.note(c.name, "has a lease")
 			c.phase = holding
 			c.checkTaken()
+			if l.Spec.RecordTTL > 0 {
+				c.checkMostTimeLeft()
+			}
 			if c.onReturn != nil {
 				c.onReturn(nil)
 			} else {
@@ -157,9 +165,10 @@ func (c *caller) take() {
 		case hold.Recorded:
 			w.note(c.name, "has a record")
 			c.phase = finished
-			c.checkRecorded(l.Result)
+			c.checkFresh(l.Result)
 		default:
 			c.log("fails", err)
+			c.checkFailure(err)
 			w.checkHealthy(c.name, "the call", err)
 			c.phase = finished
 			c.await(&l.Task, func() {
@@ -192,7 +201,7 @@ func (c *caller) work() {
 	for range w.IntN(4) {
 		p.after(w.within(length), pick(w, c.extend, c.upgrade, c.upgrade, c.downgrade, c.detach, c.nest, c.poll, c.markLost))
 	}
-	if spec.RecordTTL > 0 && w.chance(0.7) {
+	if spec.RecordTTL > 0 && w.chance(0.8) {
 		p.after(length, c.record)
 	} else {
 		p.after(length, func() { c.unlock(func(error) {}) })
@@ -315,20 +324,6 @@ func (c *caller) markLost() {
 	}
 }
 
-func (c *caller) record() {
-	c.phase = finished
-	c.log("record begins", nil)
-	task := c.client.table.Record(&c.lease, c.name)
-	c.await(task, func() {
-		c.log("record", task.Err)
-		c.w.checkHealthy(c.name, "the record", task.Err)
-		if task.Err == nil && !c.isExempt() {
-			c.checkRecorded(c.name)
-		}
-		c.unlock(func(error) {})
-	})
-}
-
 func (c *caller) unlock(then func(error)) {
 	c.phase = finished
 	c.log("unlock begins", nil)
@@ -348,6 +343,9 @@ func (c *caller) Stop(cause error) {
 	}
 	if errors.Is(cause, hold.ErrLeaseLost) {
 		c.w.seen["loses its lease"]++
+	}
+	if c.lease.InBackground && errors.Is(cause, hold.ErrClosed) && !c.client.closed {
+		c.w.fail("Shutdown stops %s, which runs in the background", c.name)
 	}
 	c.w.checkHealthy(c.name, "the lease", cause)
 	if c.onStop != nil {

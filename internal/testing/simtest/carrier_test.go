@@ -55,6 +55,9 @@ func (c *carrier) Withdraw() wire.Result {
 	return wire.Result{Err: errWithdrawn, Final: c.finished, MayHaveRun: c.mayHaveRun}
 }
 
+// ClearDeadline implements [hold.Carrier]. The stand-in has no backlog, so deadlines make no difference to it.
+func (c *carrier) ClearDeadline() {}
+
 // attemptAfter sends an attempt after d, unless another has been sent by then.
 func (c *carrier) attemptAfter(d time.Duration) {
 	attempts := c.attempts

@@ -169,6 +169,9 @@ func (c *caller) checkTaken() {
 	if !c.client.clock().Before(l.ValidUntil()) || l.Stamp() < w.token(l.Handle().Token).queuedAt && !c.isExempt() {
 		w.fail("%s is given a lease that is known to be over", c.name)
 	}
+	if h := c.lock.holder(l.Stamp()); h != nil && !c.resumed && !c.isExempt() && c.fence == l.Stamp() && h.Deadline > c.lock.server.clock()+spec.TTL.Microseconds() {
+		w.fail("%s has a grant that is longer than its TTL", c.name)
+	}
 	for _, other := range w.callers {
 		o := &other.lease
 		switch {
@@ -214,12 +217,6 @@ func (c *caller) checkFence() {
 	}
 }
 
-func (c *caller) checkRecorded(result string) {
-	if !c.lock.recorded[result] {
-		c.w.fail("%s has the result %q, which Redis never recorded", c.name, result)
-	}
-}
-
 // checkUnlocked is the minimum hold.
 func (c *caller) checkUnlocked(err error) {
 	c.w.checkHealthy(c.name, "the release", err)
@@ -234,7 +231,7 @@ func (w *world) checkHealthy(who, what string, err error) {
 	if err == nil || !w.healthy() {
 		return
 	}
-	for _, expected := range []error{errCanceled, hold.ErrLocked, hold.ErrNotHeld, hold.ErrClosed, hold.ErrQueueFull, hold.ErrInvalid, hold.ErrDeadlock} {
+	for _, expected := range []error{errCanceled, hold.ErrLocked, hold.ErrNotHeld, hold.ErrClosed, hold.ErrQueueFull, hold.ErrInvalid, hold.ErrDeadlock, hold.ErrRunFailed} {
 		if errors.Is(err, expected) {
 			return
 		}

@@ -42,7 +42,9 @@ func (w *world) startElection() {
 func (e *election) run(c *client, length time.Duration, beforeResigning func()) {
 	w := c.w
 	candidate := c.newCaller(e.lock.key, hold.Spec{Mode: wire.Exclusive, TTL: pick(w, time.Second, 5*time.Second), Renewal: true, FullTTL: true, MaxWaiters: 1000})
-	candidate.lease.Spec.Params += wire.Note(wire.NoteLeader, candidate.name)
+	if e.lastTerm == 0 && w.chance(0.3) && w.now < w.faultsEnd {
+		candidate.lease.Spec.Replicas = wire.Replicas{Count: 1, Timeout: time.Second} // It may be granted the lock, and never lead.
+	}
 	candidate.lease.Waits = true
 	announce := func(error) { c.table.Query(wire.Call{Key: e.lock.key, Op: &wire.Announce{}}) }
 	candidate.onReturn = func(err error) {
@@ -51,7 +53,7 @@ func (e *election) run(c *client, length time.Duration, beforeResigning func()) 
 		}
 		w.note(candidate.name, "takes office")
 		e.terms[candidate.fence], e.lastTerm, candidate.lease.InWithLock = true, candidate.fence, true
-		announce(nil)
+		c.table.TakeOffice(&candidate.lease, candidate.name)
 		c.after(length, func() {
 			beforeResigning()
 			candidate.unlock(announce)
@@ -64,8 +66,7 @@ func (e *election) run(c *client, length time.Duration, beforeResigning func()) 
 func (e *election) checkObserved(c *client) {
 	w := c.w
 	expect := func(term int64) {
-		// After a step back of the clock, observers ignore the lower terms.
-		if !c.dead && !c.draining && c.watch.shown != term && !e.lock.server.steppedBack {
+		if !c.dead && !c.draining && c.watch.shown != term {
 			w.fail("%s shows the term %s, and not %s", c.name, since(c.watch.shown), since(term))
 		}
 	}
@@ -115,7 +116,7 @@ func (w *watch) read() {
 	c.await(task, 0, func() {
 		w.reading = false
 		if r := leader.Parse(key, task.Result); r.Err == nil || errors.Is(r.Err, hold.ErrWrongKey) {
-			w.step = w.state.OnRead(r)
+			w.step = w.state.OnRead(c.clock(), r)
 			c.table.ExpectMessage(w.step.MessageSince, leader.ReadInterval)
 		}
 		if r, ok := w.state.Next(w.observer); ok {
@@ -139,7 +140,10 @@ func (w *watch) checkYielded(r leader.Reading) {
 	if term != 0 {
 		c.w.seen["observes a leader"]++
 	}
-	if r.Err != nil || term != 0 && term < w.highest {
+	if term != 0 && !w.election.terms[term] {
+		c.w.fail("%s observes the term %s, which nobody has led in", c.name, since(term))
+	}
+	if r.Err != nil || term != 0 && term < w.highest && !c.server.steppedBack {
 		c.w.fail("%s observes the term %s after %s: %v", c.name, since(term), since(w.highest), r.Err)
 	}
 	w.shown, w.highest = term, max(w.highest, term)

@@ -30,7 +30,7 @@ type server struct {
 func newServer(w *world) *server {
 	s := &server{w: w, number: strconv.Itoa(len(w.servers)), tick: pick(w, us, us, us, 500*us), locks: map[string]*lock{}}
 	for _, key := range w.keys {
-		s.locks[key] = &lock{server: s, w: w, key: key, name: key + "@" + s.number, canceled: map[int64]cancellation{}, recorded: map[string]bool{}}
+		s.locks[key] = &lock{server: s, w: w, key: key, name: key + "@" + s.number, canceled: map[int64]cancellation{}, records: map[string]*recordLife{}}
 		w.locks = append(w.locks, s.locks[key])
 	}
 	return s
@@ -64,6 +64,7 @@ func (s *server) restart(d time.Duration) {
 			k.canceled[h.Stamp] = dataLost
 		}
 		k.state, k.thin = model.Lock{}, false
+		k.trackRecords()
 	}
 	s.loseTombstones()
 }
@@ -105,8 +106,10 @@ type lock struct {
 
 	// The rest is for the checks. canceled has the stamps of the grants that promise nothing any more.
 	canceled map[int64]cancellation
-	recorded map[string]bool // results
-	fences   []fenceUse
+	records  map[string]*recordLife // by the name of their runner
+	// forgotten has the stamps of the grants that were running when a Forget returned.
+	forgotten []int64
+	fences    []fenceUse
 }
 
 type cancellation int
@@ -169,10 +172,12 @@ func (k *lock) apply(op wire.Op, notAfter int64) wire.Reply {
 		k.w.note(k.name, "a thin lock becomes a set")
 	}
 	k.thin = thin
-	if k.state.RecordedAt > 0 {
-		k.recorded[k.state.Result] = true
-	}
+	k.trackRecords()
 	for _, m := range messages {
+		if m.Client == "" {
+			k.announce()
+			continue
+		}
 		clients := k.server.clients
 		clients[slices.IndexFunc(clients, func(c *client) bool { return c.name == m.Client })].publish(m.Token, m.Reply, func() {})
 	}
@@ -190,15 +195,11 @@ func (k *lock) applyOutsideModel(op wire.Op, now int64) (r wire.Reply, ok bool) 
 		r = wire.Reply{Status: wire.Paged, Now: now}
 		if h.Deadline > now {
 			state := map[bool]wire.EntryState{false: wire.StateHolding, true: wire.StateReleased}[h.Released]
-			r.Text = fmt.Sprintf("\n%s %c %d %d %d %s", h.Token, state, h.Stamp, h.Fence, h.Deadline, k.w.token(h.Token).params)
+			r.Text = fmt.Sprintf("\n%s %c %d %d %d %s", h.Token, state, h.Stamp, h.Fence, h.Deadline, k.w.token(h.Token).params+h.Office)
 		}
 		return r, true
 	case *wire.Announce:
-		for _, c := range k.server.clients {
-			if c.watch != nil {
-				c.publish("", wire.Reply{Status: wire.Queued}, c.watch.readNow)
-			}
-		}
+		k.announce()
 		return wire.Reply{Status: wire.Done}, true
 	case *wire.Release:
 		if k.thin && op.StaysThin() && op.Token == h.Token && op.Stamp == h.Stamp && op.Fence < now {
@@ -210,15 +211,26 @@ func (k *lock) applyOutsideModel(op wire.Op, now int64) (r wire.Reply, ok bool) 
 		if k.thin && op.StaysThin() && op.Token == h.Token && op.Stamp == h.Stamp && h.Deadline > now {
 			limit := int64(math.MaxInt64)
 			if op.MaxHold > 0 {
-				limit = op.Stamp + op.MaxHold.Microseconds()
+				limit = op.Start + op.MaxHold.Microseconds()
 			}
 			deadline := max(h.Deadline, min(now+op.Extension.Microseconds(), limit))
 			k.state.Holders[0].Deadline = deadline
+			if k.state.Holders[0].SetOffice(op.Office) {
+				k.announce()
+			}
 			k.w.note(k.name, "a thin lock is renewed")
 			return wire.Reply{Status: wire.Held, Now: now, Stamp: h.Stamp, Fence: h.Stamp, Deadline: deadline, Thin: true}, true
 		}
 	}
 	return r, false
+}
+
+func (k *lock) announce() {
+	for _, c := range k.server.clients {
+		if c.watch != nil && k == c.watch.election.lock {
+			c.publish("", wire.Reply{Status: wire.Queued}, c.watch.readNow)
+		}
+	}
 }
 
 func (k *lock) lockByOtherLibrary(d time.Duration) {

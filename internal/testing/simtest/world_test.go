@@ -77,6 +77,9 @@ func newWorld(seed uint64, seen tally) *world {
 		p := pick(w, w.processes...)
 		p.after(w.within(w.faultsEnd), p.startCall)
 	}
+	if w.chance(0.15) {
+		w.startOnceCrowd()
+	}
 	if w.chance(0.05) {
 		w.startElection()
 	}
