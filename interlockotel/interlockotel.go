@@ -14,7 +14,8 @@
 //
 // All have the attribute interlock.mode. A TryLock that finds the lock busy counts as a
 // failure, but its span is not marked as an error. A caller of a Once that gets the
-// recorded result has a wait with the outcome "skipped", and no hold.
+// recorded result has a wait with the outcome "skipped", and no hold. A run that fails has a
+// hold with the error.type "run_failed".
 //
 // Close the interlock client before the providers, so that its last events reach them.
 package interlockotel
@@ -181,11 +182,13 @@ func outcome(e interlock.Event) []attribute.KeyValue {
 // busy reports whether err is the ordinary answer to a call that does not wait. The error of a wait
 // that timed out also matches its context's error.
 func busy(err error) bool {
-	return errors.Is(err, interlock.ErrLocked) && !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled)
+	return errors.Is(err, interlock.ErrLocked) && !errors.Is(err, interlock.ErrRunFailed) &&
+		!errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled)
 }
 
 func errorType(err error) attribute.KeyValue {
 	for _, known := range []error{
+		interlock.ErrRunFailed, // This one is first, because it wraps whatever the function returned.
 		interlock.ErrLeaseLost, interlock.ErrLocked, interlock.ErrDeadlock, interlock.ErrQueueFull, interlock.ErrNotReplicated,
 		interlock.ErrClosed, interlock.ErrInvalid, interlock.ErrWrongKey, context.Canceled, context.DeadlineExceeded,
 	} {

@@ -221,3 +221,24 @@ func collect(t *testing.T, reader sdkmetric.Reader) (points []string) {
 	slices.Sort(points)
 	return points
 }
+
+func TestFailedRunIsToldFromASuccessfulOne(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		locks, spans, reader := observed(t)
+		for _, outcome := range []error{interlock.ErrLocked, nil} {
+			_, _, err := locks.Once("job", time.Hour).Do(t.Context(), func(context.Context) ([]byte, error) { return nil, outcome })
+			if !errors.Is(err, outcome) {
+				t.Fatalf("got %v, want %v", err, outcome)
+			}
+		}
+		synctest.Wait()
+		var got []string
+		for _, span := range spans.Ended() {
+			got = append(got, fmt.Sprint(span.Name(), " ", span.Status().Code))
+		}
+		equal(t, got, "interlock.wait Unset", "interlock.hold Error", "interlock.wait Unset", "interlock.hold Unset")
+		equal(t, collect(t, reader)[:2],
+			"hold.duration error.type=run_failed,mode=exclusive,outcome=released 1 0",
+			"hold.duration mode=exclusive,outcome=released 1 0")
+	})
+}

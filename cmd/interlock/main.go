@@ -39,6 +39,8 @@ Flags of run:
   --max-hold DURATION    lose the lock, and stop the command, after this long
   --once KEEP            record a run that exits 0 for this long; meanwhile others
                          skip the command and exit 0
+  --retry-after DURATION with --once, record a run that fails for this long;
+                         meanwhile others skip the command and exit 75
   --priority DURATION    queue as though this process had come this much earlier
   --read                 share the lock with other readers
   --capacity N           treat the lock as a semaphore of N permits; give every
@@ -82,7 +84,7 @@ Exit codes:
   1    break found no such holder, deadlocks found one, or nobody leads
   64   wrong usage
   69   Redis is unreachable or refused, the key is no lock, or not every lock can be seen
-  75   the lock stayed busy, and the command did not run
+  75   the lock stayed busy, or a failure is on record, so the command did not run
   76   the lock was lost while the command ran
   126  the command could not be started
   127  the command was not found
@@ -106,7 +108,12 @@ type exit struct {
 	err  error
 }
 
-func (e exit) Error() string { return fmt.Sprint(e.err) }
+func (e exit) Error() string {
+	if e.err == nil {
+		return fmt.Sprint("exit status ", e.code)
+	}
+	return e.err.Error()
+}
 
 func usage(format string, args ...any) error {
 	return exit{exitUsage, fmt.Errorf(format+" (see interlock --help)", args...)}

@@ -47,6 +47,27 @@ func TestOnceRecordsOnlyASuccess(t *testing.T) {
 	})
 }
 
+func TestRetryAfterSharesAFailure(t *testing.T) {
+	onBothServers(t, func(s shell) {
+		s.start("run", "--retry-after", "1h", "job", "--", "true").exits(64).printsError("needs --once")
+		stopped := s.once("echo in; cat", "--retry-after", "1h").prints("in")
+		_ = stopped.cmd.Process.Signal(syscall.SIGTERM)
+		stopped.exits(128 + 15)
+
+		failing := s.once("echo in; read line; exit 3", "--retry-after", "1h").prints("in")
+		waiting := s.once("echo ran")
+		s.awaitWaiters("job", 1)
+		_ = failing.stdin.Close()
+		failing.exits(3)
+		for _, p := range []*process{waiting, s.once("echo ran")} {
+			p.exits(75).printsError("has failed recently.*exit status 3")
+			s.matches(p.out.String(), "^$")
+		}
+		s.run("break", "job", "--all")
+		s.once("echo ran").exits(0).prints("ran")
+	})
+}
+
 func TestOnceThatIsStoppedRecordsNothing(t *testing.T) {
 	onBothServers(t, func(s shell) {
 		p := s.once("trap 'exit 0' TERM; echo in; sleep 600 & wait").prints("in")

@@ -21,7 +21,7 @@ import (
 
 type runFlags struct {
 	wait, ttl, minHold, maxHold, killAfter time.Duration
-	keep, priority                         time.Duration
+	keep, retryAfter, priority             time.Duration
 	read, semaphore, once                  bool
 	capacity, permits                      int64
 	owner                                  string
@@ -35,13 +35,15 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 	flags.DurationVar(&f.maxHold, "max-hold", interlock.Forever, "")
 	flags.DurationVar(&f.killAfter, "kill-after", 5*time.Second, "")
 	flags.DurationVar(&f.keep, "once", 0, "")
+	flags.DurationVar(&f.retryAfter, "retry-after", 0, "")
 	flags.DurationVar(&f.priority, "priority", 0, "")
 	flags.BoolVar(&f.read, "read", false, "")
 	flags.Int64Var(&f.capacity, "capacity", 0, "")
 	flags.Int64Var(&f.permits, "permits", 1, "")
 	flags.StringVar(&f.owner, "owner", "", "")
 	words, command, err := parse(flags, args)
-	switch f.semaphore, f.once = given(flags, "capacity"), given(flags, "once"); {
+	f.semaphore, f.once = given(flags, "capacity"), given(flags, "once")
+	switch {
 	case errors.Is(err, flag.ErrHelp), err != nil && slices.Contains(args, "--"):
 		return err
 	case len(words) != 1 || len(command) == 0:
@@ -50,6 +52,8 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 		return usage("--read and --capacity exclude each other")
 	case f.once && (f.read || f.semaphore || f.minHold != 0):
 		return usage("--once excludes --read, --capacity and --min-hold")
+	case given(flags, "retry-after") && !f.once:
+		return usage("--retry-after needs --once")
 	case given(flags, "permits") && !f.semaphore:
 		return usage("--permits needs --capacity")
 	case f.wait < 0 || f.killAfter < 0:
@@ -101,7 +105,7 @@ func (f *runFlags) runLocked(c *connection, name string, command []string, signa
 	if err := cmp.Or(stop(), err); err != nil {
 		return err
 	}
-	outcome := supervise(lease, command, signals, f.killAfter)
+	_, outcome := supervise(lease, command, signals, f.killAfter)
 	if err := lease.Unlock(ctx); errors.Is(err, interlock.ErrLeaseLost) {
 		return lost(outcome, err)
 	} else if err != nil {
@@ -120,20 +124,27 @@ func (f *runFlags) runOnce(c *connection, name string, command []string, signals
 		if err := stop(); err != nil {
 			return err
 		}
-		if outcome = supervise(interlock.FromContext(ctx), command, signals, f.killAfter); !exitsWith(outcome, 0) {
-			return outcome
-		}
+		var interrupted bool
+		interrupted, outcome = supervise(interlock.FromContext(ctx), command, signals, f.killAfter)
 		stop = cancelOnSignal(signals, cancel) // During an outage, recording is retried for as long as the lease lasts.
-		return nil
+		if exitsWith(outcome, 0) {
+			return nil
+		}
+		if interrupted {
+			cancel() // The failure of a run whose context has ended is not recorded.
+		}
+		return outcome
 	}
 	err := f.tryThenWait(ctx, c, name, func(limit interlock.Option) error {
-		_, _, err := c.Once(name, f.keep, limit).Do(ctx, func(ctx context.Context) ([]byte, error) { return nil, work(ctx) })
+		_, _, err := c.Once(name, f.keep, limit, interlock.WithRetryAfter(f.retryAfter)).Do(ctx, func(ctx context.Context) ([]byte, error) { return nil, work(ctx) })
 		return err
 	})
 	switch interrupted := stop(); {
 	case outcome == nil && err == nil:
 		printMessage("skipped: %q has already run", name)
 		return nil
+	case outcome == nil && errors.Is(err, interlock.ErrRunFailed):
+		return exit{exitBusy, fmt.Errorf("skipped: %q has failed recently: %w", name, errors.Unwrap(err))}
 	case outcome == nil:
 		return cmp.Or(interrupted, err)
 	case exitsWith(outcome, 0) && err != nil:

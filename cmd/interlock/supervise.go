@@ -25,14 +25,15 @@ type supervisor struct {
 }
 
 // supervise runs the command, and returns when the lock may be released or is lost.
-func supervise(lease *interlock.Lease, command []string, signals chan os.Signal, killAfter time.Duration) error {
+// It reports whether a fatal signal was passed on to the command.
+func supervise(lease *interlock.Lease, command []string, signals chan os.Signal, killAfter time.Duration) (interrupted bool, outcome error) {
 	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	cmd.Env = append(os.Environ(), fmt.Sprint("INTERLOCK_FENCE=", lease.Fence()))
 	catch(signals, otherSignals)
 	j, err := startJob(cmd)
 	if err != nil {
-		return startError(err)
+		return false, startError(err)
 	}
 	defer j.close()
 
@@ -44,11 +45,11 @@ func supervise(lease *interlock.Lease, command []string, signals chan os.Signal,
 		ended = s.awaitGroup(deadline)
 	}
 	if ended {
-		return exit{code: code}
+		return s.interrupted, exit{code: code}
 	}
 	printMessage("%v; stopping %s", lease.Err(), s.name)
 	j.stop(deadline)
-	return exit{code: exitLost}
+	return s.interrupted, exit{code: exitLost}
 }
 
 // endedBySignal also notices signals that did not pass through this process,
