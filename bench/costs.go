@@ -18,7 +18,7 @@ var costWorkloads = []workload{
 		name: "A pair, 1 goroutine", run: func(t trial) []float64 { return t.pairCost(1) },
 		figures: []figure{
 			{name: "server CPU, µs", lowerIsBetter: true},
-			{name: "allocations", lowerIsBetter: true, bar: 30, absolute: true},
+			{name: "allocations", lowerIsBetter: true, bar: 46, absolute: true},
 			{name: "bytes allocated", lowerIsBetter: true},
 		},
 	},

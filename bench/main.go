@@ -34,6 +34,7 @@ var tables = []table{
 	{"kinds", (*bench).kinds},
 	{"growth", (*bench).growth},
 	{"crowds", (*bench).crowds},
+	{"callers", (*bench).callers},
 	{"leases", (*bench).leases},
 	{"load", (*bench).load},
 	{"stall", (*bench).stall},

@@ -81,7 +81,7 @@ func onceForgetsRecord(f *fleet, a, b build) {
 	fence := runner.runOnce(time.Hour)
 	operator.expect("forget", "ok")
 	fence = runner.send("once 1h").granted(fence)
-	operator.expect("forget", "ok") // Forget does not end a run in progress.
+	operator.expect("forget", "ok") // This covers a run in progress only if neither side is the format 2 release.
 	runner.expect("finish", resultOf(fence))
 	operator.expect("once 1h", resultOf(fence))
 }

@@ -32,6 +32,7 @@ func TestReleases(t *testing.T) {
 		d.runOneWay(format1Scenarios, all.format1, all.current)
 		d.runOneWay(optionContentionScenarios, all.format1, all.current)
 		d.runBothWays(format2Scenarios, all.format2, all.current)
+		d.runOneWay(additionScenarios, all.format2, all.current)
 		d.runBothWays(optionContentionScenarios, all.format2, all.current)
 		d.run("all builds/contention", func(f *fleet) { contend(f, mixedKinds, all.format1, all.format2, all.current) })
 	}

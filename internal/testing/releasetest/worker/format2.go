@@ -29,7 +29,7 @@ var format2Commands = map[string]command{
 			return "", err
 		}
 		return w.inBackground(func(started func(string), stop <-chan error) (string, error) {
-			result, _, err := w.locks.Once(w.lockName, retention).Do(ctx, func(ctx context.Context) ([]byte, error) {
+			result, _, err := w.locks.Once(w.lockName, retention, w.options...).Do(ctx, func(ctx context.Context) ([]byte, error) {
 				started(fenceOf(ctx))
 				return []byte(fenceOf(ctx)), <-stop
 			})
