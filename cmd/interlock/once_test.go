@@ -60,7 +60,7 @@ func TestRetryAfterSharesAFailure(t *testing.T) {
 		_ = failing.stdin.Close()
 		failing.exits(3)
 		for _, p := range []*process{waiting, s.once("echo ran")} {
-			p.exits(75).printsError("has failed recently.*exit status 3")
+			p.exits(75).printsError(`has failed recently: run failed: "exit status 3"`)
 			s.matches(p.out.String(), "^$")
 		}
 		s.run("break", "job", "--all")
