@@ -168,14 +168,16 @@ type watch struct {
 	// The client's mutex guards the rest.
 	state     leader.Watch
 	observers int
-	changed   chan struct{} // is closed and replaced after each read
+	// These are closed and replaced: read after each read, and changed only after one that shows a change.
+	// Each new observer causes a read, and must not wake all the others.
+	read, changed chan struct{}
 }
 
 func (c *Client) addObserver(key string) (w *watch, observer *leader.Observer) {
 	c.update(func(*hold.Table) {
 		if c.watches[key] == nil {
 			ctx, stop := c.withClosing(context.Background())
-			c.watches[key] = &watch{key: key, prompt: make(chan struct{}, 1), stop: stop, changed: make(chan struct{})}
+			c.watches[key] = &watch{key: key, prompt: make(chan struct{}, 1), stop: stop, read: make(chan struct{}), changed: make(chan struct{})}
 			c.inbox.Add(key)
 			go c.runWatch(ctx, c.watches[key])
 		}
@@ -215,6 +217,9 @@ func (c *Client) nextReading(ctx context.Context, w *watch, observer *leader.Obs
 		c.update(func(*hold.Table) {
 			r, ok = w.state.Next(observer)
 			changed = w.changed
+			if observer.IsNew() {
+				changed = w.read
+			}
 		})
 		if !ok {
 			select {
@@ -246,8 +251,12 @@ func (c *Client) runWatch(ctx context.Context, w *watch) {
 		c.update(func(t *hold.Table) {
 			step = w.state.OnRead(t.Now, r)
 			t.ExpectMessage(step.MessageSince, leader.ReadInterval)
-			close(w.changed)
-			w.changed = make(chan struct{})
+			close(w.read)
+			w.read = make(chan struct{})
+			if step.Changed {
+				close(w.changed)
+				w.changed = make(chan struct{})
+			}
 		})
 	}
 }

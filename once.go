@@ -19,13 +19,16 @@ const maxResult, maxFailure = 256 << 10, 1 << 10
 // get its result. Use it for a cron tick, a migration, a cache fill or an idempotency key.
 //
 // To any other kind of lock on its name, its record is an exclusive hold.
-type Once struct{ lock lock }
+type Once struct {
+	lock lock
+	keep time.Duration // It is no part of the lock's spec, so calls that differ in it still wait together.
+}
 
 // Once returns the Once of that name, whose record stays for keep: 10 ms to 30 days.
 // Options apply as to a [Queue], except that a minimum hold is ignored and a nested call never shares.
 // [WithRunTimeout] and [WithRetryAfter] are for a Once only.
 func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
-	o := &Once{}
+	o := &Once{keep: keep}
 	k := &o.lock
 	k.init(c, name, ModeExclusive, opts)
 	k.invalid = cmp.Or(k.invalid, checkDuration("time to keep the record", keep, minLease, maxLease))
@@ -34,7 +37,7 @@ func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 		k.reentry = ReentryFail
 	}
 	k.prepare(0)
-	k.spec.RecordTTL = keep
+	k.spec.Once = true
 	return o
 }
 
@@ -72,15 +75,15 @@ func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error))
 		return nil, false, err
 	}
 	if k.runTimeout > 0 {
-		result, err = s.runInBackground(ctx, fn)
+		result, err = s.runInBackground(ctx, o.keep, fn)
 	} else {
-		result, err = s.runOnce(ctx, fn)
+		result, err = s.runOnce(ctx, o.keep, fn)
 	}
 	return result, true, err
 }
 
 // runOnce calls fn under the lease of a Once, and records the outcome.
-func (s *singleLease) runOnce(ctx context.Context, fn func(context.Context) ([]byte, error)) (result []byte, err error) {
+func (s *singleLease) runOnce(ctx context.Context, keep time.Duration, fn func(context.Context) ([]byte, error)) (result []byte, err error) {
 	err = s.lease.run(ctx, func(work context.Context) error {
 		failure := errGoexit // unless fn returns or panics
 		defer func() {
@@ -99,7 +102,7 @@ func (s *singleLease) runOnce(ctx context.Context, fn func(context.Context) ([]b
 		if failure != nil {
 			return failure
 		}
-		return named(s.lock.name, s.record(ctx, hold.Outcome{Text: string(result)}, s.lock.spec.RecordTTL))
+		return named(s.lock.name, s.record(ctx, hold.Outcome{Text: string(result)}, keep))
 	})
 	if err != nil {
 		return nil, err
@@ -113,7 +116,10 @@ var errGoexit = errors.New("the function called runtime.Goexit")
 func (s *singleLease) failRun(ctx context.Context, failure error) {
 	s.client.update(func(*hold.Table) { s.runErr = fmt.Errorf("%w: %w", ErrRunFailed, failure) })
 	// A run that was stopped from outside says nothing about whether another run would succeed.
-	if s.lock.retryAfter > 0 && ctx.Err() == nil && s.lease.stopCause() == nil {
+	// A socket with ctx's deadline can time out just before ctx itself ends.
+	deadline, hasDeadline := ctx.Deadline()
+	stopped := ctx.Err() != nil || hasDeadline && !time.Now().Before(deadline) || s.lease.stopCause() != nil
+	if s.lock.retryAfter > 0 && !stopped {
 		text := failure.Error()
 		// If this fails, the next caller runs its function, as without the option. The run's own error matters more.
 		_ = s.record(ctx, hold.Outcome{Text: text[:min(len(text), maxFailure)], Failed: true}, s.lock.retryAfter)
@@ -144,7 +150,7 @@ type runEnd struct {
 }
 
 // runInBackground is runOnce with [WithRunTimeout]. The run goes on when ctx ends.
-func (s *singleLease) runInBackground(ctx context.Context, fn func(context.Context) ([]byte, error)) ([]byte, error) {
+func (s *singleLease) runInBackground(ctx context.Context, keep time.Duration, fn func(context.Context) ([]byte, error)) ([]byte, error) {
 	ends := make(chan runEnd) // It has no buffer, so the run knows whether the caller has received its end.
 	go func() {
 		var end runEnd
@@ -158,7 +164,7 @@ func (s *singleLease) runInBackground(ctx context.Context, fn func(context.Conte
 				}
 			}
 		}()
-		end.result, end.err = s.runOnce(context.WithoutCancel(ctx), func(work context.Context) ([]byte, error) {
+		end.result, end.err = s.runOnce(context.WithoutCancel(ctx), keep, func(work context.Context) ([]byte, error) {
 			work, cancel := context.WithTimeout(work, s.lock.runTimeout)
 			defer cancel()
 			return fn(work)
@@ -181,6 +187,7 @@ func (s *singleLease) runInBackground(ctx context.Context, fn func(context.Conte
 // Forget drops the record, if there is one, so that the next Do runs again. That includes a failure
 // from [WithRetryAfter]. A run in progress goes on and its caller gets its result, but that is not
 // recorded. So no call that starts after Forget has returned gets an earlier result, on any client.
+// A run is in progress from when Redis grants it the lock.
 func (o *Once) Forget(ctx context.Context) error {
 	k, c := &o.lock, o.lock.client
 	if err := c.check(ctx, k.invalid); err != nil {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -190,5 +191,19 @@ func TestOptionsOfAOnceAreCheckedAndIgnoredByOtherKinds(t *testing.T) {
 		w.OK(work.Err())
 		w.Do(n.Shutdown)
 		w.Wait(work.Done(), "Shutdown to stop the work")
+	})
+}
+
+// A lateContext has passed its deadline, but its timer has not fired yet.
+type lateContext struct{ context.Context }
+
+func (lateContext) Deadline() (time.Time, bool) { return time.Now(), true }
+
+func TestFailureAtTheCallersDeadlineIsNotShared(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		once := w.Ready().Once("job", time.Hour, interlock.WithRetryAfter(time.Hour))
+		_, _, err := once.Do(lateContext{background}, func(context.Context) ([]byte, error) { return nil, os.ErrDeadlineExceeded })
+		w.Is(err, os.ErrDeadlineExceeded)
+		w.Once(once, returning("result")).Made("result")
 	})
 }

@@ -98,7 +98,7 @@ func TestOneSlowRunDoesNotJamTheName(t *testing.T) {
 		for i := range 160 {
 			ctx := w.Timeout(time.Second)
 			calls.Go(func() {
-				if _, _, err := nodes[i%2].Once("cache", time.Hour).Do(ctx, fill); err == nil {
+				if _, _, err := nodes[i%2].Once("cache", time.Hour+time.Duration(i)*ms).Do(ctx, fill); err == nil {
 					served.Add(1)
 				}
 			})
@@ -147,6 +147,19 @@ func TestCallThatDoesNotWaitFailsPromptlyInAnOutage(t *testing.T) {
 		}
 		n.Proxy.Refuse(false)
 		patient.Made("patient")
+	})
+}
+
+func TestCallThatStartsInAnOutageDoesNotWaitBecauseAnotherDoes(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		n, runner := w.Ready(), w.Runner(w.Ready().Once("job", time.Hour))
+		patient := n.EnqueueOnce(n.Once("job", time.Hour), "patient")
+		n.Proxy.Refuse(true)
+		time.Sleep(time.Minute)
+		w.IsNot(w.Once(n.Once("job", time.Hour), returning("")).Result(), interlock.ErrLocked)
+		runner.Return("result", nil).Made("result")
+		n.Proxy.Refuse(false)
+		patient.Got("result")
 	})
 }
 

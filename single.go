@@ -28,7 +28,7 @@ func (k *lock) newLease(ctx context.Context) *singleLease {
 	s := &singleLease{lock: k, client: k.client, part: partOf(ctx, k), started: time.Now()}
 	s.lease.init(ctx, k.name, s)
 	s.state.Spec, s.state.Holder = &k.spec, s
-	if k.spec.RecordTTL > 0 && k.runTimeout > 0 {
+	if k.spec.Once && k.runTimeout > 0 {
 		s.state.InBackground = true
 	} else {
 		s.state.WorkDeadline, _ = ctx.Deadline()

@@ -53,7 +53,7 @@ func (t *Table) sendAcquire(h *hold) {
 		waits: anyQueued || slices.ContainsFunc(unqueued, func(l *Lease) bool { return l.Waits }),
 		op: wire.Acquire{
 			Token: h.token, Params: spec.Params + q.note, TTL: spec.FirstTTL(),
-			Ticket: w.ticket, HeadStart: spec.HeadStart, Once: spec.isOnce(), Since: w.firstSeen,
+			Ticket: w.ticket, HeadStart: spec.HeadStart, Once: spec.Once, Since: w.firstSeen,
 			AsSet: t.waiters[spec.Key] != nil || t.retaken.has(spec.Key, t.Now),
 		},
 	}
@@ -190,7 +190,7 @@ func (t *Table) onWaiterMessage(h *hold, m *wire.Reply) {
 		h.wait.pendingMessage = m
 	case m.Status == wire.Queued:
 		t.heartbeatAtNextChange(h.wait.waiters, m)
-	case m.Status == wire.Held && m.Now >= h.wait.lastSeen && !h.spec.isOnce():
+	case m.Status == wire.Held && m.Now >= h.wait.lastSeen && !h.spec.Once:
 		t.onGrant(h, h.wait.waiters.asResult(t.Now, m), m.GrantedAt())
 	default:
 		t.poll(h)
@@ -199,7 +199,7 @@ func (t *Table) onWaiterMessage(h *hold, m *wire.Reply) {
 
 // poll finds out what has become of a queued token, and claims the lock if it was handed over.
 func (t *Table) poll(h *hold) {
-	if h.spec.isOnce() {
+	if h.spec.Once {
 		t.sendAcquire(h) // A Once wants a record rather than the lock, and only an acquire looks for one.
 	} else {
 		t.sendPoll(h, wire.Replicas{}, wire.RetryTransient)

@@ -188,7 +188,7 @@ func (c *caller) run(e event) {
 	case "detach":
 		c.await("Detach", table.Detach(l))
 	case "record":
-		c.await("Record", table.Record(l, hold.Outcome{Text: e.words[2], Failed: e.has("failed")}, e.duration("for", l.Spec.RecordTTL)))
+		c.await("Record", table.Record(l, hold.Outcome{Text: e.words[2], Failed: e.has("failed")}, e.duration("for", time.Minute)))
 	case "lead":
 		c.await("TakeOffice", table.TakeOffice(l, c.name))
 	case "lose":
@@ -205,7 +205,7 @@ func (c *caller) configure(e event) {
 	spec := &hold.Spec{
 		Key: "job", Mode: wire.Exclusive, TTL: e.duration("ttl", 15*time.Second), Renewal: !e.has("norenew"),
 		MinHold: e.duration("minhold", 0), MaxHold: e.duration("maxhold", 0), HeadStart: e.duration("headstart", 0),
-		MaxWaiters: 100, Turn: e.duration("turn", 0), RecordTTL: e.duration("once", 0), FullTTL: e.has("fullttl"),
+		MaxWaiters: 100, Turn: e.duration("turn", 0), Once: e.has("once"), FullTTL: e.has("fullttl"),
 	}
 	if e.has("key") {
 		spec.Key = e.text("key")

@@ -148,7 +148,7 @@ func (t *Table) onHeartbeatReply(w *waiters, op *wire.Heartbeat, r *wire.Result)
 			t.pollUpgrade(h)
 		case r.SessionExpired:
 			t.sendAcquire(h)
-		case r.Status != wire.Alive, r.HasRecord && h.spec.isOnce(), r.MayHaveLeft(h.token, h.wait.ticket, seen):
+		case r.Status != wire.Alive, r.HasRecord && h.spec.Once, r.MayHaveLeft(h.token, h.wait.ticket, seen):
 			t.poll(h)
 		}
 	}

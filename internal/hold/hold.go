@@ -23,16 +23,14 @@ type Spec struct {
 
 	// Turn is how long a grant also serves the client's other calls.
 	Turn time.Duration
-	// RecordTTL is how long the record of a Once lasts, and 0 for any other kind of lock.
-	RecordTTL time.Duration
+	// Once means that a record serves the calls, if there is one.
+	Once bool
 	// FullTTL means that a caller gets a lease only when that has its full TTL. One that was handed over has less at first.
 	FullTTL bool
 }
 
-func (s *Spec) isOnce() bool { return s.RecordTTL > 0 }
-
 // isShared reports whether equal calls wait for one hold together.
-func (s *Spec) isShared() bool { return s.Turn > 0 || s.isOnce() }
+func (s *Spec) isShared() bool { return s.Turn > 0 || s.Once }
 
 // FirstTTL is the length of a new grant.
 func (s *Spec) FirstTTL() time.Duration {

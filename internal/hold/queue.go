@@ -40,7 +40,7 @@ type serial uint64
 // before orders a queue. A turn serves in order of arrival. A Once serves the call with the most time
 // left, because after a slow run the oldest call has too little time to finish, and so would the next one.
 func (l *Lease) before(other *Lease) bool {
-	if l.Spec.isOnce() && !l.WorkDeadline.Equal(other.WorkDeadline) {
+	if l.Spec.Once && !l.WorkDeadline.Equal(other.WorkDeadline) {
 		return !other.WorkDeadline.IsZero() && (l.WorkDeadline.IsZero() || l.WorkDeadline.After(other.WorkDeadline))
 	}
 	return l.serial < other.serial
@@ -59,11 +59,13 @@ func (t *Table) enqueue(l *Lease) {
 	q.add(l)
 	switch h := q.hold; {
 	case h == nil || h.turn.phase != turnPending:
-	case h.state == queued && l.Waits:
+	case h.state == queued && l.Waits && t.Now.Sub(h.wait.waiters.clockRead) < wire.SessionTTL:
 		t.tellToWait(q, l, q.refusal)
-		q.pruneUnqueued() // During a long wait, nothing else would.
+		if last := len(q.unqueued) - 1; last >= 0 && q.unqueued[last] == l {
+			q.unqueued = slices.Delete(q.unqueued, last, last+1) // During a long wait, nothing else would remove it.
+		}
 	case h.state == queued && h.entry.request == nil:
-		t.sendAcquire(h) // What the hold knows may be old, and a TryLock needs a fresh answer.
+		t.sendAcquire(h) // A TryLock needs a fresh answer, and so does any call if the heartbeats have had none.
 	case h.entry.request != nil:
 		t.clearDeadline(h.entry.request) // This call's own request will have to wait for that one.
 	}

@@ -47,6 +47,8 @@ func (t *Table) onRecordReply(h *hold, asked serial, outcome Outcome, r *wire.Re
 	switch {
 	case !r.Final:
 		h.lastErr = r.Err
+	case r.Err != nil && r.MayHaveRun:
+		t.failRecord(h, fmt.Errorf("the result may or may not have been recorded: %w", r.Err))
 	case r.Err != nil:
 		t.failRecord(h, r.Err)
 	case r.Status == wire.Forgotten:

@@ -42,7 +42,7 @@ func (t *Table) serveFromHold(q *localQueue, h *hold) {
 	}
 	turn := &h.turn
 	// A Once keeps its queue until the run has ended, so that the other calls get its result without asking Redis.
-	if !h.spec.isOnce() && (!h.isOpen(t.Now) || h.grant.validUntil.Sub(t.Now) < h.spec.MinUsableTTL()/2) {
+	if !h.spec.Once && (!h.isOpen(t.Now) || h.grant.validUntil.Sub(t.Now) < h.spec.MinUsableTTL()/2) {
 		t.endTurn(h)
 		return
 	}

@@ -155,7 +155,7 @@ func (t *Table) Downgrade(l *Lease) *Task {
 	switch err := t.checkChangeable(l); {
 	case err != nil:
 		return finished(err)
-	case h.spec.isOnce():
+	case h.spec.Once:
 		return finished(WithReason(ErrInvalid, "the lease of a Once cannot be downgraded"))
 	case h.heldMode() == wire.Exclusive:
 		t.reportModeChange(l, 0, func() { t.changeMode(h, wire.Read) })

@@ -86,6 +86,8 @@ type Step struct {
 	ReadAfter time.Duration
 	// MessageSince, unless zero, means that a message should arrive after that time. See [hold.Table.ExpectMessage].
 	MessageSince time.Time
+	// Changed means that the observers that have yielded before may have something new to yield.
+	Changed bool
 }
 
 // OnRead takes a reading that is a success or has a permanent error. Observers are not told of an outage.
@@ -102,7 +104,9 @@ func (w *Watch) OnRead(now time.Time, r Reading) Step {
 	if !w.prompted && r.Leader.Term > w.highestTerm {
 		step.MessageSince = w.started // A new leader announces itself.
 	}
-	w.hidden = r.Leader.Term < w.highestTerm // A failover can bring back the entry of an earlier leader.
+	hidden := r.Leader.Term < w.highestTerm // A failover can bring back the entry of an earlier leader.
+	step.Changed = r.Err != nil || hidden != w.hidden || r.Leader.Term != w.latest.Leader.Term
+	w.hidden = hidden
 	w.highestTerm = max(w.highestTerm, r.Leader.Term)
 	w.latest, w.latestRead, w.latestArrived = r, w.reads, now
 	return step
@@ -123,6 +127,9 @@ type Observer struct {
 // NewObserver returns an observer that ignores the reads that have started so far, because they
 // may show a leader from before its call. The driver must start another.
 func (w *Watch) NewObserver() *Observer { return &Observer{seenRead: w.reads, yieldedTerm: -1} }
+
+// IsNew reports whether the observer has yielded nothing yet.
+func (o *Observer) IsNew() bool { return o.yieldedTerm < 0 }
 
 // Next returns what an observer must yield now, if anything.
 func (w *Watch) Next(o *Observer) (r Reading, ok bool) {

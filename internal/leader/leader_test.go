@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"testing"
 	"time"
 
@@ -150,5 +151,18 @@ func TestLeaderThatWasNotAnnouncedMakesAMessageDue(t *testing.T) {
 		if step.due && !since.Equal(now) || !step.due && !since.IsZero() {
 			t.Errorf("read %d: a message is due since %v", i, since)
 		}
+	}
+}
+
+func TestOnlyAReadThatShowsSomethingNewIsAChange(t *testing.T) {
+	var w leader.Watch
+	var got []bool
+	for _, r := range []leader.Reading{
+		{Leader: leader.Leader{Term: 5}}, {Leader: leader.Leader{Term: 5}}, {}, {}, {Err: errors.New("denied")},
+	} {
+		got = append(got, w.OnRead(time.Time{}, r).Changed)
+	}
+	if want := []bool{true, false, true, false, true}; !slices.Equal(got, want) {
+		t.Fatalf("got %v, want %v", got, want)
 	}
 }

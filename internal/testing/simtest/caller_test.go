@@ -69,7 +69,7 @@ func (w *world) newSpec() hold.Spec {
 	case kind < 3 && s.Mode != wire.Permits:
 		s.Turn = w.span(100*us, time.Second).Truncate(us)
 	case kind == 3:
-		s.Mode, s.RecordTTL = wire.Exclusive, w.span(10*ms, 5*time.Second)
+		s.Mode, s.Once = wire.Exclusive, true
 	case kind == 4:
 		s.Renewal = false
 	case kind == 5:
@@ -118,7 +118,7 @@ func (c *caller) acquireAtRandom() {
 		c.lease.Deadline = c.client.clock().Add(c.deadline - c.w.now)
 		c.lease.WorkDeadline = c.lease.Deadline
 	}
-	c.lease.InBackground = c.lease.Spec.RecordTTL > 0 && c.w.chance(0.3)
+	c.lease.InBackground = c.lease.Spec.Once && c.w.chance(0.3)
 	if c.lease.Waits && c.w.chance(0.1) {
 		c.lease.Note = wire.Note(wire.NoteHolds, "another")
 	}
@@ -154,7 +154,7 @@ func (c *caller) take() {
 			w.note(c.name, "has a lease")
 			c.phase = holding
 			c.checkTaken()
-			if l.Spec.RecordTTL > 0 {
+			if l.Spec.Once {
 				c.checkMostTimeLeft()
 			}
 			if c.onReturn != nil {
@@ -197,11 +197,11 @@ func (c *caller) work() {
 	if !spec.Renewal && spec.TTL < time.Minute && w.chance(0.2) {
 		length += spec.TTL
 	}
-	c.lease.InWithLock = w.chance(0.3) || spec.RecordTTL > 0
+	c.lease.InWithLock = w.chance(0.3) || spec.Once
 	for range w.IntN(4) {
 		p.after(w.within(length), pick(w, c.extend, c.upgrade, c.upgrade, c.downgrade, c.detach, c.nest, c.poll, c.markLost))
 	}
-	if spec.RecordTTL > 0 && w.chance(0.8) {
+	if spec.Once && w.chance(0.8) {
 		p.after(length, c.record)
 	} else {
 		p.after(length, func() { c.unlock(func(error) {}) })

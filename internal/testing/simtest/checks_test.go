@@ -188,7 +188,7 @@ func (c *caller) checkTaken() {
 		case !w.healthy() || other.phase != waiting || !o.Waits || spec.Mode != wire.Exclusive || o.Task.Done || other.client.draining:
 		case spec.Turn > 0 && l.Waits && other.client == c.client && *o.Spec == *spec && o.Note+l.Note == "" && other.startedAt < c.startedAt:
 			w.fail("%s overtakes %s in a turn", c.name, other.name)
-		case spec.Turn+spec.RecordTTL+spec.HeadStart+o.Spec.Turn+o.Spec.RecordTTL == 0 && l.Ticket == 0 && other.queuedAt > 0 && other.queuedAt < c.startedAt:
+		case spec.Turn+spec.HeadStart+o.Spec.Turn == 0 && !spec.Once && !o.Spec.Once && l.Ticket == 0 && other.queuedAt > 0 && other.queuedAt < c.startedAt:
 			w.fail("%s overtakes %s", c.name, other.name)
 		}
 	}

@@ -34,7 +34,7 @@ var mutants = []struct{ name, file, right, wrong string }{
 	{"a runner takes a lost hold for a record", "hold/record.go", "t.failRecord(h, errRecordUnknown)", "t.leaveQueue(h); t.finishRelease(h, nil)"},
 	{"a forgotten result is shared", "hold/record.go", "case r.Status == wire.Forgotten:", "case r.Status == wire.Forgotten: h.queue.endCalls(asked, func(l *Lease) { t.deliver(l, outcome) })"},
 	{"Forget misses a run in progress", "testing/model/operations.go", "p.Forgotten = true", ""},
-	{"the oldest call takes over a Once", "hold/queue.go", "l.Spec.isOnce() && !l.Work", "false && !l.Work"},
+	{"the oldest call takes over a Once", "hold/queue.go", "l.Spec.Once && !l.Work", "false && !l.Work"},
 	{"a call that has waited is refused by a full queue", "hold/acquire.go", "req.op.Limit = math.MaxInt32", "req.op.Limit = min(math.MaxInt32, spec.MaxWaiters)"},
 	{"an observer ignores lower terms for good", "leader/leader.go", "w.highestTerm = 0", ""},
 	{"a deadline counts from the stamp", "testing/model/model.go", "min(k.now+p.TTL, limit)", "min(p.Stamp+p.TTL, limit)"},

@@ -15,7 +15,7 @@ import (
 // startOnceCrowd starts many equal calls of one Once, so that they share queues, and some calls of Forget among them.
 func (w *world) startOnceCrowd() {
 	k, spec := pick(w, w.locks...), w.newSpec()
-	spec = hold.Spec{Mode: wire.Exclusive, TTL: spec.TTL, Renewal: true, MaxWaiters: spec.MaxWaiters, RecordTTL: w.span(10*ms, 2*time.Second)}
+	spec = hold.Spec{Mode: wire.Exclusive, TTL: spec.TTL, Renewal: true, MaxWaiters: spec.MaxWaiters, Once: true}
 	for range 5 + w.IntN(15) {
 		c := pick(w, k.server.clients...)
 		c.after(w.within(w.faultsEnd), func() { c.newCaller(k.key, spec).acquireAtRandom() })
@@ -65,7 +65,7 @@ func (k *lock) trackRecords() {
 
 // record ends a run, with a result or with a failure that is shared. Its text is the runner's name.
 func (c *caller) record() {
-	w, outcome, ttl := c.w, hold.Outcome{Text: c.name}, c.lease.Spec.RecordTTL
+	w, outcome, ttl := c.w, hold.Outcome{Text: c.name}, c.w.span(10*ms, 2*time.Second)
 	if w.chance(0.25) {
 		outcome.Failed, ttl = true, w.span(10*ms, 2*time.Second)
 	}
