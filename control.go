@@ -52,7 +52,7 @@ func (c *Client) breakHolders(ctx context.Context, name string, anyFence bool, c
 		if anyFence {
 			op.Fence = 0
 		}
-		switch r := c.query(ctx, wire.Call{Key: c.prefix + name, Op: op})[0]; {
+		switch r := c.query(ctx, wire.Call{Key: c.prefix + name, Op: op, Priority: wire.PriorityAcquire})[0]; {
 		case r.Err != nil:
 			return broken, r.Err
 		case r.Status == wire.Done || r.MayHaveRun:
@@ -95,7 +95,7 @@ func (c *Client) setCapacity(ctx context.Context, name string, op *wire.Capacity
 	}
 	key := c.prefix + name
 	op.Token = wire.NewToken()
-	r := c.query(ctx, wire.Call{Key: key, Op: op})[0]
+	r := c.query(ctx, wire.Call{Key: key, Op: op, Priority: wire.PriorityAcquire})[0]
 	if r.MayHaveRun {
 		r.Err = c.leaveTombstone(ctx, key, op.Token, r.Err)
 	}

@@ -110,7 +110,6 @@ func (c *Client) query(ctx context.Context, calls ...wire.Call) []*wire.Result {
 	tasks, results := make([]*hold.Task, len(calls)), make([]*wire.Result, len(calls))
 	c.update(func(t *hold.Table) {
 		for i, call := range calls {
-			call.Priority = wire.PriorityAcquire
 			tasks[i] = t.Query(call)
 		}
 	})

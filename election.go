@@ -123,12 +123,14 @@ func (e *Election) Leader(ctx context.Context) (Leader, error) {
 	if err := e.lock.client.check(ctx, e.lock.invalid); err != nil {
 		return Leader{}, named(e.lock.name, err)
 	}
-	r := e.lock.client.readLeader(ctx, e.lock.key)
+	r := e.lock.client.readLeader(ctx, e.lock.key, wire.PriorityAcquire)
 	return Leader(r.Leader), named(e.lock.name, r.Err)
 }
 
-func (c *Client) readLeader(ctx context.Context, key string) leader.Reading {
-	return leader.Parse(key, c.query(ctx, leader.Read(key))[0])
+func (c *Client) readLeader(ctx context.Context, key string, priority wire.Priority) leader.Reading {
+	call := leader.Read(key)
+	call.Priority = priority
+	return leader.Parse(key, c.query(ctx, call)[0])
 }
 
 // Observe yields the present leader and then each change; it may skip some. Terms rise, unless the server's clock steps back.
@@ -235,16 +237,16 @@ func (c *Client) nextReading(ctx context.Context, w *watch, observer *leader.Obs
 // runWatch reads an election after each message, and regularly in case a message was lost.
 func (c *Client) runWatch(ctx context.Context, w *watch) {
 	for step := (leader.Step{ReadAfter: leader.ReadInterval}); ; {
-		prompted := false
+		prompted, priority := false, wire.PriorityPoll
 		select {
 		case <-w.prompt:
-			prompted = true
+			prompted, priority = true, wire.PriorityAcquire
 		case <-time.After(step.ReadAfter):
 		case <-ctx.Done():
 			return
 		}
 		c.update(func(t *hold.Table) { w.state.StartRead(t.Now, prompted || len(w.prompt) > 0) })
-		r := c.readLeader(ctx, w.key)
+		r := c.readLeader(ctx, w.key, priority)
 		if ctx.Err() != nil || r.Err != nil && !isPermanent(r.Err) {
 			continue
 		}

@@ -136,7 +136,9 @@ func (s *singleLease) record(ctx context.Context, outcome hold.Outcome, ttl time
 		_, done = s.client.await(extra, existing(task))
 	}
 	if !done {
-		return joinErrors(withReason(hold.ErrNoAnswer, "the result is still being recorded"), contextError(ctx))
+		var cause error
+		s.client.update(func(*hold.Table) { cause = task.Unfinished() })
+		return joinErrors(fmt.Errorf("the result is still being recorded: %w", cause), contextError(ctx))
 	}
 	return task.Err
 }
@@ -197,7 +199,8 @@ func (o *Once) Forget(ctx context.Context) error {
 	lock, err := c.read(ctx, k.name, false)
 	if err == nil && len(lock.Entries) == 1 && lock.Entries[0].Mode == wire.Exclusive {
 		holder := lock.Entries[0]
-		err = c.query(ctx, wire.Call{Key: k.key, Op: &wire.Forget{Token: holder.Token, Stamp: holder.Stamp}})[0].Err
+		op := &wire.Forget{Token: holder.Token, Stamp: holder.Stamp}
+		err = c.query(ctx, wire.Call{Key: k.key, Op: op, Priority: wire.PriorityAcquire})[0].Err
 	}
 	return named(k.name, err)
 }

@@ -163,33 +163,6 @@ func TestCallThatStartsInAnOutageDoesNotWaitBecauseAnotherDoes(t *testing.T) {
 	})
 }
 
-func TestCallDoesNotStarveBehindAnotherCallsDeadline(t *testing.T) {
-	locktest.InVirtualTime(t, func(w *locktest.World) {
-		n := w.Ready(longTTL)
-		n.Proxy.Delay(10 * ms)
-		for i := range 1200 { // A standing backlog, in which a request takes about 200 ms to be sent.
-			w.Do(func(ctx context.Context) (err error) {
-				for err == nil {
-					_, err = n.Inspect(ctx, fmt.Sprint(i))
-				}
-				return nil
-			})
-		}
-		n.Proxy.Delay(200 * ms)
-		for _, call := range []func(context.Context) error{
-			func(ctx context.Context) error { return n.Mutex("turn", longTurn).WithLock(ctx, noWork) },
-			func(ctx context.Context) error {
-				_, _, err := n.Once("once", time.Hour).Do(ctx, returning(""))
-				return err
-			},
-		} {
-			impatient := w.Do(func(context.Context) error { return call(w.Timeout(ms)) })
-			impatient.StillWaiting()
-			w.OK(call(w.Timeout(10 * time.Second)))
-		}
-	})
-}
-
 func TestTryLockAsItsOwnTurnEnds(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
 		n := w.Ready(longTTL)

@@ -278,6 +278,8 @@ func (s *singleLease) unlock(timeout time.Duration) error {
 	err := s.client.complete(context.Background(), func(t *hold.Table) *hold.Task { return t.Unlock(&s.state, timeout) }).Err
 	if errors.Is(err, hold.ErrNoAnswer) {
 		err = joinErrors(err, context.DeadlineExceeded)
+	}
+	if errors.Is(err, hold.ErrNoAnswer) || errors.Is(err, hold.ErrRefused) {
 		s.client.reporter.warn("the release is being retried", s.lock.name, err)
 	}
 	return err

@@ -5,7 +5,7 @@
 --   ttl         as in params, in milliseconds
 --   not_after   the time from which this attempt does nothing
 --   form        thin, set, or probe. With probe the lock is thin if this is no cluster node and the user may GET
---   options     <limit> <ticket> <head start> <key length> <echo> <once> <since>
+--   options     <limit> <ticket> <head start> <key length> <echo> <once> <since> <max text>
 --
 -- It joins the queue if that has fewer than <limit> waiters. With 0 it neither joins nor overtakes.
 -- A <ticket> other than 0 is the rank to take. With <once>, it returns the stored result of a Once instead of
@@ -16,6 +16,7 @@
 --             that the holder is a record
 --           gone: the token's hold is over, though it still keeps others out
 --           record or failed <when it was made, or 0 if it is live> 0 0 <the result, or the text of the failure>
+--           large <bytes>: that text is longer than <max text>, unless that is 0
 --           duplicate, late, foreign or wrong
 -- A repeat reports what the first attempt got. Cost: O(log n), or O(clients) if the queue looks full.
 
@@ -62,8 +63,8 @@ end
 --include echo
 --include record
 
-local limit, ticket, head_start, key_length, echo, once, since =
-  match(options, '^(%d+) (%d+) (%d+) (%d+) (.) (.) (%d+)')
+local limit, ticket, head_start, key_length, echo, once, since, max_text =
+  match(options, '^(%d+) (%d+) (%d+) (%d+) (.) (.) (%d+) (%d+)')
 limit, ticket, head_start = tonumber(limit), tonumber(ticket), tonumber(head_start)
 local requested = new_entry(token, params)
 
@@ -153,7 +154,9 @@ end
 
 if once == '1' and lock.header then
   local status, made_at, member = find_record()
-  if member then
+  if member and max_text ~= '0' and #member - TIME_END > tonumber(max_text) then
+    return finish('large', #member - TIME_END)
+  elseif member then
     if entry and entry.state ~= RELEASED then
       remove(entry)
       advance()

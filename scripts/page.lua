@@ -1,9 +1,10 @@
 -- Reads the live holders and then the live waiters. It writes nothing.
 --
---   cursor   where the last page ended, or d to start
---   size     how many entries to look at
+--   cursor     where the last page ended, or d to start
+--   size       how many entries to look at
+--   max_text   the most bytes of text that the reply may have, or 0
 --
--- Replies   page <set capacity> <when it ends, or 0> 0 <text>, foreign or wrong
+-- Replies   page <set capacity> <when it ends, or 0> 0 <text>, large <bytes>, foreign or wrong
 --
 -- The text is the next cursor (empty at the end), and then a line for each entry:
 -- <token> <state> <stamp> <fence> <deadline> <mode> <request>. The state of a reader
@@ -12,7 +13,7 @@
 --include clock
 --include store
 
-local cursor, size = ARGV[2], tonumber(ARGV[3])
+local cursor, size, max_text = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
 
 if lock.holders > 0 then
   first_holder() -- This raises an error if a stray member sorts before the entries.
@@ -28,6 +29,10 @@ for _, member in ipairs(members) do
       entry.stamp, entry.fence, deadline, entry.mode, entry.params)
   end
 end
+local text = table.concat(lines, '\n')
+if max_text > 0 and #text > max_text then
+  return reply('large', #text)
+end
 local trailer = get_trailer()
 local capacity_ends = trailer.capacity_ends > now and trailer.capacity_ends or 0
-return reply('page', trailer.capacity, capacity_ends, 0, table.concat(lines, '\n'))
+return reply('page', trailer.capacity, capacity_ends, 0, text)

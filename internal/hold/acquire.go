@@ -25,6 +25,8 @@ type wait struct {
 	firstSeen, lastSeen int64
 	firstAsked          serial    // the last call that had started before the request of that first reply
 	lastSeenAt          time.Time // when that latest reply arrived
+	// foreign means that the latest reply showed another library's lock.
+	foreign bool
 	// poll is a renew request that asks what has become of the token.
 	poll *Request
 	// pendingMessage arrived while an acquire was in flight, and is handled after its reply.
@@ -63,10 +65,13 @@ func (t *Table) sendAcquire(h *hold) {
 	} else if req.waits {
 		req.op.Limit = spec.MaxWaiters
 	}
-	if w.firstSeen > 0 {
+	switch {
+	case w.foreign && !slices.ContainsFunc(unqueued, func(l *Lease) bool { return !l.toldToWait }):
+		call.Priority = wire.PriorityPoll
+	case w.firstSeen > 0:
 		call.Priority = wire.PriorityRelease // The lock may be waiting for it.
-	} else {
-		req.op.Echo = req.waits && t.wantsEcho()
+	default:
+		req.op.Echo = req.waits && t.takeEcho()
 	}
 	switch first := q.calls[0]; {
 	case len(q.calls) == 1 && !first.toldToWait:
@@ -116,7 +121,7 @@ func (t *Table) onAcquireReply(h *hold, req *acquireRequest, r *wire.Result) {
 		return
 	}
 	message := h.wait.pendingMessage
-	h.wait.pendingMessage = nil
+	h.wait.pendingMessage, h.wait.foreign = nil, r.Status == wire.Foreign
 	switch {
 	case r.Err != nil:
 		t.failOnError(h, req.asked, r)

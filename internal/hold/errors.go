@@ -24,6 +24,7 @@ var (
 // Users see only the text of these.
 var (
 	ErrNoAnswer        = errors.New("no answer from Redis")
+	ErrRefused         = errors.New("Redis refused") //nolint:staticcheck // Redis is a name.
 	ErrDuplicateServer = WithReason(ErrInvalid, "two clients of the majority reach one and the same lock, and a server has one vote")
 
 	errBroken        = WithReason(ErrLeaseLost, "it was broken")
@@ -52,6 +53,15 @@ func Join(first, second error) error {
 		return second
 	}
 	return fmt.Errorf("%w: %w", first, second)
+}
+
+// unfinished returns the error of a request that has not succeeded yet. lastErr is the latest error of an attempt, or nil.
+func unfinished(lastErr error) error {
+	var reply interface{ RedisError() }
+	if errors.As(lastErr, &reply) {
+		return Join(ErrRefused, lastErr)
+	}
+	return Join(ErrNoAnswer, lastErr)
 }
 
 // WrongKey returns the error for a key that holds something other than a lock.

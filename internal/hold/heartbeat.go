@@ -78,7 +78,7 @@ func (t *Table) onSessionRenewed(w *waiters, r *wire.Result, echo bool) {
 	switch {
 	case r.PublishFailed:
 		w.publishFailed = true
-		t.warnOfPolling(errPublishFailed)
+		t.onMessagesFailed(errPublishFailed)
 	case echo:
 		w.publishFailed = false
 		t.ExpectMessage(r.Sent, echoTimeout)
@@ -114,8 +114,8 @@ func (w *waiters) onTimer(t *Table) {
 	if w.overdue {
 		return
 	}
-	op := &wire.Heartbeat{Client: t.config.ClientID, Prefix: t.config.PrefixLength, Echo: t.wantsEcho()}
-	call := wire.Call{Key: w.key, Op: op, Priority: wire.PriorityRelease, Retry: wire.RetryTransient, AttemptTimeout: heartbeatInterval}
+	op := &wire.Heartbeat{Client: t.config.ClientID, Prefix: t.config.PrefixLength, Echo: w.publishFailed || t.takeEcho()}
+	call := wire.Call{Key: w.key, Op: op, Priority: wire.PriorityPoll, Retry: wire.RetryTransient, AttemptTimeout: heartbeatInterval}
 	w.heartbeat = t.send(call, nil, func(_ *Request, r *wire.Result) { t.onHeartbeatReply(w, op, r) })
 }
 
@@ -142,13 +142,14 @@ func (t *Table) onHeartbeatReply(w *waiters, op *wire.Heartbeat, r *wire.Result)
 		if r.Sent.After(h.wait.lastSeenAt) {
 			seen = min(seen, r.Now) // This reply is the later one, even if the server's clock has stepped back.
 		}
+		mayHaveLeft := r.Status != wire.Alive || r.MayHaveLeft(h.token, h.wait.ticket, seen)
 		switch {
 		case h.entry.request != nil || h.wait.poll != nil: // It is asking already.
 		case h.state == upgrading:
 			t.pollUpgrade(h)
-		case r.SessionExpired:
-			t.sendAcquire(h)
-		case r.Status != wire.Alive, r.HasRecord && h.spec.Once, r.MayHaveLeft(h.token, h.wait.ticket, seen):
+		case mayHaveLeft && r.SessionExpired:
+			t.sendAcquire(h) // It has probably been removed, so this saves a round trip.
+		case mayHaveLeft, r.HasRecord && h.spec.Once:
 			t.poll(h)
 		}
 	}

@@ -156,9 +156,9 @@ func (h *hold) onTimer(t *Table) {
 	case lost: // Nobody has unlocked it, and by now it has expired in Redis.
 		t.setState(h, done)
 	case recording:
-		t.failRecord(h, Join(errRecordUnanswered, h.lastErr))
+		t.continueRecording(h)
 	case releasing:
-		t.finishRelease(h, Join(ErrNoAnswer, h.lastErr))
+		t.finishRelease(h, unfinished(h.lastErr))
 	case releasePaused:
 		t.sendRelease(h)
 	}

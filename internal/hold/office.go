@@ -18,7 +18,7 @@ func (t *Table) TakeOffice(l *Lease, value string) *Task {
 	}
 	h := l.hold
 	h.office = office{leader: l, notes: wire.InOffice(value)}
-	t.renewSoon(h)
+	t.renewWithin(h, syncDelay)
 	task := t.renew(h, h.spec.TTL, wire.RetryBriefly, &Task{}).task
 	t.limitTask(task, officeWait)
 	return task
@@ -35,6 +35,6 @@ type office struct {
 func (t *Table) leaveOffice(h *hold, l *Lease) {
 	if l == h.office.leader {
 		h.office.notes = wire.OutOfOffice
-		t.renewSoon(h)
+		t.renewWithin(h, syncDelay)
 	}
 }

@@ -67,7 +67,7 @@ func (t *Table) enqueue(l *Lease) {
 	case h.state == queued && h.entry.request == nil:
 		t.sendAcquire(h) // A TryLock needs a fresh answer, and so does any call if the heartbeats have had none.
 	case h.entry.request != nil:
-		t.clearDeadline(h.entry.request) // This call's own request will have to wait for that one.
+		t.promote(h.entry.request) // This call's own request will have to wait for that one.
 	}
 	t.serve(q)
 }

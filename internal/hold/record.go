@@ -10,8 +10,11 @@ import (
 var (
 	errEndedBeforeRecord = WithReason(ErrLeaseLost, "it ended before its result could be recorded")
 	errRecordUnknown     = WithReason(ErrLeaseLost, "Redis no longer has it, and the result may or may not have been recorded")
-	errRecordUnanswered  = WithReason(ErrLeaseLost, "it expired without an answer from Redis, so the result may or may not have been recorded")
+	errRecordExpired     = WithReason(ErrLeaseLost, "it expired, and the result may or may not have been recorded")
 )
+
+// maxRecordFailures is after how many failed attempts to record a hold is no longer renewed.
+const maxRecordFailures = 3
 
 // An Outcome is how the run of a Once ended: with a result, or with the text of a failure.
 type Outcome struct {
@@ -36,17 +39,47 @@ func (t *Table) Record(l *Lease, outcome Outcome, ttl time.Duration) *Task {
 	h.release = &release{task: &Task{}, event: t.deferEvent(h, l.group), began: t.Now}
 	t.stopRenewing(h, ErrNotHeld)
 	t.setState(h, recording)
-	t.setTimer(&h.timer, h, h.grant.validUntil)
+	h.renewal.background = nil
+	t.continueRecording(h)
 	op := &wire.Record{Token: h.token, Stamp: h.grant.info.Stamp, TTL: ttl, Tombstone: h.entry.mayExist, Failed: outcome.Failed, Text: outcome.Text}
 	asked := t.lastSerial
-	h.release.request = t.send(t.urgentCall(h, op, wire.RetryAlways), nil, func(_ *Request, r *wire.Result) { t.onRecordReply(h, asked, outcome, r) })
+	h.release.request = t.send(t.urgentCall(h, op, wire.RetryAlways), h.release.task, func(_ *Request, r *wire.Result) {
+		t.onRecordReply(h, asked, outcome, r)
+	})
 	return h.release.task
+}
+
+// continueRecording renews a hold whose record has had no reply yet, because a large result may wait
+// for longer than a TTL behind others. If the record keeps failing, the hold is left to expire.
+func (t *Table) continueRecording(h *hold) {
+	if !t.Now.Before(h.grant.validUntil) {
+		t.failRecord(h, Join(errRecordExpired, unfinished(h.lastErr)))
+		return
+	}
+	if h.release.failures < maxRecordFailures {
+		t.renewIfDue(h)
+	}
+	at := h.grant.validUntil
+	if h.renewal.due.After(t.Now) {
+		at = earlier(at, h.renewal.due)
+	}
+	t.setTimer(&h.timer, h, at)
+}
+
+// onRenewReplyWhileRecording ignores every outcome but a success. The reply "gone" may mean that the record has been made.
+func (t *Table) onRenewReplyWhileRecording(h *hold, op *wire.Renew, r *wire.Result) {
+	if r.Holds() && r.Replicated {
+		h.renewal.background, h.renewal.inFlight = nil, nil
+		t.onRenewed(h, op, r)
+		t.continueRecording(h)
+	}
 }
 
 func (t *Table) onRecordReply(h *hold, asked serial, outcome Outcome, r *wire.Result) {
 	switch {
 	case !r.Final:
-		h.lastErr = r.Err
+		h.release.failures++
+		t.onEndingError(h, r)
 	case r.Err != nil && r.MayHaveRun:
 		t.failRecord(h, fmt.Errorf("the result may or may not have been recorded: %w", r.Err))
 	case r.Err != nil:

@@ -1,6 +1,7 @@
 package hold
 
 import (
+	"fmt"
 	"time"
 
 	"github.com/interlock/interlock/internal/wire"
@@ -14,6 +15,7 @@ type release struct {
 	event   *Event // is reported when the outcome is known
 	// expectsEntry means that the holder believed that it had the lock. The reply "gone" then shows that it had lost it.
 	expectsEntry bool
+	failures     int // of the attempts to record
 }
 
 // startRelease ends a hold, and takes back whatever it may have left in Redis.
@@ -77,7 +79,7 @@ func (h *hold) releaseOp(tombstone bool) wire.Op {
 func (t *Table) onReleaseReply(h *hold, tombstone bool, r *wire.Result) {
 	switch rel := h.release; {
 	case !r.Final:
-		h.lastErr = r.Err
+		t.onEndingError(h, r)
 	case r.Err == nil && r.Status != wire.Done && rel.expectsEntry && !r.MayHaveRun && t.Now.Before(h.grant.validUntil):
 		// No other attempt can have released the entry, and it cannot have expired since. So it had been lost.
 		t.reportRelease(h, EventLost, errNotInRedis)
@@ -95,9 +97,22 @@ func (t *Table) onReleaseReply(h *hold, tombstone bool, r *wire.Result) {
 	}
 }
 
+// onEndingError handles an error of a release or a record, which is being retried.
+// If only an operator can end the error, the caller is told now.
+func (t *Table) onEndingError(h *hold, r *wire.Result) {
+	h.lastErr = r.Err
+	if t.closing.closeTask != nil {
+		t.closing.closeTask.lastErr = r.Err
+	}
+	if r.Permanent {
+		t.finish(h.release.task, fmt.Errorf("%w; it is still being retried", unfinished(r.Err)))
+	}
+}
+
 // finishRelease is the end of a hold. With an error, its entry is left to expire.
 func (t *Table) finishRelease(h *hold, err error) {
 	t.withdraw(h.release.request)
+	t.withdraw(h.renewal.background)
 	t.rememberRelease(h)
 	t.reportRelease(h, EventReleased, err)
 	t.finish(h.release.task, err)

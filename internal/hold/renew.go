@@ -85,8 +85,9 @@ func (t *Table) planRenewal(h *hold) {
 	h.renewal.due = t.Now.Add(next)
 }
 
-func (t *Table) renewSoon(h *hold) {
-	h.renewal.due = earlier(h.renewal.due, t.Now.Add(syncDelay))
+// renewWithin makes the next renewal due after d at the latest.
+func (t *Table) renewWithin(h *hold, d time.Duration) {
+	h.renewal.due = earlier(h.renewal.due, t.Now.Add(d))
 	t.resetTimer(h)
 }
 
@@ -136,6 +137,10 @@ func (t *Table) urgentCall(h *hold, op wire.Op, retry wire.RetryPolicy) wire.Cal
 }
 
 func (t *Table) onRenewReply(h *hold, req *Request, op *wire.Renew, r *wire.Result) {
+	if h.state == recording {
+		t.onRenewReplyWhileRecording(h, op, r)
+		return
+	}
 	if !t.checkValid(h) { // A late reply does not bring a lease back.
 		return
 	}

@@ -15,22 +15,23 @@ const CleanupWait = 20 * time.Millisecond
 type Request struct {
 	Call wire.Call
 
-	carrier     Carrier
-	handler     func(*Request, *wire.Result) // nil once no further result is of interest
-	task        *Task                        // of the caller that waits for the request, if there is one
-	hasDeadline bool
+	carrier Carrier
+	handler func(*Request, *wire.Result) // nil once no further result is of interest
+	task    *Task                        // of the caller that waits for the request, if there is one
+	// canWait means that the transport may put it last: it is a poll, or its caller is about to give up.
+	canWait bool
 }
 
 // A Carrier takes one request to Redis, and passes its results to [Table.OnResult].
 type Carrier interface {
 	// Withdraw stops further attempts, and returns how far the request got.
 	Withdraw() wire.Result
-	// ClearDeadline makes the request one without a [wire.Call.Deadline].
-	ClearDeadline()
+	// Promote makes the request an ordinary acquire: one that is no poll, and has no [wire.Call.Deadline].
+	Promote()
 }
 
 func (t *Table) send(call wire.Call, task *Task, handler func(*Request, *wire.Result)) *Request {
-	req := &Request{Call: call, handler: handler, task: task, hasDeadline: !call.Deadline.IsZero()}
+	req := &Request{Call: call, handler: handler, task: task, canWait: !call.Deadline.IsZero() || call.Priority == wire.PriorityPoll}
 	if task != nil {
 		task.request = req
 	}
@@ -46,12 +47,11 @@ func (t *Table) withdraw(req *Request) {
 	}
 }
 
-// clearDeadline is called when a second call comes to depend on a request. In a backlog, the
-// transport puts a request last if its caller is about to give up, and that would starve the second call.
-func (t *Table) clearDeadline(req *Request) {
-	if req.hasDeadline {
-		req.hasDeadline = false
-		t.Effects.clearDeadline = append(t.Effects.clearDeadline, req)
+// promote is called when a second call comes to depend on an acquire, so that the first call's situation cannot delay it.
+func (t *Table) promote(req *Request) {
+	if req.canWait {
+		req.canWait = false
+		t.Effects.promote = append(t.Effects.promote, req)
 	}
 }
 
@@ -120,7 +120,10 @@ func (t *Table) limitTask(task *Task, d time.Duration) {
 	}
 }
 
-func (task *Task) onTimer(t *Table) { t.finish(task, Join(ErrNoAnswer, task.lastErr)) }
+func (task *Task) onTimer(t *Table) { t.finish(task, task.Unfinished()) }
+
+// Unfinished returns why the task is not done yet: Redis has not answered, or has refused.
+func (task *Task) Unfinished() error { return unfinished(task.lastErr) }
 
 // Abandon ends a task whose caller has given up. Its request is withdrawn, and counts as failed with cause.
 func (t *Table) Abandon(task *Task, cause error) {

@@ -30,7 +30,8 @@ func (c *client) send(req *hold.Request) hold.Carrier {
 	f.flag("key="+req.Call.Key, req.Call.Key != "job")
 	f.flag("replicas", req.Call.Replicas.Count > 0)
 	f.flag("deadline="+req.Call.Deadline.Sub(start).String(), !req.Call.Deadline.IsZero())
-	f.flag("urgent", r.operation == "acquire" && req.Call.Priority != wire.PriorityAcquire)
+	f.flag("urgent", r.operation == "acquire" && req.Call.Priority < wire.PriorityAcquire)
+	f.flag("poll", r.operation == "acquire" && req.Call.Priority == wire.PriorityPoll)
 	f.flag("(retried through outages)", req.Call.Retry == wire.RetryTransient)
 	f.flag("(retried always)", req.Call.Retry == wire.RetryAlways)
 	c.print("send %s %v", r, f)
@@ -100,8 +101,8 @@ func (r *request) Withdraw() wire.Result {
 	return wire.Result{Err: errors.New("withdrawn"), Final: r.unsent}
 }
 
-// ClearDeadline implements [hold.Carrier].
-func (r *request) ClearDeadline() { r.client.print("clear the deadline of %s", r) }
+// Promote implements [hold.Carrier].
+func (r *request) Promote() { r.client.print("promote %s", r) }
 
 func (r *request) finish() {
 	r.client.requests = slices.DeleteFunc(r.client.requests, func(other *request) bool { return other == r })

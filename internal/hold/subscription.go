@@ -10,6 +10,10 @@ const (
 	// After echoAfter without a message, a request asks for an echo. That must arrive within echoTimeout.
 	echoAfter   = 500 * time.Millisecond
 	echoTimeout = 2 * time.Second
+	// recoveryTime is for how long after a failure every request asks for an echo, because messages may fail for some keys only.
+	recoveryTime = 5 * time.Second
+	// syncGap spreads the renewals that follow a new subscription.
+	syncGap = 200 * time.Microsecond
 )
 
 // subscription is what a client knows about its pub/sub connection.
@@ -21,11 +25,13 @@ type subscription struct {
 	state       subscriptionState
 	since       time.Time // when Redis confirmed the latest subscription
 	lastMessage time.Time
+	lastEcho    time.Time // when a request last asked for one
+	lastFailure time.Time // of the subscription, or of a script's PUBLISH
 	// timeout is set while a message is expected.
 	timeout timer
 	// echoMissed means that an expected message did not arrive, and nothing has arrived since.
 	echoMissed bool
-	warned     bool // that waiters poll
+	warned     bool // that waiters poll, since messages last worked
 }
 
 type subscriptionState uint8
@@ -49,10 +55,12 @@ func (t *Table) Listening() bool {
 func (t *Table) OnSubscribed() {
 	t.subscription.state, t.subscription.since = unverified, t.Now
 	t.heartbeatAllNow()
+	delay := syncDelay
 	for _, h := range sortedValues(t.holds) {
 		if h.state.isHeld() {
 			h.renewal.mayHaveMissedBreak = true
-			t.renewSoon(h)
+			t.renewWithin(h, delay)
+			delay += syncGap
 		}
 	}
 }
@@ -64,7 +72,7 @@ func (t *Table) OnUnsubscribed(cause error) {
 	}
 	t.subscription.state = unsubscribed
 	t.stopTimer(&t.subscription.timeout)
-	t.warnOfPolling(cause)
+	t.onMessagesFailed(cause)
 }
 
 func (t *Table) heartbeatAllNow() {
@@ -73,17 +81,23 @@ func (t *Table) heartbeatAllNow() {
 	}
 }
 
-func (t *Table) warnOfPolling(cause error) {
+func (t *Table) onMessagesFailed(cause error) {
+	t.subscription.lastFailure = t.Now
 	if !t.subscription.warned {
 		t.subscription.warned = true
 		t.warn("no pub/sub: waiters poll every 100 ms until it works", cause)
 	}
 }
 
-// wantsEcho is always true once messages have failed, because they may fail for some keys only.
-func (t *Table) wantsEcho() bool {
+// takeEcho reports whether the request that is about to be sent should ask for an echo.
+func (t *Table) takeEcho() bool {
 	s := &t.subscription
-	return s.state != verified || s.warned || t.Now.Sub(s.lastMessage) >= echoAfter
+	quiet := t.Now.Sub(s.lastMessage) >= echoAfter && t.Now.Sub(s.lastEcho) >= echoAfter
+	if s.state == verified && t.Now.Sub(s.lastFailure) >= recoveryTime && !quiet {
+		return false
+	}
+	s.lastEcho = t.Now
+	return true
 }
 
 // ExpectMessage says that a message to the client was published, or will be, after the time since.
@@ -105,6 +119,7 @@ func (s *subscription) onTimer(t *Table) {
 func (t *Table) OnMessage(token string, m wire.Reply) {
 	s := &t.subscription
 	s.lastMessage, s.echoMissed = t.Now, false
+	s.warned = s.warned && t.Now.Sub(s.lastFailure) < recoveryTime
 	if s.state == unverified {
 		s.state = verified
 	}

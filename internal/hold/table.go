@@ -50,7 +50,7 @@ func NewTable(config Config) *Table {
 
 // Effects are what a Table asks its driver to do. [Table.Flush] takes the requests out.
 type Effects struct {
-	send, withdraw, clearDeadline []*Request
+	send, withdraw, promote []*Request
 
 	// Events are for the observers, in order.
 	Events []Event
@@ -95,8 +95,8 @@ func (t *Table) Flush(send func(*Request) Carrier) Effects {
 		result := req.carrier.Withdraw()
 		t.OnResult(req, &result)
 	}
-	for _, req := range e.clearDeadline {
-		req.carrier.ClearDeadline()
+	for _, req := range e.promote {
+		req.carrier.Promote()
 	}
 	effects := *e
 	*e = Effects{send: slices.Delete(e.send, 0, len(e.send))}

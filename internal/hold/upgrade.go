@@ -21,7 +21,7 @@ type upgrade struct {
 func (t *Table) changeMode(h *hold, mode wire.Mode) {
 	h.grant.info.Mode = mode
 	h.grant.info.Sequence++
-	t.renewSoon(h)
+	t.renewWithin(h, syncDelay)
 }
 
 // reportModeChange reports a change of mode as the end of one lease and the start of

@@ -40,7 +40,7 @@ type Lock struct {
 }
 
 func (r Reader) page(name, cursor string) wire.Call {
-	return wire.Call{Key: r.Prefix + name, Op: &wire.Page{Cursor: cursor, Size: pageSize}}
+	return wire.Call{Key: r.Prefix + name, Op: &wire.Page{Cursor: cursor, Size: pageSize}, Priority: wire.PriorityAcquire}
 }
 
 // One returns the holders of a lock, and its waiters if they are wanted.
@@ -76,7 +76,9 @@ func (r Reader) readRest(ctx context.Context, name string, page *wire.Result, wa
 		if cursor == "" {
 			return lock, nil
 		}
-		page = r.Query(ctx, r.page(name, cursor))[0]
+		next := r.page(name, cursor)
+		next.ReplySize = len(page.Text)
+		page = r.Query(ctx, next)[0]
 	}
 }
 

@@ -22,11 +22,24 @@ type batch struct {
 	replicaWait time.Duration // the timeout of its WAIT, or 0 if it has none
 	alone       bool          // no other batch was in flight at its start
 	full        bool          // it left calls waiting
+	bytes       int
+	pool        pool
 	// written is when go-redis began to write it, in nanoseconds after started, plus 1. It is 0 before that.
 	written atomic.Int64
 	// results are for the callers, who get them once transport.mu has been released.
 	results []callResult
+	// again are the calls whose next attempt goes first in their lane, because this one did nothing.
+	again []*Call
 }
+
+// A pool says which of go-redis's pools a batch must use.
+type pool uint8
+
+const (
+	anyPool pool = iota
+	mainPool
+	pipelinePool
+)
 
 type callResult struct {
 	call   *Call
@@ -86,20 +99,33 @@ type convertedScript struct {
 // sent is no later than the moment at which Redis ran any command of the batch.
 func (b *batch) sent() time.Time { return b.started.Add(time.Duration(max(b.written.Load()-1, 0))) }
 
+// extraTime is how much longer than a round trip the batch may take.
+func (b *batch) extraTime() time.Duration {
+	if b.lane.large {
+		return b.replicaWait + time.Duration(b.bytes)*timePerByte
+	}
+	return b.replicaWait
+}
+
 // add makes the next attempt of a call.
 func (b *batch) add(c *Call) {
 	c.state, c.latest = sent, b
 	c.inFlight++
 	script := c.Op.Script()
-	// The first command with a script brings its source, so that a new client needs no second request.
-	withSource := c.sendSource || !b.lane.loaded[script] && !slices.Contains(b.scripts, script)
+	// If the server may lack the script, the first command of the batch brings its source, which loads it for the rest.
+	withSource := (c.missedScript || !b.lane.server.loaded[script]) && !slices.Contains(b.scripts, script)
 	if withSource {
 		b.scripts = append(b.scripts, script)
 	}
 	b.commands = b.commands[:len(b.commands)+1]
 	cmd := &b.commands[len(b.commands)-1]
 	cmd.batch, cmd.call, cmd.withSource = b, c, withSource
-	c.Op.Encode(&cmd.args, c.Key, &b.lane.server, b.started)
+	attempt := wire.Attempt{Key: c.Key, Server: &b.lane.server.ServerInfo, Now: b.started}
+	if !b.lane.large {
+		attempt.MaxText = maxSmallText
+	}
+	c.Op.Encode(&cmd.args, attempt)
+	b.bytes += c.size()
 
 	values := append(cmd.values[:0], "evalsha", scriptArgs[script].sha, "1", c.Key, scriptName{cmd})
 	if withSource {
@@ -128,11 +154,15 @@ func (t *Transport) execute(b *batch) {
 	switch {
 	case b.replicaWait > 0 && t.cluster == nil:
 		executeWithWait(t.rdb.Pipeline, t.single, cmds, b, false)
-	case len(cmds) == 1:
+	case len(cmds) == 1 && b.pool != pipelinePool:
 		if err := t.rdb.Process(context.Background(), cmds[0]); err != nil {
 			cmds[0].SetErr(err)
 		}
 		_ = cmds[0].Err() // Behind AsyncAutoPipeline it is this call that waits, and that must not happen under a mutex.
+	case b.pool == mainPool:
+		conn := t.bare.Conn()
+		defer conn.Close()
+		executePipeline(conn.Pipeline(), cmds)
 	default:
 		executePipeline(t.rdb.Pipeline(), cmds)
 	}

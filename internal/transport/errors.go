@@ -2,6 +2,8 @@ package transport
 
 import (
 	"errors"
+	"io"
+	"net"
 	"slices"
 	"strings"
 
@@ -29,6 +31,13 @@ func containsAny(err error, texts ...string) bool {
 	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(err.Error(), text) })
 }
 
+// isConnectionRefused reports whether err may be how a server at maxclients answers a new connection.
+// It sends an error and closes the connection, and go-redis may report either.
+func isConnectionRefused(err error) bool {
+	var network *net.OpError
+	return err != nil && (errors.Is(err, io.EOF) || errors.As(err, &network) && !network.Timeout() || redis.IsMaxClientsError(err))
+}
+
 func isReadOnly(err error) bool { return isErrorReply(err) && containsAny(err, "READONLY ") }
 
 // provesNotRun reports whether err is one of the refusals that Redis makes before it runs a
@@ -38,7 +47,7 @@ func provesNotRun(err error) bool {
 		return false
 	}
 	// These can come from inside a script, where each version of Redis adds its own text. None comes after a write.
-	if containsAny(err, "OOM command not allowed", "READONLY ", "MISCONF ", "NOREPLICAS ", noTime) {
+	if containsAny(err, "OOM command not allowed", "READONLY ", "MISCONF ", "NOREPLICAS ", "ERR max number of clients", noTime) {
 		return true
 	}
 	code, _, _ := strings.Cut(err.Error(), " ")

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"container/list"
 	"slices"
 	"time"
 
@@ -17,9 +16,10 @@ const (
 	// one more is sent for each timeout, so that a lane whose connections are all dead still finds a live one.
 	maxSlow, maxInFlight = 6, 12
 
-	// priorityStale is for acquires that have used up half of their time in a backlog. If those went
-	// first, every call would expire while it is in flight, and an overloaded client would finish none.
-	priorityStale = wire.PriorityAcquire + 1
+	// sparingTime is for how long a lane keeps to the connections that are open, after one has failed.
+	sparingTime = time.Second
+	// timePerByte is added to the timeouts of large calls. It allows for a link of 2 Mbit/s.
+	timePerByte = 4 * time.Microsecond
 )
 
 // A lane has the calls for one destination. All of it is under transport.mu.
@@ -29,7 +29,7 @@ type lane struct {
 	// connections is how many of the pool's connections the lane may use while it gets answers.
 	connections int
 
-	queues   [priorityStale + 1]list.List
+	backlog  backlog
 	inFlight []*batch
 	senders  int  // that are about to look at the queues
 	probing  bool // the pool's idle connections are being tested
@@ -39,33 +39,33 @@ type lane struct {
 	rtt         rttEstimate
 	sizer       sizer
 	budget      retryBudget
-	server      wire.ServerInfo
-	loaded      map[*scripts.Script]bool
+	server      *server
 	lastBatch   time.Time
 	lastProbe   time.Time
 	silentSince time.Time // zero after an answer
+	// sparingUntil is set when a connection is refused or closed, which is how a server at maxclients answers a new one.
+	sparingUntil time.Time
+}
+
+// server is what the lanes to one server know about it.
+type server struct {
+	wire.ServerInfo
+	loaded map[*scripts.Script]bool
 }
 
 func newLane(t *Transport, to destination, now time.Time) *lane {
 	connections := t.poolSize(to.node) / 2
-	if to.replicas.Count > 0 { // WAIT blocks its connection.
+	if to.replicas.Count > 0 || to.large { // These keep their connections for long.
 		connections = min(connections/2, shortWindow)
 	}
 	return &lane{
 		destination: to, transport: t, connections: max(connections, 1), lastBatch: now,
-		budget: retryBudget{baseBudget, now}, loaded: map[*scripts.Script]bool{},
+		budget: retryBudget{baseBudget, now}, server: &server{loaded: map[*scripts.Script]bool{}},
 	}
-}
-
-func (ln *lane) waiting() (n int) {
-	for i := range ln.queues {
-		n += ln.queues[i].Len()
-	}
-	return n
 }
 
 func (ln *lane) isUnused(now time.Time) bool {
-	return len(ln.inFlight)+ln.waiting() == 0 && now.Sub(ln.lastBatch) > laneLifetime
+	return len(ln.inFlight)+ln.backlog.len() == 0 && now.Sub(ln.lastBatch) > laneLifetime
 }
 
 func (ln *lane) silence(now time.Time) time.Duration {
@@ -85,13 +85,15 @@ func (ln *lane) maySend(now time.Time) bool {
 	}
 	var at time.Time
 	switch {
-	case ln.waiting() == 0 || ln.probing || inFlight >= maxInFlight:
+	case ln.backlog.len() == 0 || ln.probing || inFlight >= maxInFlight:
 		return false
-	case inFlight >= min(maxSlow, ln.connections):
-		at = ln.lastBatch.Add(ln.rtt.timeout() + ln.inFlight[inFlight-1].replicaWait)
+	case ln.backlog.ready(now) == 0:
+		at = now.Add(pollPause)
+	case inFlight >= min(maxSlow, ln.connections), inFlight > 0 && now.Before(ln.sparingUntil):
+		at = ln.lastBatch.Add(ln.rtt.timeout() + ln.inFlight[inFlight-1].extraTime())
 	case inFlight >= window:
 		oldest := ln.inFlight[inFlight-window]
-		at = oldest.started.Add(ln.rtt.usual() + oldest.replicaWait)
+		at = oldest.started.Add(ln.rtt.usual() + oldest.extraTime())
 	}
 	if at.After(now) {
 		ln.wakeBy(at, now)
@@ -113,30 +115,50 @@ func (ln *lane) fillBatch(now time.Time) *batch {
 	if !ln.maySend(now) {
 		return nil
 	}
+	b := &batch{lane: ln, started: now, alone: len(ln.inFlight) == 0}
 	size, timeout := ln.sizer.size(ln.rtt.mean, now), maxTimeout
-	b := &batch{
-		lane: ln, started: now, alone: len(ln.inFlight) == 0, full: ln.waiting() > size,
-		commands: make([]command, 0, min(size, ln.waiting())),
+	if now.Before(ln.sparingUntil) {
+		b.pool = ln.poolWithIdleConnection()
 	}
-	for priority := range ln.queues {
-		for q := &ln.queues[priority]; q.Len() > 0 && len(b.commands) < size; {
-			c := q.Remove(q.Front()).(*Call)
-			if b.full && priority == int(wire.PriorityAcquire) && !c.deadline.IsZero() && now.Sub(c.started) > c.deadline.Sub(now) {
-				c.stale = true
-				c.push(&ln.queues[priorityStale])
-				continue
-			}
-			b.add(c)
-			timeout = min(timeout, ln.rtt.timeoutFor(c))
-		}
+	if b.pool == mainPool && ln.transport.bare == nil {
+		size = 1 // Only a bare client can send a pipeline on its main pool.
+	}
+	calls := ln.backlog.take(size, now)
+	b.full, b.commands = ln.backlog.ready(now) > 0, make([]command, 0, len(calls))
+	for _, c := range calls {
+		b.add(c)
+		timeout = min(timeout, ln.rtt.timeoutFor(c))
 	}
 	ln.inFlight, ln.lastBatch = append(ln.inFlight, b), now
 	if ln.silentSince.IsZero() {
 		ln.silentSince = now
 	}
-	ln.wakeBy(now.Add(timeout+b.replicaWait), now)
+	ln.wakeBy(now.Add(timeout+b.extraTime()), now)
 	ln.dispatch(now)
 	return b
+}
+
+// poolWithIdleConnection chooses between go-redis's pools, of which the one for pipelines may be empty.
+func (ln *lane) poolWithIdleConnection() pool {
+	client := ln.client()
+	if client == nil {
+		return anyPool
+	}
+	switch stats := client.PoolStats(); {
+	case stats.PipelineStats == nil:
+		return anyPool
+	case stats.PipelineStats.IdleConns > 0:
+		return pipelinePool
+	}
+	return mainPool
+}
+
+// client returns the go-redis client of the lane's server, or nil if that is not known.
+func (ln *lane) client() single {
+	if ln.node != nil {
+		return ln.node
+	}
+	return ln.transport.single
 }
 
 // finish takes the outcome of a batch. Its sender then looks at the queues again.
@@ -149,12 +171,20 @@ func (b *batch) finish(now time.Time) {
 	for i := range b.commands {
 		cmd := &b.commands[i]
 		r := ln.parseResult(cmd, now)
-		if r.Err == nil {
+		if r.Status != "" {
 			replies++
 		} else if !isErrorReply(r.Err) {
 			unreachable = r.Err
 		}
 		cmd.call.onAttemptResult(cmd, r, now)
+	}
+	for _, c := range slices.Backward(b.again) {
+		next := c.lane(now)
+		next.backlog.pushFront(c)
+		next.dispatch(now)
+	}
+	if isConnectionRefused(b.commands[0].Err()) {
+		ln.sparingUntil = now.Add(sparingTime)
 	}
 	if replies > 0 {
 		ln.budget.earn(replies)
@@ -198,13 +228,13 @@ func (ln *lane) onTimer(now time.Time) {
 
 func (ln *lane) retryIfTimedOut(b *batch, c *Call, now time.Time) {
 	timeout := ln.rtt.timeoutFor(c)
-	left := b.sent().Add(timeout + b.replicaWait).Sub(now)
+	left := b.sent().Add(timeout + b.extraTime()).Sub(now)
 	if b.written.Load() == 0 {
 		left += (connectTimeouts - 1) * timeout
 	}
 	switch {
 	case left > 0:
-		ln.wakeBy(now.Add(min(left, timeout+b.replicaWait)), now) // The batch may be written meanwhile, which shortens its time.
+		ln.wakeBy(now.Add(min(left, timeout+b.extraTime())), now) // The batch may be written meanwhile, which shortens its time.
 	case ln.budget.spend(now):
 		ln.probePool(c.Key, now)
 		c.timeouts++

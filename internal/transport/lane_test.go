@@ -60,14 +60,14 @@ func TestInABacklogAcquiresThatHaveUsedHalfTheirTimeGoLast(t *testing.T) {
 	}
 }
 
-func TestAnAcquireWhoseDeadlineIsClearedNoLongerGoesLast(t *testing.T) {
+func TestAnAcquireThatIsPromotedNoLongerGoesLast(t *testing.T) {
 	setup{roundTrip: 20 * ms, poolSize: oneBatch}.run(t, func(f *fixture) {
 		f.start(acquire)
 		spec := withKey(acquire, "watched")
 		spec.Deadline = time.Now().Add(30 * ms)
 		watched, before := f.send(spec), f.sendMany(100, acquire)
 		time.Sleep(21 * ms) // It has been put last by now.
-		watched.ClearDeadline()
+		watched.Promote()
 		f.succeed(slices.Concat(before, f.sendMany(100, acquire), []*call{watched})...)
 		expect(f, "position", slices.Index(keys(f.attempts()), "watched"), 101)
 	})

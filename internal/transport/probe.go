@@ -24,10 +24,7 @@ func (probe) NoRetry() bool { return true }
 // error, the other connections are probably bad too: a load balancer has dropped them all, or they all lead
 // to a former primary. Finding that out one attempt at a time would take longer than a lease lasts.
 func (ln *lane) probePool(key string, now time.Time) {
-	node := ln.transport.single
-	if ln.node != nil {
-		node = ln.node
-	}
+	node := ln.client()
 	if node == nil || ln.probing || now.Sub(ln.lastProbe) < minProbeTimeout {
 		return
 	}

@@ -10,19 +10,28 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// executeWithWait pipelines cmds with a WAIT, which covers only its own connection's writes.
-// It uses the user's own pipeline unless the read timeout of that is too short.
+// executeWithWait sends cmds and then a WAIT, which covers only its own connection's writes.
 func executeWithWait(newPipeline func() redis.Pipeliner, node single, cmds []*command, b *batch, asking bool) {
-	if timeout := node.Options().ReadTimeout; timeout > 0 && b.replicaWait > timeout/2 {
-		newPipeline = node.WithTimeout(b.replicaWait + max(timeout, 5*time.Second)).Pipeline
-	}
-	ctx, pipe, replicas := context.Background(), newPipeline(), b.lane.replicas.Count
-	if asking {
-		pipe.Do(ctx, "asking")
-	}
+	ctx, replicas := context.Background(), b.lane.replicas.Count
 	// If this were rounded down, a call could end just short of its timeout, and be sent again for nothing.
-	wait := redis.NewIntCmd(ctx, "wait", replicas, (b.replicaWait + time.Millisecond - 1).Milliseconds())
-	executePipeline(pipe, cmds, wait)
+	timeout := (b.replicaWait + time.Millisecond - 1).Truncate(time.Millisecond)
+	send := func(pipe redis.Pipeliner, after ...redis.Cmder) {
+		if asking {
+			pipe.Do(ctx, "asking")
+		}
+		executePipeline(pipe, cmds, after...)
+	}
+	wait := redis.NewIntCmd(ctx, "wait", replicas, timeout.Milliseconds())
+	if readTimeout := node.Options().ReadTimeout; readTimeout <= 0 || timeout <= readTimeout/2 {
+		send(newPipeline(), wait)
+	} else {
+		// go-redis allows a WAIT its time only outside a pipeline. A Conn has the
+		// client's hooks, and keeps to one connection: if that breaks, the WAIT fails.
+		conn := node.Conn()
+		defer conn.Close()
+		send(conn.Pipeline())
+		wait = conn.Wait(ctx, replicas, timeout)
+	}
 	for _, cmd := range cmds {
 		cmd.replicated = wait.Val() >= int64(replicas)
 		if cmd.Err() == nil && wait.Err() != nil {

@@ -120,11 +120,33 @@ func TestAFailedWaitSaysThatTheScriptMayHaveRun(t *testing.T) {
 func TestWaitMayTakeLongerThanTheReadTimeout(t *testing.T) {
 	short := func(o *redis.Options) { o.ReadTimeout = 200 * ms }
 	setup{kind: connectedClient, options: short}.run(t, func(f *fixture) {
-		f.answerAll(reply{number: 1, delay: 900 * ms})
+		f.answerWith(func(r request) reply {
+			if r.isScript() {
+				return reply{}
+			}
+			return reply{number: 1, delay: 900 * ms}
+		})
 		c := f.send(replicated)
 		expect(f, "time", f.succeed(c), 900*ms)
+		expect(f, "connection of the WAIT", f.requests("wait")[0].conn, f.attempts()[0].conn)
 		expect(f, "replicated", c.final().Replicated, true)
 		expect(f, "the user's read timeout", f.client.Options().ReadTimeout, 200*ms)
+	})
+}
+
+// On another connection, WAIT would report success for a write that no replica has.
+func TestALongWaitFailsIfItsConnectionBreaks(t *testing.T) {
+	short := func(o *redis.Options) { o.ReadTimeout = 200 * ms }
+	setup{kind: connectedClient, options: short}.run(t, func(f *fixture) {
+		f.answerWith(func(r request) reply {
+			if r.isScript() || r.conn > 1 {
+				return reply{number: 1}
+			}
+			return reply{err: readOnly} // go-redis closes the connection, and tries again.
+		})
+		f.succeed(f.send(replicated))
+		waits, attempts := f.requests("wait"), f.attempts()
+		expect(f, "connection of the last WAIT", waits[len(waits)-1].conn, attempts[len(attempts)-1].conn)
 	})
 }
 

@@ -21,7 +21,10 @@ const (
 	outageBackoff = 2 * time.Second
 )
 
-var errLate = errors.New("the request reached Redis too late to count")
+var (
+	errLate  = errors.New("the request reached Redis too late to count")
+	errLarge = errors.New("the reply was too long for its lane")
+)
 
 // parseResult turns the outcome of a command into a result, and updates what the lane knows about its server.
 func (ln *lane) parseResult(cmd *command, now time.Time) wire.Result {
@@ -36,10 +39,13 @@ func (ln *lane) parseResult(cmd *command, now time.Time) wire.Result {
 	}
 	ln.server.Observe(&r.Reply, now)
 	if cmd.withSource {
-		ln.loaded[cmd.call.Op.Script()] = true
+		ln.server.loaded[cmd.call.Op.Script()] = true
 	}
-	if r.Status == wire.Late {
+	switch r.Status {
+	case wire.Late:
 		r.Err = errLate
+	case wire.Large:
+		r.Err = errLarge
 	}
 	return r
 }
@@ -59,7 +65,9 @@ func (c *Call) onAttemptResult(cmd *command, r wire.Result, now time.Time) {
 			done := r
 			c.unreplicated = &done
 		}
-		if isLatest {
+		if isLatest && r.Err != nil && r.Status != wire.Large {
+			cmd.batch.again = append(cmd.batch.again, c)
+		} else if isLatest {
 			c.enqueue(now)
 		}
 		return
@@ -82,14 +90,17 @@ func (c *Call) finishWith(b *batch, r wire.Result) {
 }
 
 // needsAnotherAttempt reports whether to retry at once, without telling the caller: after
-// too few acknowledgements from replicas, after NOSCRIPT, or after an attempt that came too late.
+// too few acknowledgements from replicas, after NOSCRIPT, or after an attempt that came too late or had too long a reply.
 func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) bool {
 	switch {
 	case r.Err == nil: // It may have time left to wait for replicas.
 		c.firstAnswered = cmp.Or(c.firstAnswered, r.Sent)
 		return !r.Replicated && (r.Holds() || r.Status == wire.Done) && now.Sub(c.firstAnswered) < c.Replicas.Timeout
 	case redis.HasErrorPrefix(r.Err, "NOSCRIPT") && !cmd.withSource:
-		c.sendSource = true
+		c.missedScript = true
+		return true
+	case r.Status == wire.Large:
+		c.replySize = int(r.Size)
 		return true
 	case errors.Is(r.Err, errLate) && c.latest != cmd.batch: // A later attempt is in flight.
 		return true
@@ -124,8 +135,8 @@ func (c *Call) startBackOff(now time.Time) {
 // failWaiting gives err to the waiting calls that would give up on it. If the server does not
 // answer, it could take minutes until each of them has been sent and has failed by itself.
 func (ln *lane) failWaiting(b *batch, err error, now time.Time) {
-	for i := range ln.queues {
-		for e := ln.queues[i].Front(); e != nil; {
+	for i := range ln.backlog.queues {
+		for e := ln.backlog.queues[i].Front(); e != nil; {
 			c := e.Value.(*Call)
 			e = e.Next()
 			if r := (wire.Result{Err: err, Permanent: Permanent(err)}); c.givesUp(&r, now) {

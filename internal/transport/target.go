@@ -22,6 +22,8 @@ type cluster interface {
 type single interface {
 	WithTimeout(timeout time.Duration) *redis.Client
 	Options() *redis.Options
+	PoolStats() *redis.PoolStats
+	Conn() *redis.Conn
 }
 
 // A Target is the user's Redis client. Commands go through it as it was given. If it is
@@ -31,14 +33,17 @@ type Target struct {
 	// At most one of these is set.
 	cluster cluster
 	single  single
+	// bare is rdb if that is a plain client, without a wrapper.
+	bare *redis.Client
 }
 
 var errNilClient = errors.New("the Redis client is nil")
 
-// Open checked through rdb and whatever it embeds for a client of a known kind, the
+// Open looks through rdb and whatever it embeds for a client of a known kind, the
 // shallowest first, as Go does for a method. It fails if that cannot hold a lock safely.
 func Open(rdb redis.UniversalClient) (*Target, error) {
 	t := &Target{rdb: rdb}
+	t.bare, _ = rdb.(*redis.Client)
 	const maxFields = 256 // A wrapper may embed itself.
 	pending := []reflect.Value{reflect.ValueOf(rdb)}
 	for checked := 0; len(pending) > 0 && checked < maxFields; checked, pending = checked+1, pending[1:] {
@@ -50,6 +55,15 @@ func Open(rdb redis.UniversalClient) (*Target, error) {
 			continue
 		}
 		switch client := v.Interface().(type) {
+		case *redis.AutoPipeliner:
+			// A full-duplex one keeps its connection to a former primary for good. Lanes make batches anyway.
+			fullDuplex := reflect.ValueOf(client.Config()).FieldByName("FullDuplex") // Older releases of go-redis lack it.
+			if fullDuplex.IsValid() && fullDuplex.Bool() {
+				if checked > 0 {
+					return t, errors.New("a full-duplex AutoPipeliner cannot follow a failover inside a wrapper; wrap the client behind it")
+				}
+				return Open(clientBehind(v))
+			}
 		case interface{ SetAddrs(map[string]string) }:
 			return t, errors.New("a redis.Ring moves keys when a shard is down, which admits a second holder")
 		case cluster:
@@ -65,6 +79,16 @@ func Open(rdb redis.UniversalClient) (*Target, error) {
 		pending = append(pending, embedded(v)...)
 	}
 	return t, nil
+}
+
+// clientBehind returns the client that an AutoPipeliner sends through.
+func clientBehind(pipeliner reflect.Value) redis.UniversalClient {
+	for _, field := range embedded(pipeliner) {
+		if field.IsValid() && field.Type().Implements(universal) {
+			return field.Interface().(redis.UniversalClient)
+		}
+	}
+	return nil
 }
 
 var universal = reflect.TypeFor[redis.UniversalClient]()

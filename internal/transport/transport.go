@@ -6,7 +6,7 @@
 //
 // There is a lane for each destination, with a small window of batches in flight. All other calls
 // wait in the lane, where they can be withdrawn, batched and overtaken. In go-redis's pool none of
-// that is possible. No call waits for a batch to fill up.
+// that is possible. No call waits for a batch to fill up. Large calls have a lane of their own.
 package transport
 
 import (
@@ -39,23 +39,24 @@ type Call struct {
 	started   time.Time
 
 	// The rest is under transport.mu.
-	state    callState
-	deadline time.Time
-	stale    bool       // it has been moved to the queue priorityStale
-	queue    *list.List // in the state waiting
-	element  *list.Element
-	backOff  *time.Timer // in the state backingOff
-	latest   *batch      // has its latest attempt
+	state     callState
+	priority  wire.Priority
+	deadline  time.Time
+	replySize int
+	queue     *list.List // in the state waiting
+	element   *list.Element
+	backOff   *time.Timer // in the state backingOff
+	latest    *batch      // has its latest attempt
 	// firstAnswered is when the first attempt that got a reply was sent. The time for replicas counts from then.
 	firstAnswered time.Time
 	// unreplicated is the reply "done" of an attempt that lacked its replicas.
 	unreplicated *wire.Result
 
-	inFlight   int // attempts without an outcome
-	timeouts   int // attempts that were sent because another got no reply in time
-	failures   int
-	mayHaveRun bool // an attempt that failed may have run
-	sendSource bool // the server did not have the script
+	inFlight     int // attempts without an outcome
+	timeouts     int // attempts that were sent because another got no reply in time
+	failures     int
+	mayHaveRun   bool // an attempt that failed may have run
+	missedScript bool // the server did not have the script
 }
 
 type callState uint8
@@ -83,6 +84,7 @@ type Transport struct {
 type destination struct {
 	node     *redis.Client // nil outside a cluster, and until its slots are known
 	replicas wire.Replicas
+	large    bool
 }
 
 // New returns a Transport to a target.
@@ -99,30 +101,46 @@ func (t *Transport) locked(fn func(now time.Time)) {
 
 // Send queues a call and returns at once. onResult gets each error, and then the final result. It must not block.
 func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
-	c := &Call{Call: call, transport: t, onResult: onResult, started: time.Now(), deadline: call.Deadline}
+	c := &Call{
+		Call: call, transport: t, onResult: onResult, started: time.Now(),
+		priority: call.Priority, deadline: call.Deadline, replySize: call.ReplySize,
+	}
 	t.locked(c.enqueue)
 	return c
 }
 
-// enqueue queues the next attempt. It looks the lane up each time, because slots move.
+// enqueue queues the next attempt.
 func (c *Call) enqueue(now time.Time) {
-	ln := c.transport.laneFor(c.Key, c.Replicas, now)
-	c.push(&ln.queues[c.Priority])
+	ln := c.lane(now)
+	ln.backlog.pushBack(c)
 	ln.dispatch(now)
 }
 
-func (c *Call) push(queue *list.List) {
-	c.state, c.queue, c.element = waiting, queue, queue.PushBack(c)
+// lane looks the call's lane up for each attempt, because slots move.
+func (c *Call) lane(now time.Time) *lane {
+	to := c.transport.destinationOf(c.Key)
+	request, _ := wire.Size(c.Op)
+	to.replicas, to.large = c.Replicas, c.replySize > maxSmallText || request > maxSmallRequest
+	return c.transport.laneTo(to, now)
 }
 
-func (t *Transport) laneFor(key string, replicas wire.Replicas, now time.Time) *lane {
-	to := destination{replicas: replicas}
+func (t *Transport) destinationOf(key string) (to destination) {
 	if t.slotsKnown {
 		to.node, _ = t.cluster.MasterForKey(context.Background(), key) // If this fails, the call itself will fail too.
 	}
+	return to
+}
+
+func (t *Transport) laneTo(to destination, now time.Time) *lane {
 	if t.lanes[to] == nil {
 		maps.DeleteFunc(t.lanes, func(_ destination, old *lane) bool { return old.isUnused(now) })
-		t.lanes[to] = newLane(t, to, now)
+		ln := newLane(t, to, now)
+		for _, other := range t.lanes {
+			if other.node == to.node {
+				ln.server = other.server
+			}
+		}
+		t.lanes[to] = ln
 	}
 	return t.lanes[to]
 }
@@ -141,11 +159,11 @@ func (c *Call) Withdraw() wire.Result {
 	return wire.Result{Err: errWithdrawn, Final: c.state == finished, MayHaveRun: c.mayHaveRun}
 }
 
-// ClearDeadline makes the call one without a deadline, also if it has been put last because of its deadline.
-func (c *Call) ClearDeadline() {
+// Promote makes the call an acquire without a deadline. If it waits as a poll or at the end of a backlog, it moves forward.
+func (c *Call) Promote() {
 	c.transport.locked(func(now time.Time) {
-		c.deadline = time.Time{}
-		if c.state == waiting && c.stale {
+		c.deadline, c.priority = time.Time{}, min(c.priority, wire.PriorityAcquire)
+		if ln := c.lane(now); c.state == waiting && c.queue != &ln.backlog.queues[c.priority] {
 			c.queue.Remove(c.element)
 			c.enqueue(now)
 		}
@@ -164,7 +182,7 @@ func (c *Call) finish() {
 
 // Silence returns for how long the calls to a key's server have had no answer at all.
 func (t *Transport) Silence(key string) (d time.Duration) {
-	t.locked(func(now time.Time) { d = t.laneFor(key, wire.Replicas{}, now).silence(now) })
+	t.locked(func(now time.Time) { d = t.laneTo(t.destinationOf(key), now).silence(now) })
 	return d
 }
 

@@ -136,7 +136,7 @@ func TestAFewGoroutinesAreReusedUntilClose(t *testing.T) {
 	})
 }
 
-// A lane knows which scripts its server has. So EVAL in place of EVALSHA shows that the lane is new.
+// The lanes know which scripts their server has. So EVAL in place of EVALSHA shows that they are new.
 func TestALaneIsForgottenAfterAMinuteWithoutCalls(t *testing.T) {
 	for idle, want := range map[time.Duration]string{59 * time.Second: "evalsha", 61 * time.Second: "eval"} {
 		setup{}.run(t, func(f *fixture) {
@@ -146,8 +146,6 @@ func TestALaneIsForgottenAfterAMinuteWithoutCalls(t *testing.T) {
 			f.warmUp()
 			time.Sleep(idle)
 			f.succeed(f.send(replicated)) // Old lanes are removed when a lane is added.
-			f.reset()
-			f.succeed(f.send(acquire))
 			expectList(f, "commands", names(f.attempts()), want)
 		})
 	}

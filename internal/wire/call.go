@@ -8,14 +8,16 @@ type Replicas struct {
 	Timeout time.Duration
 }
 
-// Priority orders the calls that wait to be sent.
+// Priority is the class of a call. Renewals go first, and the other classes share the rest.
 type Priority int
 
-// The priorities, from the most urgent.
+// The priorities, in their order within a batch.
 const (
 	PriorityRenew Priority = iota
 	PriorityRelease
 	PriorityAcquire
+	// PriorityPoll is for the calls that are repeated while nothing happens. Each server gets only so many a second.
+	PriorityPoll
 )
 
 // RetryPolicy says after which errors a call is sent again.
@@ -40,6 +42,8 @@ type Call struct {
 	Retry    RetryPolicy
 	// AttemptTimeout, unless 0, is the longest that the call can wait for a reply before another attempt is sent.
 	AttemptTimeout time.Duration
+	// ReplySize, unless 0, is about how long the reply is expected to be.
+	ReplySize int
 	// Deadline, unless zero, is when the caller will give up.
 	Deadline time.Time
 }

@@ -96,7 +96,7 @@ func newLab(t *rapid.T, rdb *redis.Client, thin bool) *lab {
 func (l *lab) encode(op wire.Op) request {
 	var args wire.Args
 	now := time.UnixMicro(l.now)
-	op.Encode(&args, labKey, &l.server, now)
+	op.Encode(&args, wire.Attempt{Key: labKey, Server: &l.server, Now: now})
 	r := request{op: op, args: []any{op.Script().Name}, notAfter: l.server.NotAfter(now)}
 	for _, arg := range args.List() {
 		r.args = append(r.args, strings.Replace(string(arg), "probe", "set", 1))

@@ -20,8 +20,38 @@ const (
 // An Op is an operation on one lock.
 type Op interface {
 	Script() *scripts.Script
-	// Encode adds the arguments that follow the script's name, for an attempt that is sent now.
-	Encode(args *Args, key string, server *ServerInfo, now time.Time)
+	// Encode adds the arguments that follow the script's name.
+	Encode(*Args, Attempt)
+}
+
+// An Attempt is what an operation needs to know about one sending of it.
+type Attempt struct {
+	Key    string
+	Server *ServerInfo
+	Now    time.Time
+	// MaxText, unless 0, is the most bytes of text that the reply may have. With more, the reply is [Large].
+	MaxText int
+}
+
+// NotAfter is the server's time from which the attempt does nothing.
+func (at Attempt) NotAfter() int64 { return at.Server.NotAfter(at.Now) }
+
+// Size returns about how many bytes an operation sends, and whether its reply may have a long text.
+func Size(op Op) (request int, hasText bool) {
+	const fixed = 200
+	switch op := op.(type) {
+	case *Acquire:
+		return fixed + len(op.Params), op.Once
+	case *Transfer:
+		return fixed + len(op.Params), false
+	case *Renew:
+		return fixed + len(op.Office), false
+	case *Record:
+		return fixed + len(op.Text), false
+	case *Page:
+		return fixed, true
+	}
+	return fixed, false
 }
 
 // Acquire takes the lock or a place in its queue.
@@ -47,18 +77,18 @@ type Acquire struct {
 func (*Acquire) Script() *scripts.Script { return scripts.Acquire }
 
 // Encode implements [Op].
-func (op *Acquire) Encode(a *Args, key string, server *ServerInfo, now time.Time) {
+func (op *Acquire) Encode(a *Args, at Attempt) {
 	form := "set"
 	if Mode(op.Params[0]) == Exclusive && !op.AsSet {
 		form = "probe"
-		if server.standalone {
+		if at.Server.standalone {
 			form = "thin"
 		}
 	}
 	a.text(op.Token).end().text(op.Params).end().number(op.TTL.Milliseconds()).end()
-	a.number(server.NotAfter(now)).end().text(form).end()
-	a.number(int64(op.Limit)).number(op.Ticket).duration(op.HeadStart).number(int64(len(key)))
-	a.flag(op.Echo).flag(op.Once).number(op.Since).end()
+	a.number(at.NotAfter()).end().text(form).end()
+	a.number(int64(op.Limit)).number(op.Ticket).duration(op.HeadStart).number(int64(len(at.Key)))
+	a.flag(op.Echo).flag(op.Once).number(op.Since).number(int64(at.MaxText)).end()
 }
 
 // A Grant is what a holder knows about its hold, and the mode that it wants. Every
@@ -99,7 +129,7 @@ func (op *Renew) StaysThin() bool {
 func (*Renew) Script() *scripts.Script { return scripts.Renew }
 
 // Encode implements [Op].
-func (op *Renew) Encode(a *Args, key string, _ *ServerInfo, _ time.Time) {
+func (op *Renew) Encode(a *Args, at Attempt) {
 	var limit int64
 	if op.MaxHold > 0 {
 		limit = op.Start + op.MaxHold.Microseconds()
@@ -110,7 +140,7 @@ func (op *Renew) Encode(a *Args, key string, _ *ServerInfo, _ time.Time) {
 	a.number(op.Stamp).duration(op.MaxHold).number(op.Sequence).text(string(op.Mode)).number(op.Fence)
 	a.number(int64(op.Detachment)).flag(op.Tombstone).number(op.Start).end()
 	if op.Office != "" {
-		a.text(op.Office).end().text(key).end() // The channel is the key as the client knows it, before any hook.
+		a.text(op.Office).end().text(at.Key).end() // The channel is the key as the client knows it, before any hook.
 	}
 }
 
@@ -132,7 +162,7 @@ func (op *Release) StaysThin() bool { return op.Thin && op.NotBefore == 0 && !op
 func (*Release) Script() *scripts.Script { return scripts.Release }
 
 // Encode implements [Op].
-func (op *Release) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
+func (op *Release) Encode(a *Args, _ Attempt) {
 	a.text(op.Token).end().thin(op.StaysThin(), op.Token, op.Stamp).end()
 	a.number(op.Fence).end().number(op.NotBefore).flag(op.Tombstone).end()
 }
@@ -148,8 +178,8 @@ type Heartbeat struct {
 func (*Heartbeat) Script() *scripts.Script { return scripts.Heartbeat }
 
 // Encode implements [Op].
-func (op *Heartbeat) Encode(a *Args, key string, _ *ServerInfo, _ time.Time) {
-	a.text(op.Client).end().number(int64(op.Prefix)).number(int64(len(key))).flag(op.Echo).end()
+func (op *Heartbeat) Encode(a *Args, at Attempt) {
+	a.text(op.Client).end().number(int64(op.Prefix)).number(int64(len(at.Key))).flag(op.Echo).end()
 }
 
 // Advance continues the work of a call whose reply had [Reply.More].
@@ -159,7 +189,7 @@ type Advance struct{}
 func (*Advance) Script() *scripts.Script { return scripts.Advance }
 
 // Encode implements [Op].
-func (*Advance) Encode(*Args, string, *ServerInfo, time.Time) {}
+func (*Advance) Encode(*Args, Attempt) {}
 
 // Transfer moves a hold from whichever of the tokens From has it.
 type Transfer struct {
@@ -174,13 +204,13 @@ type Transfer struct {
 func (*Transfer) Script() *scripts.Script { return scripts.Transfer }
 
 // Encode implements [Op].
-func (op *Transfer) Encode(a *Args, _ string, server *ServerInfo, now time.Time) {
+func (op *Transfer) Encode(a *Args, at Attempt) {
 	for _, token := range op.From {
 		a.text(token)
 	}
 	var notAfter int64
 	if !op.Back {
-		notAfter = server.NotAfter(now)
+		notAfter = at.NotAfter()
 	}
 	a.end().text(op.To).end().text(op.Params).end().number(notAfter).end().flag(op.Tombstone).end()
 }
@@ -195,7 +225,7 @@ type Break struct {
 func (*Break) Script() *scripts.Script { return scripts.Break }
 
 // Encode implements [Op].
-func (op *Break) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
+func (op *Break) Encode(a *Args, _ Attempt) {
 	a.text(op.Token).end().number(op.Fence).end()
 }
 
@@ -212,8 +242,8 @@ type Page struct {
 func (*Page) Script() *scripts.Script { return scripts.Page }
 
 // Encode implements [Op].
-func (op *Page) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
-	a.text(op.Cursor).end().number(int64(op.Size)).end()
+func (op *Page) Encode(a *Args, at Attempt) {
+	a.text(op.Cursor).end().number(int64(op.Size)).end().number(int64(at.MaxText)).end()
 }
 
 // Record turns the hold of a Once into its record.
@@ -230,7 +260,7 @@ type Record struct {
 func (*Record) Script() *scripts.Script { return scripts.Record }
 
 // Encode implements [Op].
-func (op *Record) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
+func (op *Record) Encode(a *Args, _ Attempt) {
 	a.text(op.Token).end().number(op.Stamp).end().duration(op.TTL).end().flag(op.Tombstone).end().flag(op.Failed).end().text(op.Text).end()
 }
 
@@ -244,7 +274,7 @@ type Forget struct {
 func (*Forget) Script() *scripts.Script { return scripts.Forget }
 
 // Encode implements [Op].
-func (op *Forget) Encode(a *Args, _ string, _ *ServerInfo, _ time.Time) {
+func (op *Forget) Encode(a *Args, _ Attempt) {
 	a.text(op.Token).end().number(op.Stamp).end()
 }
 
@@ -259,8 +289,8 @@ type Capacity struct {
 func (*Capacity) Script() *scripts.Script { return scripts.Capacity }
 
 // Encode implements [Op].
-func (op *Capacity) Encode(a *Args, _ string, server *ServerInfo, now time.Time) {
-	a.text(op.Token).end().number(server.NotAfter(now)).end().number(op.Capacity).end().duration(op.Length).end()
+func (op *Capacity) Encode(a *Args, at Attempt) {
+	a.text(op.Token).end().number(at.NotAfter()).end().number(op.Capacity).end().duration(op.Length).end()
 }
 
 // Announce tells the observers of an election to read it again.
@@ -270,4 +300,4 @@ type Announce struct{}
 func (*Announce) Script() *scripts.Script { return scripts.Announce }
 
 // Encode implements [Op]. The channel is the key as the client knows it, before any hook.
-func (*Announce) Encode(a *Args, key string, _ *ServerInfo, _ time.Time) { a.text(key).end() }
+func (*Announce) Encode(a *Args, at Attempt) { a.text(at.Key).end() }

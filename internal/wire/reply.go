@@ -24,6 +24,7 @@ const (
 	Forgotten       Status = "forgotten" // Forget came during the run, so nothing was recorded
 	DuplicateServer Status = "duplicate" // two clients of one Majority have reached this lock
 	Late            Status = "late"      // the attempt did nothing, because it came too late
+	Large           Status = "large"     // the attempt did nothing, because its reply would be too long
 	Done            Status = "done"
 	Gone            Status = "gone"
 	Alive           Status = "alive" // a heartbeat has renewed the session
@@ -47,6 +48,8 @@ type Reply struct {
 	Overtaken, OvertakenAt int64
 	// Of a record: when it was made if it has expired, and 0 if it is live.
 	RecordedAt int64
+	// Size is the length of the text that a reply with the status Large has left out.
+	Size int64
 	// Of a page: the capacity that is set, unless CapacityEnds is 0.
 	Capacity, CapacityEnds int64
 	// Text is a holder's owner, a result, the head of the queue after a heartbeat, a page, or what is wrong.
@@ -82,6 +85,8 @@ func ParseReply(text string, err error) (Reply, error) {
 		r.Overtaken, r.NextChange, r.OvertakenAt = a, b, c
 	case Paged:
 		r.Capacity, r.CapacityEnds = a, b
+	case Large:
+		r.Size = a
 	case Recorded, RunFailed:
 		r.RecordedAt = a
 	case Forgotten, DuplicateServer, Late, Done, Gone, Wrong:

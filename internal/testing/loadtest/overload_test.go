@@ -116,3 +116,34 @@ func impatientCallers(w *locktest.World, roundTrip time.Duration) {
 	state := w.Node().State("job")
 	w.Assert(len(state.Holders)+len(state.Waiters) == 0, "%d holders and %d waiters are left", len(state.Holders), len(state.Waiters))
 }
+
+func TestCallDoesNotStarveBehindAnotherCallsDeadline(t *testing.T) {
+	for name, call := range map[string]func(context.Context, *interlock.Client) error{
+		"turn": func(ctx context.Context, c *interlock.Client) error {
+			return c.Mutex("job", interlock.WithTurn(ms)).WithLock(ctx, locktest.NoWork)
+		},
+		"once": func(ctx context.Context, c *interlock.Client) error {
+			_, _, err := c.Once("job", time.Hour).Do(ctx, locktest.Returning(""))
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			runVirtual(t, func(w *locktest.World) {
+				slow := redistest.NewProxy(w, loadtest.Slow(w.Mem.Connect, 2*ms))
+				c := clientOn(w, redis.NewClient(memredis.Options(slow.Connect)), locktest.LongTTL)
+				for range 400 { // A standing backlog, in which a request waits for over half a second.
+					w.Do(func(ctx context.Context) (err error) {
+						for err == nil {
+							_, err = c.Inspect(ctx, "other")
+						}
+						return nil
+					})
+				}
+				time.Sleep(200 * ms)
+				w.Do(func(context.Context) error { return call(w.Timeout(100*ms), c) })
+				time.Sleep(ms)
+				w.OK(call(w.Timeout(5*time.Second), c))
+			})
+		})
+	}
+}

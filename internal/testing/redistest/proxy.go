@@ -26,6 +26,7 @@ type Proxy struct {
 	blackHole, refuse   bool
 	loseMessages        bool
 	resumed             chan struct{} // set during a stall, and closed at its end
+	up, down            wireSpeed
 }
 
 // NewProxy returns an in-memory Proxy. It has no socket, so clients must use Connect.
@@ -75,6 +76,26 @@ func (p *Proxy) set(change func()) {
 
 // Delay adds d to each direction of every connection.
 func (p *Proxy) Delay(d time.Duration) { p.set(func() { p.delay = d }) }
+
+// LimitBandwidth makes all connections share a link that carries that many bits a second in each direction.
+func (p *Proxy) LimitBandwidth(bits int) { p.set(func() { p.up.bits, p.down.bits = bits, bits }) }
+
+// A wireSpeed is one direction of a link. With 0 bits it has no limit.
+type wireSpeed struct {
+	bits int
+	free time.Time
+}
+
+// arrival returns when data that is sent now will have crossed the link.
+func (s *wireSpeed) arrival(data []byte) time.Time {
+	if now := time.Now(); s.bits == 0 || s.free.Before(now) {
+		s.free = now
+	}
+	if s.bits > 0 {
+		s.free = s.free.Add(time.Duration(8*len(data)) * time.Second / time.Duration(s.bits))
+	}
+	return s.free
+}
 
 // DelayMessages delays only pub/sub messages, by d.
 func (p *Proxy) DelayMessages(d time.Duration) { p.set(func() { p.messageDelay = d }) }
@@ -249,7 +270,7 @@ func (p *Proxy) await(event <-chan struct{}) {
 func (p *Proxy) filterRequest(l *link, c *chunk) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c.due = time.Now().Add(p.delay)
+	c.due = p.up.arrival(c.data).Add(p.delay)
 	if i := slices.IndexFunc(p.traps, func(t *Trap) bool { return bytes.Contains(c.data, t.text) }); i >= 0 {
 		l.trap = p.traps[i]
 		p.traps = slices.Delete(p.traps, i, i+1)
@@ -265,7 +286,7 @@ var message = regexp.MustCompile(`[*>]3\r\n\$7\r\nmessage\r\n(\$\d+\r\n[^\r]*\r\
 func (p *Proxy) filterReply(l *link, c *chunk) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	c.due = time.Now().Add(p.delay)
+	c.due = p.down.arrival(c.data).Add(p.delay)
 	if bytes.Contains(c.data, []byte("$7\r\nmessage\r\n")) {
 		if !p.loseMessages {
 			c.due = c.due.Add(p.messageDelay)

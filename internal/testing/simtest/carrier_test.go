@@ -55,8 +55,8 @@ func (c *carrier) Withdraw() wire.Result {
 	return wire.Result{Err: errWithdrawn, Final: c.finished, MayHaveRun: c.mayHaveRun}
 }
 
-// ClearDeadline implements [hold.Carrier]. The stand-in has no backlog, so deadlines make no difference to it.
-func (c *carrier) ClearDeadline() {}
+// Promote implements [hold.Carrier]. The stand-in has no backlog, so that makes no difference to it.
+func (c *carrier) Promote() {}
 
 // attemptAfter sends an attempt after d, unless another has been sent by then.
 func (c *carrier) attemptAfter(d time.Duration) {

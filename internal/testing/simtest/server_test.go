@@ -178,6 +178,9 @@ func (k *lock) apply(op wire.Op, notAfter int64) wire.Reply {
 			k.announce()
 			continue
 		}
+		if m.Status == wire.Held && k.w.faults.breaks && k.w.faultChance(0.2) {
+			k.w.after(k.w.within(k.w.latency), func() { k.breakBeforeClaim(m.Token) })
+		}
 		clients := k.server.clients
 		clients[slices.IndexFunc(clients, func(c *client) bool { return c.name == m.Client })].publish(m.Token, m.Reply, func() {})
 	}
@@ -258,6 +261,13 @@ func (k *lock) breakHold(h model.Entry) {
 	k.w.log(k.name, func() string { return "breaks " + h.Token })
 	k.canceled[h.Stamp] = broken
 	k.apply(&wire.Break{Token: h.Token}, 0)
+}
+
+// breakBeforeClaim breaks a hold whose grant message may still be on its way.
+func (k *lock) breakBeforeClaim(token string) {
+	if h := model.Find(k.state.Holders, token); h != nil && !k.server.isDown() {
+		k.breakHold(*h)
+	}
 }
 
 func (k *lock) breakAbandoned() {
