@@ -89,8 +89,12 @@ func (t *Table) onSessionRenewed(w *waiters, r *wire.Result, echo bool) {
 	}
 }
 
+func (t *Table) getsMessages(w *waiters) bool {
+	return t.subscription.state == verified && !w.publishFailed
+}
+
 func (t *Table) heartbeatPeriod(w *waiters) time.Duration {
-	if t.subscription.state == verified && !w.publishFailed {
+	if t.getsMessages(w) {
 		return w.interval
 	}
 	return min(w.interval, pollInterval)

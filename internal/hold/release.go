@@ -94,6 +94,10 @@ func (t *Table) onReleaseReply(h *hold, tombstone bool, r *wire.Result) {
 		t.setTimer(&h.timer, h, t.Now.Add(pollInterval))
 	default:
 		t.finishRelease(h, r.Err)
+		// The lock may have gone to another call of this client, which need not wait for its next poll to learn that.
+		if w := t.waiters[h.spec.Key]; w != nil && !t.getsMessages(w) {
+			t.scheduleHeartbeat(w, t.Now)
+		}
 	}
 }
 

@@ -2,8 +2,7 @@ package transport
 
 import (
 	"errors"
-	"io"
-	"net"
+	"os"
 	"slices"
 	"strings"
 
@@ -31,11 +30,10 @@ func containsAny(err error, texts ...string) bool {
 	return slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(err.Error(), text) })
 }
 
-// isConnectionRefused reports whether err may be how a server at maxclients answers a new connection.
-// It sends an error and closes the connection, and go-redis may report either.
+// isConnectionRefused reports whether err may be how a server at maxclients answers a new connection. It sends
+// an error and closes the connection, and go-redis may report that error, or any failure to write or read.
 func isConnectionRefused(err error) bool {
-	var network *net.OpError
-	return err != nil && (errors.Is(err, io.EOF) || errors.As(err, &network) && !network.Timeout() || redis.IsMaxClientsError(err))
+	return err != nil && !isErrorReply(err) && !os.IsTimeout(err) || redis.IsMaxClientsError(err)
 }
 
 func isReadOnly(err error) bool { return isErrorReply(err) && containsAny(err, "READONLY ") }

@@ -153,6 +153,13 @@ func (ln *lane) poolWithIdleConnection() pool {
 	return mainPool
 }
 
+// lackedConnection reports whether a finished batch failed to open a connection. For a pipeline, go-redis may hide that by
+// using the main pool instead. The batch was then written late, and has left no connection in the pool for pipelines.
+func (b *batch) lackedConnection() bool {
+	return isConnectionRefused(b.commands[0].Err()) || len(b.commands) > 1 && b.pool == anyPool &&
+		b.sent().Sub(b.started) > minSlow && b.lane.poolWithIdleConnection() == mainPool
+}
+
 // client returns the go-redis client of the lane's server, or nil if that is not known.
 func (ln *lane) client() single {
 	if ln.node != nil {
@@ -183,7 +190,7 @@ func (b *batch) finish(now time.Time) {
 		next.backlog.pushFront(c)
 		next.dispatch(now)
 	}
-	if isConnectionRefused(b.commands[0].Err()) {
+	if b.lackedConnection() {
 		ln.sparingUntil = now.Add(sparingTime)
 	}
 	if replies > 0 {

@@ -166,7 +166,7 @@ func (w *world) checkRequest(op wire.Op) {
 func (c *caller) checkTaken() {
 	c.checkFence()
 	w, l, spec := c.w, &c.lease, c.lease.Spec
-	if !c.client.clock().Before(l.ValidUntil()) || l.Stamp() < w.token(l.Handle().Token).queuedAt && !c.isExempt() {
+	if !c.client.clock().Before(l.ValidUntil()) || l.Stamp() < w.token(l.Handle().Token).queuedAt && c.lock.server.steppedAt == 0 {
 		w.fail("%s is given a lease that is known to be over", c.name)
 	}
 	if h := c.lock.holder(l.Stamp()); h != nil && !c.resumed && !c.isExempt() && c.fence == l.Stamp() && h.Deadline > c.lock.server.clock()+spec.TTL.Microseconds() {
