@@ -21,7 +21,8 @@ import (
 
 // A Client makes locks on one Redis deployment. A process needs only one, and it
 // is safe for concurrent use. From its first acquisition it keeps one pub/sub
-// connection and a few goroutines, until [Client.Close] or [Client.Shutdown].
+// connection and a few goroutines, until [Client.Close] or [Client.Shutdown]. On a
+// Cluster it has another connection to each primary on which it waits.
 type Client struct {
 	defaults settings
 	prefix   string
@@ -32,6 +33,7 @@ type Client struct {
 
 	transport *transport.Transport
 	inbox     *inbox.Inbox
+	shards    *inbox.Shards // has no subscriptions outside a Cluster
 	reporter  reporter
 
 	running       context.Context // ends when closing begins
@@ -76,7 +78,12 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	c.channel = c.prefix + c.id
 	c.running, c.beginClosing = context.WithCancel(context.Background())
 	c.table = hold.NewTable(hold.Config{ClientID: c.id, PrefixLength: len(c.prefix), NewToken: wire.NewToken, Observed: c.reporter.active()})
-	c.inbox = inbox.New(rdb, inbox.Owner{Message: c.onMessage, Subscribed: c.onSubscribed, Failed: c.onUnsubscribed, Needed: c.needsMessages})
+	c.shards = inbox.NewShards(c.channel, inbox.ShardOwner{Primary: c.transport.Primary, Message: c.onMessage, Lost: c.onShardLost})
+	kind := inbox.Plain
+	if target.IsCluster() {
+		kind, c.transport.Shard = inbox.PlainInCluster, c.shards.Suffix
+	}
+	c.inbox = inbox.New(rdb, kind, inbox.Owner{Message: c.onMessage, Subscribed: c.onSubscribed, Failed: c.onUnsubscribed, Needed: c.needsMessages})
 	return c
 }
 
@@ -145,6 +152,7 @@ func (c *Client) Close() error {
 	c.update(func(t *hold.Table) { t.Drain() })
 	err := c.complete(context.Background(), (*hold.Table).Close).Err
 	c.inbox.Close(ctx)
+	c.shards.Close(ctx)
 	c.transport.Close()
 	c.reporter.flush(ctx)
 	if err != nil {

@@ -29,6 +29,7 @@ func (c *Client) update(fn func(*hold.Table)) {
 	}
 	if effects.Resubscribe {
 		c.inbox.Restart()
+		c.shards.Restart()
 	}
 	c.setTimerLocked()
 	c.mu.Unlock()
@@ -77,6 +78,9 @@ func (c *Client) complete(ctx context.Context, start func(*hold.Table) *hold.Tas
 
 func (c *Client) sendLocked(req *hold.Request) hold.Carrier {
 	return c.transport.Send(&req.Call, func(r *wire.Result) {
+		if c.transport.IsCluster() && r.Waits() {
+			c.shards.WantGrants(req.Call.Key)
+		}
 		c.update(func(t *hold.Table) { t.OnResult(req, r) })
 	})
 }
@@ -161,6 +165,11 @@ func (c *Client) onSubscribed(channel string) {
 func (c *Client) onUnsubscribed(cause error) {
 	c.transport.Rediscover()
 	c.update(func(t *hold.Table) { t.OnUnsubscribed(cause) })
+}
+
+func (c *Client) onShardLost(affects func(key string) bool) {
+	c.transport.Rediscover()
+	c.update(func(t *hold.Table) { t.OnMessagesLost(affects) })
 }
 
 // notify puts an item into a channel with room for one, unless it has one already.

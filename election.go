@@ -250,6 +250,9 @@ func (c *Client) runWatch(ctx context.Context, w *watch) {
 		if ctx.Err() != nil || r.Err != nil && !isPermanent(r.Err) {
 			continue
 		}
+		if c.transport.IsCluster() {
+			c.shards.WantAnnouncements(w.key)
+		}
 		c.update(func(t *hold.Table) {
 			step = w.state.OnRead(t.Now, r)
 			t.ExpectMessage(step.MessageSince, leader.ReadInterval)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/interlock/interlock/internal/deadlock"
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/introspect"
 	"github.com/interlock/interlock/internal/scan"
 	"github.com/interlock/interlock/internal/wire"
 )
@@ -167,7 +168,9 @@ func (c *Client) readAll(ctx context.Context, pattern string, visit func(scan.Lo
 	}); err != nil {
 		return err
 	}
-	return c.reader().All(ctx, primaries, pattern, visit)
+	reader := c.reader()
+	reader.Contended = introspect.WantsContended(ctx)
+	return reader.All(ctx, primaries, pattern, visit)
 }
 
 // interruptible runs a go-redis call on another goroutine, because go-redis does not
@@ -237,7 +240,10 @@ func (c *Client) findCycles(ctx context.Context) ([][]deadlock.Link, error) {
 		}
 		return true
 	}
-	if err := c.readAll(ctx, "", gather); err != nil {
+	if err := c.check(ctx, nil); err != nil {
+		return nil, err
+	}
+	if err := c.readAll(introspect.OnlyContended(ctx), "", gather); err != nil {
 		return nil, err
 	}
 	_, stuck := deadlock.Find(locks)

@@ -63,7 +63,7 @@ type clientSettings struct {
 }
 
 func defaultSettings() settings {
-	return settings{ttl: 15 * time.Second, renewal: true, maxWait: Forever, maxHold: Forever, maxWaiters: 100_000}
+	return settings{ttl: 15 * time.Second, renewal: true, maxWait: Forever, maxHold: Forever, maxWaiters: wire.DefaultLimit}
 }
 
 type lockOption func(*settings)

@@ -68,7 +68,7 @@ func (b *bench) compare(server *redistest.Server, w workload, field []contender)
 			}
 			server.Do("flushall")
 			runtime.GC()
-			t := trial{connect: func() client { return c.connect(addr) }, server: server, length: length}
+			t := trial{connect: func() client { return c.connect(addr) }, contender: c, server: server, length: length}
 			for j, value := range w.run(t) {
 				rows[j].values[c.name] = append(rows[j].values[c.name], value)
 			}

@@ -15,7 +15,7 @@ var costWorkloads = []workload{
 		figures: []figure{{name: "Redis's memory, bytes", lowerIsBetter: true, bar: 400, absolute: true}},
 	},
 	{
-		name: "A pair, 1 goroutine", run: func(t trial) []float64 { return t.pairCost(1) },
+		name: "A pair, 1 goroutine", run: func(t trial) []float64 { return t.pairCost(1, ownName) },
 		figures: []figure{
 			{name: "server CPU, µs", lowerIsBetter: true},
 			{name: "allocations", lowerIsBetter: true, bar: 46, absolute: true},
@@ -23,8 +23,8 @@ var costWorkloads = []workload{
 		},
 	},
 	{
-		name: "A pair, 64 goroutines", run: func(t trial) []float64 { return t.pairCost(64)[:1] },
-		figures: []figure{{name: "server CPU, µs", lowerIsBetter: true}},
+		name: "A pair, 64 goroutines", run: func(t trial) []float64 { return t.pairCost(64, ownName)[:1] },
+		figures: []figure{{name: "server CPU, µs", lowerIsBetter: true, bar: 1.1}},
 	},
 }
 
@@ -67,14 +67,14 @@ func memoryHeld(t trial) []float64 {
 }
 
 // pairCost returns the server's CPU time, the allocations and the bytes allocated for a pair.
-func (t trial) pairCost(goroutines int) []float64 {
+func (t trial) pairCost(goroutines int, name func(int) string) []float64 {
 	clients, closeAll := t.clients(1)
 	defer closeAll()
 	cpu := func() float64 { return info(t.server, "CPU", "used_cpu_user") + info(t.server, "CPU", "used_cpu_sys") }
 	var before, after runtime.MemStats
 	started := cpu()
 	runtime.ReadMemStats(&before)
-	pairs := t.loop(clients, goroutines, ownName)[0] * t.length.Seconds()
+	pairs := t.loop(clients, goroutines, name)[0] * t.length.Seconds()
 	runtime.ReadMemStats(&after)
 	return []float64{
 		1e6 * (cpu() - started) / pairs,

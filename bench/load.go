@@ -24,6 +24,12 @@ func offer(c contender, addr string, ready func(), steps ...loadtest.Step) loadt
 	}, steps...)
 }
 
+// steadyLoad returns the 99th-percentile wait on a long link. The first half of the time is for opening connections.
+func steadyLoad(t trial) []float64 {
+	calls := offer(t.contender, withLatency(t.server, 20*time.Millisecond), runtime.GC, loadtest.Step{Rate: 1000, Length: t.length})
+	return []float64{milliseconds(calls.DueFrom(t.length / 2).Wait(99))}
+}
+
 // curves has the locks a second and the 99th-percentile wait, by contender and then by point.
 type curves struct {
 	rates, waits [][]float64

@@ -32,6 +32,7 @@ var tables = []table{
 	{"turns", (*bench).turns},
 	{"costs", (*bench).costs},
 	{"kinds", (*bench).kinds},
+	{"cluster", (*bench).cluster},
 	{"growth", (*bench).growth},
 	{"crowds", (*bench).crowds},
 	{"callers", (*bench).callers},

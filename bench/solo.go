@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -15,46 +14,6 @@ import (
 	"github.com/interlock/interlock/internal/testing/loadtest"
 	"github.com/interlock/interlock/internal/testing/redistest"
 )
-
-func (b *bench) kinds() result {
-	server, cluster := redistest.Start(b), redistest.StartCluster(b, false)
-	var turn atomic.Int64
-	semaphore := func(c *interlock.Client, name string) interlock.Locker { return c.Semaphore(name, 4) }
-	mostlyReads := func(c *interlock.Client, name string) interlock.Locker {
-		if turn.Add(1)%10 == 0 {
-			return c.RWMutex(name)
-		}
-		return c.RWMutex(name).RLocker()
-	}
-	on := func(locker lockerFunc) trial {
-		return trial{connect: func() client { return onServer(locker)(server.Addr) }, length: b.length}
-	}
-	clustered := trial{length: b.length, connect: func() client {
-		return connectInterlock(redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs()}), mutex)
-	}}
-
-	table := "| Workload | sections/s | worst wait, ms |\n|---|--:|--:|\n"
-	for _, w := range []struct {
-		name string
-		run  func() []float64
-	}{
-		{"Semaphore of 4, 16 contenders", func() []float64 { return contend(on(semaphore)) }},
-		{"RWMutex, 16 contenders, one write in ten", func() []float64 { return contend(on(mostlyReads)) }},
-		{"Mutex, 64 goroutines, own names, three primaries", func() []float64 { return clustered.lockInLoop(1, 64, ownName) }},
-	} {
-		var rates, waits []float64
-		for range b.rounds {
-			// The calls that are cancelled at the end of a round leave tombstones.
-			for _, node := range append(cluster.Nodes(), server) {
-				node.Do("flushall")
-			}
-			values := w.run()
-			rates, waits = append(rates, values[0]), append(waits, values[1])
-		}
-		table += fmt.Sprintf("| %s | %s | %s |\n", w.name, summary(rates), summary(waits))
-	}
-	return result{sampling: b.medians(), markdown: table}
-}
 
 func (b *bench) leases() result {
 	server := redistest.Start(b)

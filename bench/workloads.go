@@ -39,23 +39,24 @@ type workload struct {
 
 // A trial is one run of a workload by one contender.
 type trial struct {
-	connect func() client
-	server  *redistest.Server
-	length  time.Duration
-	work    time.Duration // done under each lock
+	connect   func() client
+	contender contender // for a workload that chooses the address itself
+	server    *redistest.Server
+	length    time.Duration
+	work      time.Duration // done under each lock
 }
 
 var speedWorkloads = []workload{
 	{
 		name: "1 goroutine", quick: true, turns: true, run: alone,
-		figures: []figure{{name: "pairs/s", bar: 0.7, turnBar: 10}},
+		figures: []figure{{name: "pairs/s", turnBar: 10}},
 	},
 	{
 		name: "1 goroutine, far", far: true, quick: true, minor: true, run: alone,
 		figures: []figure{{name: "pairs/s", bar: 0.95}},
 	},
 	{
-		name: "64 goroutines, own names", quick: true, figures: []figure{{name: "pairs/s", bar: 1.3}},
+		name: "64 goroutines, own names", quick: true, figures: []figure{{name: "pairs/s", bar: 1.05}},
 		run: func(t trial) []float64 { return t.lockInLoop(1, 64, ownName)[:1] },
 	},
 	{
@@ -79,6 +80,10 @@ var speedWorkloads = []workload{
 	{
 		name: "Hand-over, far", far: true, waits: true, run: handOver,
 		figures: []figure{{name: "median, ms", lowerIsBetter: true, bar: 0.6}},
+	},
+	{
+		name: "1,000 calls/s over 20 ms", minor: true, run: steadyLoad,
+		figures: []figure{{name: "99th-percentile wait, ms", lowerIsBetter: true, bar: 1.5}},
 	},
 	{
 		name: "1,000 blocked", waits: true, minor: true, run: blocked,

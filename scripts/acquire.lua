@@ -1,58 +1,64 @@
 -- Grants the lock, or joins its queue.
 --
 --   token
---   params      <mode> <permits> <capacity> <ttl> <prefix> <client> <owner> <metadata>
---   ttl         as in params, in milliseconds
---   not_after   the time from which this attempt does nothing
---   form        thin, set, or probe. With probe the lock is thin if this is no cluster node and the user may GET
---   options     <limit> <ticket> <head start> <key length> <echo> <once> <since> <max text>
+--   params       see include/format
+--   ttl          as in params, in milliseconds
+--   not_after    the time from which this attempt does nothing
+--   key_length   as the client knows it, before any hook
+--   form         thin (the default), set, or probe, which is thin if this server and user can have thin locks
+--   limit        it joins a queue that has fewer waiters (default DEFAULT_LIMIT). With 0 it neither joins nor overtakes
+--   once         1 to get the record of a Once instead of the lock, if that is live or was made after since
+--   max_text     the most bytes that the text of a record may have, or 0
+--   echo         1 to publish an empty message to the client, if the request is queued
+--   since        a time, or 0
+--   ticket       the rank to take, or 0
+--   head_start   how much earlier than now the request ranks
 --
--- It joins the queue if that has fewer than <limit> waiters. With 0 it neither joins nor overtakes.
--- A <ticket> other than 0 is the rank to take. With <once>, it returns the stored result of a Once instead of
--- taking the lock: one that is live, or one that was made after the time <since>, unless that is 0.
---
--- Replies   held <stamp> <fence> <deadline>; the flag t says that the lock is thin, and s that the probe passed
+-- Replies   a number: the time of the grant of a thin lock, which is also its stamp and its fence
+--           held <stamp> <fence> <deadline>
 --           queued, locked or full <ticket> <next change> <position> <a holder's owner>; the flag r says
 --             that the holder is a record
 --           gone: the token's hold is over, though it still keeps others out
 --           record or failed <when it was made, or 0 if it is live> 0 0 <the result, or the text of the failure>
---           large <bytes>: that text is longer than <max text>, unless that is 0
+--           large <bytes>: that text is longer than max_text
 --           duplicate, late, foreign or wrong
--- A repeat reports what the first attempt got. Cost: O(log n), or O(clients) if the queue looks full.
+-- The flag s says that the probe passed. A repeat reports what the first attempt got.
+-- Cost: O(log n), or O(clients) if the queue looks full.
 
+--include format
 --include clock
-local token, params, ttl, not_after, form, options = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6], ARGV[7]
+local token, params, ttl, not_after, form = ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]), ARGV[7] or 'thin'
 
 -- To turn a string into a set, a script must delete the key first. A cluster node that is migrating
 -- the key's slot refuses every command after that. So cluster nodes get no thin locks.
-local standalone = form == 'thin'
 if form == 'probe' then
   local refusal = redis.pcall('ASKING').err or ''
-  standalone = string.find(refusal, 'cluster support disabled') or string.find(refusal, 'Unknown .*command')
+  local standalone = string.find(refusal, 'cluster support disabled') or string.find(refusal, 'Unknown .*command')
   -- Without GET, a thin lock could be taken but neither renewed nor released.
   local value = standalone and redis.pcall('GET', key)
-  if type(value) == 'table' and not string.find(value.err, 'WRONGTYPE') then
-    standalone = false
+  if standalone and (type(value) ~= 'table' or string.find(value.err, 'WRONGTYPE')) then
+    form, flags = 'thin', '-s'
   end
 end
-if standalone and now < tonumber(not_after) then
-  local stamp, deadline = format('%016d', now), format('%016d', now + tonumber(ttl) * 1000)
-  local set = redis.pcall('SET', key, '#interlock 2 ' .. token .. ' ' .. stamp .. ' ' .. deadline .. ' ' .. params,
-    'NX', 'PX', ttl)
+if form == 'thin' and now < not_after then
+  local set = redis.pcall('SET', key, format(THIN_FORMAT, token, now, now + tonumber(ttl) * 1000, params), 'NX', 'PX', ttl)
   if set and set.ok then
-    return 'held -ts ' .. stamp .. ' ' .. stamp .. ' ' .. stamp .. ' ' .. deadline
+    return now
+  elseif set then
+    flags = '-' -- The user may not SET.
   end
 end
 
--- The tokens of one call to a Majority begin with the same characters.
-local TOKEN_PREFIX_LENGTH = 16
+local key_length, limit, once = tonumber(ARGV[6]), tonumber(ARGV[8] or DEFAULT_LIMIT), ARGV[9] == '1'
+local max_text, echo, since = tonumber(ARGV[10] or 0), ARGV[11] == '1', tonumber(ARGV[12] or 0)
+local ticket, head_start = tonumber(ARGV[13] or 0), tonumber(ARGV[14] or 0)
+local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
 
-if now < tonumber(not_after) then
-  --include fast_path
-  --include take_free
-  --include join
-  local limit, key_length = match(options, '^(%d+) 0 0 (%d+) 0 0')
-  local answer = take_free() or limit and tonumber(key_length) == #key and join(tonumber(limit))
+--include common
+if FAST_PATHS and now < not_after then
+  --include fast_acquire
+  local lock = read_lock(call('TYPE', key).ok)
+  local answer = lock and acquire(lock)
   if answer then
     return answer
   end
@@ -63,15 +69,11 @@ end
 --include echo
 --include record
 
-local limit, ticket, head_start, key_length, echo, once, since, max_text =
-  match(options, '^(%d+) (%d+) (%d+) (%d+) (.) (.) (%d+) (%d+)')
-limit, ticket, head_start = tonumber(limit), tonumber(ticket), tonumber(head_start)
 local requested = new_entry(token, params)
 
 -- Reports whether another client has an entry for the same call to a Majority.
 -- Two of the Majority's servers are then one and the same.
 local function has_duplicate_server()
-  local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
   local pointers = stored_members('t' .. token_prefix)
   if lock.thin and sub(first_holder().token, 1, TOKEN_PREFIX_LENGTH) == token_prefix then
     return first_holder().client ~= requested.client
@@ -126,12 +128,12 @@ end
 
 local function refuse(status, rank, position)
   if lock.exclusive and record_kind(first_holder()) then
-    lock.flags = lock.flags .. 'r'
+    flags = flags .. 'r'
   end
   return finish(status, rank, next_change(), position, lock.holders > 0 and first_holder().owner)
 end
 
-lock.is_new_request, lock.flags = true, standalone and '-s' or '-'
+lock.is_new_request = true
 if has_duplicate_server() then
   return reply('duplicate')
 end
@@ -144,17 +146,17 @@ local function find_record()
   if live then
     return live.status, 0, record_member(live, 0)
   end
-  for _, kind in ipairs(since ~= '0' and { RESULT, FAILURE } or {}) do
-    local member = record_member(kind, tonumber(since))
+  for _, kind in ipairs(since > 0 and { RESULT, FAILURE } or {}) do
+    local member = record_member(kind, since)
     if member then
       return kind.status, tonumber(sub(member, 2, TIME_END)), member
     end
   end
 end
 
-if once == '1' and lock.header then
+if once and lock.header then
   local status, made_at, member = find_record()
-  if member and max_text ~= '0' and #member - TIME_END > tonumber(max_text) then
+  if member and max_text > 0 and #member - TIME_END > max_text then
     return finish('large', #member - TIME_END)
   elseif member then
     if entry and entry.state ~= RELEASED then
@@ -186,7 +188,6 @@ end
 if entry.state == RELEASED then
   return finish('gone')
 elseif entry.state ~= WAITING then
-  lock.flags = lock.flags .. (lock.thin and not lock.changed and 't' or '')
   return finish('held', entry.stamp, entry.fence, entry.deadline)
 end
 
@@ -195,5 +196,5 @@ if entry ~= requested or ticket > 0 then
   flush()
   position = call('ZLEXCOUNT', key, '[q', '[' .. entry.member)
 end
-test_channel(entry.prefix, entry.client, key_length, echo)
+test_channel(requested, key_length, echo)
 return refuse('queued', entry.stamp, position)

@@ -3,7 +3,9 @@
 --
 -- Replies done, foreign or wrong. A repeat continues further. Cost: O(log n) for each step.
 
+--include format
 --include clock
+--include common
 --include admission
 
 advance()

@@ -1,8 +1,11 @@
 -- Tells the observers of an election to read it again. It reads and writes nothing.
 --
 --   channel
+--   sharded   1 to use sharded pub/sub too
 --
 -- Replies done. A repeat tells them again. Cost: O(observers).
 
-redis.pcall('PUBLISH', ARGV[2], '')
+--include announce
+
+announce(ARGV[2], ARGV[3])
 return 'done'

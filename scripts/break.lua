@@ -5,7 +5,9 @@
 --
 -- Replies done, gone, foreign or wrong. A repeat changes nothing, and may reply gone. Cost: O(log n).
 
+--include format
 --include clock
+--include common
 --include admission
 --include record
 --include turn

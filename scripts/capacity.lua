@@ -7,11 +7,13 @@
 --
 -- Replies done, late, foreign or wrong. A repeat sets it again from its own time. Cost: O(log n).
 
+--include format
 --include clock
+--include common
 --include admission
 --include late
 
-local token, not_after, capacity, length = ARGV[2], ARGV[3], tonumber(ARGV[4]), tonumber(ARGV[5])
+local token, not_after, capacity, length = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
 
 if is_late(token, not_after) then
   return reply('late')

@@ -6,7 +6,9 @@
 --
 -- Replies done, foreign or wrong. A repeat changes nothing. Cost: O(log n).
 
+--include format
 --include clock
+--include common
 --include admission
 --include record
 

@@ -2,7 +2,10 @@
 -- had expired, those of its waiters that are still in the queue keep their places.
 --
 --   client
---   options   <prefix> <key length> <echo>
+--   prefix       the length of the key's prefix
+--   key_length   as the client knows it, before any hook
+--   echo         1 to publish an empty message to the client
+--   notes        that say on which channel
 --
 -- Replies   alive <overtaken> <next change> <overtaken at> <head>, foreign or wrong
 --           The flag l says that the session had expired, and r that the holder is the record of a Once.
@@ -12,23 +15,24 @@
 -- have left if its ticket is at most <overtaken>, and it was last seen waiting no later than <overtaken at>.
 -- A repeat renews the session from its own time. Cost: O(log n), whatever the number of waiters.
 
+--include format
 --include clock
+--include common
 --include admission
 --include echo
 --include record
 
-local client, options = ARGV[2], ARGV[3]
+local client, prefix, key_length, echo, notes = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1', ARGV[6] or ''
 local session = get_session(client)
 if session then
-  lock.flags = session.deadline > now and '-' or '-l'
+  flags = session.deadline > now and '-' or '-l'
   session.deadline = now + SESSION_TTL
   put_session(client, session)
 end
-local prefix, key_length, echo = match(options, '^(%d+) (%d+) (.)')
-test_channel(prefix, client, key_length, echo)
+test_channel({ prefix = prefix, client = client, params = notes }, key_length, echo)
 advance()
 if lock.exclusive and record_kind(first_holder()) then
-  lock.flags = lock.flags .. 'r'
+  flags = flags .. 'r'
 end
 local head = session and session.waiters > 0 and sub(first_waiter().member, 2, TOKEN_END)
 return finish('alive', get_trailer().overtaken, next_change(), get_trailer().overtaken_at, head)

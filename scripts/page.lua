@@ -3,6 +3,7 @@
 --   cursor     where the last page ended, or d to start
 --   size       how many entries to look at
 --   max_text   the most bytes of text that the reply may have, or 0
+--   contended  1 to give an empty page if nobody waits, which costs much less
 --
 -- Replies   page <set capacity> <when it ends, or 0> 0 <text>, large <bytes>, foreign or wrong
 --
@@ -10,10 +11,21 @@
 -- <token> <state> <stamp> <fence> <deadline> <mode> <request>. The state of a reader
 -- that waits to upgrade is u. Cost: O(log n) an entry.
 
+--include format
 --include clock
---include store
+--include common
 
-local cursor, size, max_text = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+local cursor, size, max_text, contended = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
+
+if contended then
+  local header = {}
+  if call('TYPE', key).ok ~= 'zset'
+    or read_header(header, call('ZRANGE', key, '0', '0')[1]) and header.waiters == 0 and not header.upgrader then
+    return format(REPLY_FORMAT, 'page', flags, now, 0, 0, 0)
+  end
+end
+
+--include store
 
 if lock.holders > 0 then
   first_holder() -- This raises an error if a stray member sorts before the entries.

@@ -11,7 +11,9 @@
 -- replies done, and writes again so that WAIT has something to wait for.
 -- Cost: O(log n), and a message for each of the first waiters.
 
+--include format
 --include clock
+--include common
 --include admission
 --include tombstones
 --include record

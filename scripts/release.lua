@@ -1,30 +1,37 @@
 -- Gives up a hold or a place in the queue, and serves the queue.
 --
 --   token
---   thin      how the key's value begins, if the hold is thin and can simply be deleted; or empty
---   fence     the last one that the holder used. In a turn it is above the grant's
---   options   <not before> <tombstone>
---
--- A hold keeps others out until the time <not before>, but can no longer be renewed.
--- With <tombstone>, late acquires of the token are refused.
+--   fence        the last one that the holder used, or 0. In a turn it is above the grant's. The default says that
+--                it is the grant's, and the client has just seen that the server's clock is past it
+--   tombstone    1 to refuse the token's late acquires
+--   not_before   a hold keeps others out until this time, but can no longer be renewed
 --
 -- Replies done, gone, foreign or wrong. A repeat changes nothing, and may reply gone. Cost: O(log n).
 
---include clock
-local token, thin, fence, options = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5]
+--include format
+local CLOCK_HAS_PASSED = -1
+local token, fence, is_plain = ARGV[2], tonumber(ARGV[3] or CLOCK_HAS_PASSED), FAST_PATHS and not ARGV[4]
 
-local value = thin ~= '' and fence < now and redis.pcall('GET', key)
-if type(value) == 'string' and sub(value, 1, #thin) == thin then
+-- A key must stay until the clock has passed its last fence, or that fence could be given again.
+local kind = call('TYPE', key).ok
+local value, own = is_plain and kind == 'string' and redis.pcall('GET', key), THIN_START .. token
+local has_thin_lock = type(value) == 'string' and sub(value, 1, #own) == own
+if has_thin_lock and fence == CLOCK_HAS_PASSED then
+  call('DEL', key)
+  return 'done'
+end
+--include clock
+if has_thin_lock and fence > 0 and fence < now then
   call('DEL', key)
   return 'done'
 end
 
-if options == '0 0' and fence < now then
-  --include fast_path
-  --include hand_over
-  local done = hand_over()
-  if done then
-    return done
+--include common
+if is_plain and fence < now then
+  --include fast_release
+  local lock = read_lock(kind)
+  if lock and release(lock) then
+    return 'done'
   end
 end
 
@@ -32,8 +39,7 @@ end
 --include tombstones
 --include turn
 
-local not_before, wants_tombstone = match(options, '^(%d+) (.)')
-not_before = tonumber(not_before)
+local wants_tombstone, not_before = ARGV[4] == '1', tonumber(ARGV[5] or 0)
 
 local entry = live_entry(token)
 -- If Break ended a turn, its entry stays only until the holder has reported its last fence.
@@ -45,7 +51,7 @@ if entry and (entry.state ~= RELEASED or turn_length(entry) > 0) then
     put_holder(entry, not_before)
   end
 end
-if wants_tombstone == '1' then
+if wants_tombstone then
   add_tombstone(token)
 end
 advance()

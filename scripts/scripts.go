@@ -3,7 +3,8 @@
 //
 // Every script acts on one key, because a proxy that shards sends a script to its
 // first key's server alone. Every script may run twice, or late. ARGV[1] is always
-// the script's name, for those who read MONITOR or SLOWLOG.
+// the script's name, for those who read MONITOR or SLOWLOG. The last arguments are left
+// out if they have their defaults, which are 0 or empty unless a header gives another.
 //
 // It is public only so that the Lua is easy to find in the repository. It is not
 // part of the API.
@@ -13,7 +14,30 @@ import (
 	"crypto/sha1"
 	"embed"
 	"encoding/hex"
+	"fmt"
 	"strings"
+	"time"
+)
+
+// The figures that the scripts and the client must agree on. include/format.lua takes them from here.
+const (
+	// SessionTTL is how long Redis keeps a client's waiters after a heartbeat.
+	SessionTTL        = 3 * time.Second
+	HeartbeatInterval = time.Second
+	// TombstoneTTL is how long Redis refuses a token after a tombstone.
+	TombstoneTTL = 10 * time.Second
+	// TokenPrefixLength is how many characters the tokens of one call to a Majority have in common.
+	TokenPrefixLength = 16
+	// DefaultLimit is the number of waiters at which a queue is full, unless a request has its own.
+	DefaultLimit = 100_000
+)
+
+var constants = strings.NewReplacer(
+	"GO.SessionTTL", fmt.Sprint(SessionTTL.Microseconds()),
+	"GO.HeartbeatInterval", fmt.Sprint(HeartbeatInterval.Microseconds()),
+	"GO.TombstoneTTL", fmt.Sprint(TombstoneTTL.Microseconds()),
+	"GO.TokenPrefixLength", fmt.Sprint(TokenPrefixLength),
+	"GO.DefaultLimit", fmt.Sprint(DefaultLimit),
 )
 
 //go:embed *.lua include/*.lua
@@ -43,7 +67,7 @@ var (
 )
 
 func load(name string) *Script {
-	source := join(name)
+	source := constants.Replace(join(name))
 	sum := sha1.Sum([]byte(source))
 	return &Script{name, source, hex.EncodeToString(sum[:])}
 }

@@ -9,14 +9,16 @@
 -- Replies held <stamp> <fence> <deadline>, gone, late, foreign or wrong.
 -- A repeat finds the new token, and replies held. Cost: O(log n) for each source.
 
+--include format
 --include clock
+--include common
 --include admission
 --include tombstones
 --include late
 --include detached
 
-local sources, token, params, not_after, wants_tombstone = ARGV[2], ARGV[3], ARGV[4], ARGV[5], ARGV[6]
-local going_back = not_after == '0'
+local sources, token, params, not_after, wants_tombstone = ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]), ARGV[6]
+local going_back = not_after == 0
 -- The detachment of a hold that is back with its handle. It is higher than
 -- that of any late renewal by the former holder.
 local GIVEN_BACK = 999999999

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/introspect"
 )
 
 // A selection is the locks that ls shows, and their order.
@@ -74,6 +75,9 @@ func list(s *server, flags *flag.FlagSet, args []string) error {
 
 func (chosen selection) read(ctx context.Context, c *connection) ([]interlock.State, error) {
 	states := []interlock.State{}
+	if chosen.waiting {
+		ctx = introspect.OnlyContended(ctx)
+	}
 	for state, err := range c.List(ctx, chosen.pattern) {
 		if err != nil {
 			return nil, err

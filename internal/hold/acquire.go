@@ -275,7 +275,7 @@ func (t *Table) onGrant(h *hold, r *wire.Result, start int64) {
 	t.stopPoll(h)
 	t.setState(h, held)
 	g.info.Stamp, g.info.Fence = r.Stamp, r.Fence
-	g.start, g.expires, g.validUntil, g.thin = start, expires, validUntil, r.Thin
+	g.start, g.expires, g.validUntil = start, expires, validUntil
 	h.lastErr = nil
 	h.renewal.syncedSequence = g.info.Sequence
 	h.renewal.mayHaveMissedBreak = t.subscription.beganAfter(r.Sent)

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	heartbeatInterval = time.Second
+	heartbeatInterval = wire.HeartbeatInterval
 	// pollInterval is the time between the heartbeats of a waiter that gets no messages.
 	pollInterval = 100 * time.Millisecond
 	// minHeartbeatGap lets one heartbeat cover many holders that expire at nearly the same time.

@@ -110,7 +110,6 @@ type grant struct {
 	start      int64
 	expires    int64     // on the server's clock
 	validUntil time.Time // until when this process may act on it
-	thin       bool      // the lock was thin in the latest reply
 	delivered  bool      // a caller has had a lease, so the minimum hold applies
 }
 

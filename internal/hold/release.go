@@ -69,7 +69,7 @@ func (h *hold) releaseOp(tombstone bool) wire.Op {
 	if h.entry.handleToken != "" {
 		return &wire.Transfer{From: []string{h.token}, To: h.entry.handleToken, Params: h.spec.Params, Back: true, Tombstone: tombstone}
 	}
-	op := &wire.Release{Token: h.token, Stamp: h.grant.info.Stamp, Fence: h.lastFence(), Thin: h.grant.thin, Tombstone: tombstone}
+	op := &wire.Release{Token: h.token, Stamp: h.grant.info.Stamp, Fence: h.lastFence(), Tombstone: tombstone}
 	if h.spec.MinHold > 0 && h.grant.delivered {
 		op.NotBefore = h.grant.start + h.spec.MinHold.Microseconds()
 	}

@@ -120,7 +120,7 @@ func (t *Table) renew(h *hold, extension time.Duration, retry wire.RetryPolicy, 
 	}
 	h.renewal.longest = max(h.renewal.longest, extension)
 	op := &wire.Renew{
-		Token: h.token, Grant: h.grant.info, Extension: extension, MaxHold: h.spec.MaxHold, Start: h.grant.start, Thin: h.grant.thin, Office: h.office.notes,
+		Token: h.token, Grant: h.grant.info, Extension: extension, MaxHold: h.spec.MaxHold, Start: h.grant.start, Office: h.office.notes,
 		Detachment: h.renewal.detachment, Tombstone: h.renewal.detachment.Detached() && h.entry.mayExist,
 	}
 	req := t.send(t.urgentCall(h, op, retry), task, func(req *Request, r *wire.Result) { t.onRenewReply(h, req, op, r) })
@@ -197,7 +197,7 @@ func (t *Table) onRenewed(h *hold, op *wire.Renew, r *wire.Result) {
 		g.expires = expires
 		t.reportToAll(h, Event{Kind: EventExtended})
 	}
-	g.thin, h.lastErr, h.office.synced = r.Thin, nil, op.Office
+	h.lastErr, h.office.synced = nil, op.Office
 	h.renewal.syncedSequence = max(h.renewal.syncedSequence, op.Sequence)
 	h.renewal.mayHaveMissedBreak = h.renewal.mayHaveMissedBreak && t.subscription.beganAfter(r.Sent)
 	t.planRenewal(h)

@@ -63,13 +63,11 @@ func (r *request) describeOp() (f fields) {
 		f.flag("office="+op.Office, op.Office != "")
 		f.flag("start="+sinceStart(op.Start).String(), op.Start != op.Stamp && op.Start != 0)
 		f.number("detachment", int64(op.Detachment))
-		f.flag("thin", op.Thin)
 		f.flag("tombstone", op.Tombstone)
 	case *wire.Release:
 		r.operation, r.token = "release", op.Token
 		f.flag("last-fence="+sinceStart(op.Fence).String(), op.Fence > op.Stamp && op.Stamp > 0)
 		f.serverTime("not-before", op.NotBefore)
-		f.flag("thin", op.Thin)
 		f.flag("tombstone", op.Tombstone)
 	case *wire.Heartbeat:
 		r.operation = "heartbeat"
@@ -151,7 +149,7 @@ func (c *client) reply(e event) {
 func (c *client) readReply(e event, status string, terms wire.Grant, ttl time.Duration) wire.Reply {
 	r := wire.Reply{
 		Status: wire.Status(status), Now: e.serverTime("now", c.table.Now.UnixMicro()), Text: e.text("text"),
-		NextChange: e.serverTime("next-change", 0), More: e.has("more"), Thin: e.has("thin"),
+		NextChange: e.serverTime("next-change", 0), More: e.has("more"),
 		PublishFailed: e.has("publish-failed"), SessionExpired: e.has("session-expired"), HasRecord: e.has("has-record"),
 	}
 	switch {

@@ -50,14 +50,20 @@ func (t *Table) Listening() bool {
 	return t.subscription.state != unsubscribed && !t.subscription.echoMissed
 }
 
-// OnSubscribed is called when Redis confirms the subscription. Waiters and holders then ask
-// for whatever was published to them before that.
+// OnSubscribed is called when Redis confirms the subscription. Whatever was published before that has been lost.
 func (t *Table) OnSubscribed() {
 	t.subscription.state, t.subscription.since = unverified, t.Now
-	t.heartbeatAllNow()
+	t.OnMessagesLost(anyKey)
+}
+
+func anyKey(string) bool { return true }
+
+// OnMessagesLost makes the waiters and holders of some locks ask for whatever may have been published to them.
+func (t *Table) OnMessagesLost(affects func(key string) bool) {
+	t.heartbeatNow(affects)
 	delay := syncDelay
 	for _, h := range sortedValues(t.holds) {
-		if h.state.isHeld() {
+		if h.state.isHeld() && affects(h.spec.Key) {
 			h.renewal.mayHaveMissedBreak = true
 			t.renewWithin(h, delay)
 			delay += syncGap
@@ -68,16 +74,18 @@ func (t *Table) OnSubscribed() {
 // OnUnsubscribed is called when the subscription has failed. Waiters poll from then on.
 func (t *Table) OnUnsubscribed(cause error) {
 	if t.subscription.state == verified {
-		t.heartbeatAllNow()
+		t.heartbeatNow(anyKey)
 	}
 	t.subscription.state = unsubscribed
 	t.stopTimer(&t.subscription.timeout)
 	t.onMessagesFailed(cause)
 }
 
-func (t *Table) heartbeatAllNow() {
+func (t *Table) heartbeatNow(affects func(key string) bool) {
 	for _, w := range sortedValues(t.waiters) {
-		t.scheduleHeartbeat(w, t.Now)
+		if affects(w.key) {
+			t.scheduleHeartbeat(w, t.Now)
+		}
 	}
 }
 

@@ -1,10 +1,12 @@
-// Package inbox maintains one pub/sub connection, and reports when its subscriptions start and fail.
+// Package inbox maintains a client's pub/sub connections, and reports when their subscriptions start and fail.
 package inbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -13,14 +15,29 @@ import (
 )
 
 const (
-	// replyTimeout limits the wait for the first confirmation. The time that connecting took is added to it.
+	// replyTimeout limits the wait for a confirmation, and in a Cluster the time before a quiet connection is tested.
+	// The time that connecting took is added to it.
 	replyTimeout = 2 * time.Second
 
 	minPause = 50 * time.Millisecond
 	maxPause = 5 * time.Second
 )
 
-var errRestarted = errors.New("the subscription was restarted")
+// Kind is the kind of an Inbox's subscriptions.
+type Kind int
+
+// The kinds.
+const (
+	Plain Kind = iota
+	// PlainInCluster and Sharded test their connection. A client then has several, so an echo through one says nothing about the others.
+	PlainInCluster
+	Sharded
+)
+
+var (
+	errRestarted = errors.New("the subscription was restarted")
+	errSlotMoved = errors.New("the slot of a subscription has moved")
+)
 
 // Owner holds the callbacks of an Inbox. They run on its goroutine and must not block.
 type Owner struct {
@@ -35,6 +52,7 @@ type Owner struct {
 // An Inbox is a subscription to a changing set of channels. Only Close waits for Redis.
 type Inbox struct {
 	rdb    redis.UniversalClient
+	kind   Kind
 	owner  Owner
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -49,9 +67,9 @@ type Inbox struct {
 }
 
 // New returns an Inbox that does nothing until Add.
-func New(rdb redis.UniversalClient, owner Owner) *Inbox {
+func New(rdb redis.UniversalClient, kind Kind, owner Owner) *Inbox {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Inbox{rdb: rdb, owner: owner, ctx: ctx, cancel: cancel, changed: make(chan struct{}, 1), channels: map[string]bool{}}
+	return &Inbox{rdb: rdb, kind: kind, owner: owner, ctx: ctx, cancel: cancel, changed: make(chan struct{}, 1), channels: map[string]bool{}}
 }
 
 // Add subscribes to a channel in the background, unless it is already subscribed or subscribing.
@@ -143,7 +161,7 @@ func (in *Inbox) shouldStop() bool {
 }
 
 // listen runs one connection until it fails, and reports whether a subscription was confirmed on it.
-func (in *Inbox) listen() (confirmed bool, err error) {
+func (in *Inbox) listen() (worked bool, err error) {
 	ctx, drop := context.WithCancelCause(in.ctx)
 	in.mu.Lock()
 	in.drop = drop
@@ -160,25 +178,44 @@ func (in *Inbox) listen() (confirmed bool, err error) {
 		return false, err
 	}
 	go in.syncChannels(ctx, drop, pubsub, subscribed)
-	// Receive, unlike Channel, reports errors such as NOPERM.
-	for timeout := replyTimeout + time.Since(started); ; timeout = 0 {
-		received, err := pubsub.ReceiveTimeout(ctx, timeout)
-		if err != nil {
-			if ctx.Err() != nil {
-				err = context.Cause(ctx)
-			}
-			return confirmed, err
+	timeout, expectsReply := replyTimeout+time.Since(started), true
+	for err == nil {
+		limit := timeout
+		if in.kind == Plain && !expectsReply {
+			limit = 0
 		}
+		// Receive, unlike Channel, reports errors such as NOPERM.
+		received, failure := pubsub.ReceiveTimeout(ctx, limit)
 		switch received := received.(type) {
 		case *redis.Subscription:
-			confirmed = true
-			if received.Kind == "subscribe" {
-				in.owner.Subscribed(received.Channel)
-			}
+			worked, expectsReply = true, false
+			err = in.onSubscription(received)
 		case *redis.Message:
+			expectsReply = false
 			in.owner.Message(received.Channel, received.Payload)
 		}
+		if os.IsTimeout(failure) && !expectsReply {
+			// Leaving a channel that it never had tests the connection as PING would, and needs no further permission.
+			expectsReply, err = true, pubsub.Unsubscribe(ctx, "")
+		} else if failure != nil {
+			err = failure
+		}
 	}
+	return worked, cmp.Or(context.Cause(ctx), err)
+}
+
+func (in *Inbox) onSubscription(s *redis.Subscription) error {
+	switch s.Kind {
+	case "subscribe":
+		in.owner.Subscribed(s.Channel)
+	case "sunsubscribe": // The server also sends this by itself.
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		if in.channels[s.Channel] {
+			return errSlotMoved
+		}
+	}
+	return nil
 }
 
 // syncChannels keeps a connection's subscriptions equal to in.channels until ctx ends.
@@ -203,12 +240,23 @@ func (in *Inbox) update(ctx context.Context, pubsub *redis.PubSub, subscribed ma
 	wanted = maps.Clone(in.channels)
 	in.mu.Unlock()
 	if added := onlyIn(wanted, subscribed); len(added) > 0 {
-		err = pubsub.Subscribe(ctx, added...)
+		err = in.send(ctx, pubsub.Subscribe, pubsub.SSubscribe, added)
 	}
 	if removed := onlyIn(subscribed, wanted); len(removed) > 0 && err == nil {
-		err = pubsub.Unsubscribe(ctx, removed...)
+		err = in.send(ctx, pubsub.Unsubscribe, pubsub.SUnsubscribe, removed)
 	}
 	return wanted, err
+}
+
+// send runs a command for some channels. A sharded one must not name channels of different slots.
+func (in *Inbox) send(ctx context.Context, plain, sharded func(context.Context, ...string) error, channels []string) (err error) {
+	if in.kind != Sharded {
+		return plain(ctx, channels...)
+	}
+	for i := 0; i < len(channels) && err == nil; i++ {
+		err = sharded(ctx, channels[i])
+	}
+	return err
 }
 
 func onlyIn(these, others map[string]bool) []string {

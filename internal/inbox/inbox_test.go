@@ -31,7 +31,7 @@ func runVirtual(t *testing.T, test func(*fixture)) {
 		r.proxy = redistest.NewProxy(t, r.server.Connect)
 		rdb := redis.NewClient(memredis.Options(r.proxy.Connect))
 		defer rdb.Close()
-		r.Inbox = inbox.New(rdb, inbox.Owner{
+		r.Inbox = inbox.New(rdb, inbox.Plain, inbox.Owner{
 			Message:    func(channel, payload string) { r.callbacks <- channel + ": " + payload },
 			Subscribed: func(channel string) { r.callbacks <- "subscribed to " + channel },
 			Failed:     func(error) { r.callbacks <- "failed" },

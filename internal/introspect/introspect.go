@@ -1,7 +1,10 @@
-// Package introspect lets tests in other packages read what a client's API does not show.
+// Package introspect lets tests and the command use what a client's API does not show.
 package introspect
 
-import "io"
+import (
+	"context"
+	"io"
+)
 
 // Gauges are readings of one client.
 type Gauges struct {
@@ -14,3 +17,13 @@ type Gauges struct {
 // Of reads the gauges of an *interlock.Client. Package interlock sets it, since
 // importing that package here would be a cycle.
 var Of func(client io.Closer) Gauges
+
+type contendedKey struct{}
+
+// OnlyContended returns a context with which List leaves out the locks for which nobody waits. That costs Redis much less.
+func OnlyContended(ctx context.Context) context.Context {
+	return context.WithValue(ctx, contendedKey{}, true)
+}
+
+// WantsContended reports whether ctx comes from OnlyContended.
+func WantsContended(ctx context.Context) bool { return ctx.Value(contendedKey{}) != nil }

@@ -29,6 +29,8 @@ type Reader struct {
 	// Run calls a function that uses go-redis, and returns early when ctx ends.
 	Run    func(context.Context, func(context.Context) error) error
 	IsName func(string) bool
+	// Contended leaves out the locks for which nobody waits.
+	Contended bool
 }
 
 // A Lock is a lock as Redis has it, including what users are not shown.
@@ -40,7 +42,7 @@ type Lock struct {
 }
 
 func (r Reader) page(name, cursor string) wire.Call {
-	return wire.Call{Key: r.Prefix + name, Op: &wire.Page{Cursor: cursor, Size: pageSize}, Priority: wire.PriorityAcquire}
+	return wire.Call{Key: r.Prefix + name, Op: &wire.Page{Cursor: cursor, Size: pageSize, Contended: r.Contended}, Priority: wire.PriorityAcquire}
 }
 
 // One returns the holders of a lock, and its waiters if they are wanted.

@@ -120,7 +120,7 @@ func (b *batch) add(c *Call) {
 	b.commands = b.commands[:len(b.commands)+1]
 	cmd := &b.commands[len(b.commands)-1]
 	cmd.batch, cmd.call, cmd.withSource = b, c, withSource
-	attempt := wire.Attempt{Key: c.Key, Server: &b.lane.server.ServerInfo, Now: b.started}
+	attempt := wire.Attempt{Key: c.Key, Server: &b.lane.server.ServerInfo, Now: b.started, Shard: b.lane.transport.Shard}
 	if !b.lane.large {
 		attempt.MaxText = maxSmallText
 	}

@@ -121,7 +121,7 @@ func TestRequestsUseWhatRepliesSaidAboutTheServer(t *testing.T) {
 		attempts := f.attempts()
 		expect(f, "uses the server's clock", slices.Contains(attempts[1].args, strconv.Itoa(clock+validFor)), true)
 		// After an error, the address may lead to another server, which may be a cluster node.
-		thin := collect(attempts, func(r request) bool { return slices.Contains(r.args, "thin") })
+		thin := collect(attempts, func(r request) bool { return !slices.Contains(r.args, "probe") && !slices.Contains(r.args, "set") })
 		expectList(f, "asks for a thin lock", thin, false, true, false)
 	})
 }

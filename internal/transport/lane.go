@@ -60,7 +60,7 @@ func newLane(t *Transport, to destination, now time.Time) *lane {
 	}
 	return &lane{
 		destination: to, transport: t, connections: max(connections, 1), lastBatch: now,
-		budget: retryBudget{baseBudget, now}, server: &server{loaded: map[*scripts.Script]bool{}},
+		budget: retryBudget{baseBudget, now}, server: &server{ServerInfo: wire.ServerInfo{InCluster: t.cluster != nil}, loaded: map[*scripts.Script]bool{}},
 	}
 }
 
@@ -94,6 +94,10 @@ func (ln *lane) maySend(now time.Time) bool {
 	case inFlight >= window:
 		oldest := ln.inFlight[inFlight-window]
 		at = oldest.started.Add(ln.rtt.usual() + oldest.extraTime())
+	}
+	// On a long link the batches of a full window would bunch together, and a new call would then wait a whole round trip.
+	if spread := ln.lastBatch.Add(ln.sizer.link / longWindow); window == longWindow && inFlight >= shortWindow && spread.After(at) {
+		at = spread
 	}
 	if at.After(now) {
 		ln.wakeBy(at, now)

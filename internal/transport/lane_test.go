@@ -85,7 +85,7 @@ func TestWhenBatchesStartWhileTheServerHangs(t *testing.T) {
 	}{
 		{"unmeasured", setup{}, acquire, []int64{0, 0, 50, 50, 100, 100, 1100, 2100}},
 		{"short round trip", setup{roundTrip: ms}, acquire, []int64{0, 0, 5, 5, 10, 10, 510, 1010}},
-		{"long round trip", setup{roundTrip: 20 * ms}, acquire, []int64{0, 0, 0, 0, 60, 60, 560, 1060}},
+		{"long round trip", setup{roundTrip: 20 * ms}, acquire, []int64{0, 0, 5, 10, 60, 65, 565, 1065}},
 		{"pool of 1", setup{poolSize: 1}, acquire, []int64{0, 1000, 2000}},
 		{"pool of 4", setup{poolSize: 4}, acquire, []int64{0, 0, 1000, 2000}},
 		{"MaxActiveConns", setup{options: limited}, acquire, []int64{0, 0, 50, 1050}},

@@ -29,7 +29,7 @@ var (
 // parseResult turns the outcome of a command into a result, and updates what the lane knows about its server.
 func (ln *lane) parseResult(cmd *command, now time.Time) wire.Result {
 	r := wire.Result{Sent: cmd.batch.sent(), Replicated: cmd.replicated || ln.replicas.Count == 0}
-	r.Reply, r.Err = wire.ParseReply(cmd.Result())
+	r.Reply, r.Err = wire.ParseReply(cmd.call.Op, cmd.Val(), cmd.Err())
 	if r.Err != nil {
 		r.MayHaveRun, r.Permanent = cmd.written.Load() && !provesNotRun(r.Err), Permanent(r.Err)
 		if isReadOnly(r.Err) {

@@ -126,6 +126,9 @@ func embedded(v reflect.Value) (fields []reflect.Value) {
 // Known reports whether the kind of client is known, which waiting for replicas and listing need.
 func (t *Target) Known() bool { return t.cluster != nil || t.single != nil }
 
+// IsCluster reports whether the client is known to be that of a Cluster.
+func (t *Target) IsCluster() bool { return t.cluster != nil }
+
 // poolSize is how many connections the pool has for a node, or outside a cluster for nil.
 func (t *Target) poolSize(node *redis.Client) int {
 	var options *redis.Options

@@ -72,6 +72,8 @@ const (
 // Transport sends calls. It has no goroutines until the first call.
 type Transport struct {
 	*Target
+	// Shard is passed on as [wire.Attempt.Shard]. Set it before the first call.
+	Shard func(key string) string
 
 	mu          sync.Mutex
 	lanes       map[destination]*lane
@@ -129,6 +131,12 @@ func (t *Transport) destinationOf(key string) (to destination) {
 		to.node, _ = t.cluster.MasterForKey(context.Background(), key) // If this fails, the call itself will fail too.
 	}
 	return to
+}
+
+// Primary returns the client of the cluster node that has a key, or nil if that is not known. It does no I/O.
+func (t *Transport) Primary(key string) (node *redis.Client) {
+	t.locked(func(time.Time) { node = t.destinationOf(key).node })
+	return node
 }
 
 func (t *Transport) laneTo(to destination, now time.Time) *lane {

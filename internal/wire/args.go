@@ -1,13 +1,11 @@
 package wire
 
 import (
-	"fmt"
 	"strconv"
-	"time"
 )
 
 // MaxArgs is the most arguments that an operation has.
-const MaxArgs = 7
+const MaxArgs = 13
 
 // An Arg is one argument of a script. A pointer to it is what go-redis is given.
 type Arg []byte
@@ -21,57 +19,44 @@ func (a *Arg) String() string { return string(*a) }
 // Args are the arguments of one attempt. The usual ones fit
 // inside the struct, so that they cost no allocation of their own.
 type Args struct {
-	list    [MaxArgs]Arg
-	count   int
-	current []byte // the argument being written
-	space   [160]byte
+	list [MaxArgs]Arg
+	// Those from needed to count have their defaults, and are not sent.
+	count, needed int
+	space         [192]byte
+	used          int
 }
 
 // List returns the arguments.
-func (a *Args) List() []Arg { return a.list[:a.count] }
+func (a *Args) List() []Arg { return a.list[:a.needed] }
 
-// word returns the current argument, with a space added if it has a word already.
-func (a *Args) word() []byte {
-	switch {
-	case a.current == nil:
-		return a.space[:0]
-	case len(a.current) > 0:
-		return append(a.current, ' ')
+// add takes an argument that was appended to a.free().
+func (a *Args) add(arg []byte, isDefault bool) *Args {
+	if a.used+len(arg) <= len(a.space) {
+		a.used += len(arg)
 	}
-	return a.current
-}
-
-func (a *Args) text(s string) *Args {
-	a.current = append(a.word(), s...)
+	a.list[a.count] = arg
+	a.count++
+	if !isDefault {
+		a.needed = a.count
+	}
 	return a
 }
 
-func (a *Args) number(n int64) *Args {
-	a.current = strconv.AppendInt(a.word(), n, 10)
-	return a
-}
+func (a *Args) free() []byte { return a.space[a.used:a.used] }
 
-func (a *Args) duration(d time.Duration) *Args { return a.number(d.Microseconds()) }
+func (a *Args) text(s string) *Args { return a.add(append(a.free(), s...), false) }
+
+func (a *Args) textOr(s, usual string) *Args { return a.add(append(a.free(), s...), s == usual) }
+
+func (a *Args) number(n int64) *Args { return a.add(strconv.AppendInt(a.free(), n, 10), false) }
+
+func (a *Args) numberOr(n, usual int64) *Args {
+	return a.add(strconv.AppendInt(a.free(), n, 10), n == usual)
+}
 
 func (a *Args) flag(on bool) *Args {
 	if on {
 		return a.text("1")
 	}
-	return a.text("0")
-}
-
-// thin adds the start of a thin lock's value, if on.
-func (a *Args) thin(on bool, token string, stamp int64) *Args {
-	if on {
-		a.text("#interlock 2").text(token)
-		a.current = fmt.Appendf(a.word(), "%016d ", stamp)
-	}
-	return a
-}
-
-// end finishes the current argument.
-func (a *Args) end() *Args {
-	a.list[a.count], a.current = a.current, a.current[len(a.current):]
-	a.count++
-	return a
+	return a.textOr("0", "0")
 }

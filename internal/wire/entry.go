@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+
+	"github.com/interlock/interlock/scripts"
 )
 
 // Mode is the way in which a lock is held or wanted.
@@ -23,8 +25,8 @@ const (
 
 const (
 	tokenLength = 22
-	// TokenPrefixLength is how many characters the tokens of one call to a Majority have in common.
-	TokenPrefixLength = 16
+	// TokenPrefixLength is explained in package scripts.
+	TokenPrefixLength = scripts.TokenPrefixLength
 )
 
 // NewToken returns a random UUID in 22 characters.
@@ -60,6 +62,7 @@ const (
 	NoteDone     NoteName = "done"     // the entry is the record of a Once
 	NoteFailed   NoteName = "failed"   // the entry is the record of a Once whose run has failed
 	NoteOffice   NoteName = "office"   // whether a candidate is in office
+	NoteShard    NoteName = "shard"    // the end of the name of the client's channel in the key's slot
 	NoteDetached NoteName = "detached" // the client that detached the hold
 )
 

@@ -3,6 +3,7 @@ package wire_test
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -20,8 +21,8 @@ import (
 // records its expiries and messages instead of letting the server act on them. Its string.format
 // behaves like that of Lua 5.4, which raises an error on a fraction.
 const scriptPrelude = `
-local steps, microseconds, seconds = tonumber(ARGV[#ARGV]), ARGV[#ARGV - 1], ARGV[#ARGV - 2]
-local ARGV = { unpack(ARGV, 1, #ARGV - 3) }
+local fast, steps, microseconds, seconds = ARGV[#ARGV] == '1', tonumber(ARGV[#ARGV - 1]), ARGV[#ARGV - 2], ARGV[#ARGV - 3]
+local ARGV = { unpack(ARGV, 1, #ARGV - 4) }
 local function intercept(run)
   return function(command, ...)
     local args = { ... }
@@ -50,7 +51,7 @@ end }, { __index = lenient })
 var instrumented = func() map[*scripts.Script]*redis.Script {
 	all := map[*scripts.Script]*redis.Script{}
 	for _, script := range scripts.All {
-		all[script] = redis.NewScript(scriptPrelude + strings.Replace(script.Source, "MAX_STEPS = 32", "MAX_STEPS = steps", 1))
+		all[script] = redis.NewScript(scriptPrelude + strings.NewReplacer("MAX_STEPS = 32", "MAX_STEPS = steps", "FAST_PATHS = true", "FAST_PATHS = fast").Replace(script.Source))
 	}
 	return all
 }()
@@ -63,13 +64,13 @@ var background = context.Background()
 type lab struct {
 	rdb     *redis.Client
 	server  wire.ServerInfo
+	fast    bool // the scripts use their fast paths
 	now     int64
 	expires int64 // of the key
 	fence   int64 // the highest seen
 
 	// The contents of the key. An expired tombstone may still be there, and the script then writes no new one.
 	lock      *model.Lock
-	thin      bool
 	lingering map[string]bool
 
 	asked   []*wire.Acquire
@@ -87,7 +88,7 @@ func newLab(t *rapid.T, rdb *redis.Client, thin bool) *lab {
 	if err := rdb.FlushAll(background).Err(); err != nil {
 		t.Fatal(err)
 	}
-	l := &lab{rdb: rdb, now: 1_800_000_000_000_000}
+	l := &lab{rdb: rdb, fast: true, server: wire.ServerInfo{InCluster: !thin}, now: 1_800_000_000_000_000}
 	l.server.Observe(&wire.Reply{Standalone: thin}, time.Time{})
 	l.load(t)
 	return l
@@ -99,24 +100,25 @@ func (l *lab) encode(op wire.Op) request {
 	op.Encode(&args, wire.Attempt{Key: labKey, Server: &l.server, Now: now})
 	r := request{op: op, args: []any{op.Script().Name}, notAfter: l.server.NotAfter(now)}
 	for _, arg := range args.List() {
-		r.args = append(r.args, strings.Replace(string(arg), "probe", "set", 1))
+		r.args = append(r.args, string(arg))
 	}
 	return r
 }
 
 func (l *lab) run(t *rapid.T, req request, steps int) wire.Reply {
-	args := slices.Concat(req.args, []any{l.now / 1e6, l.now % 1e6, steps})
-	text, err := instrumented[req.op.Script()].Run(background, l.rdb, []string{labKey}, args...).Text()
+	args := slices.Concat(req.args, []any{l.now / 1e6, l.now % 1e6, steps, l.fast})
+	value, err := instrumented[req.op.Script()].Run(background, l.rdb, []string{labKey}, args...).Result()
 	if err != nil {
 		t.Fatalf("%q: %v", req.args, err)
 	}
 	if ms, err := l.rdb.GetDel(background, "expiry").Int64(); err == nil {
 		l.expires = l.now + 1000*ms
 	}
-	reply, err := wire.ParseReply(text, nil)
+	reply, err := wire.ParseReply(req.op, fmt.Sprint(value), nil)
 	if err != nil {
 		t.Fatal(err)
 	}
+	l.server.Observe(&reply, time.UnixMicro(l.now))
 	return reply
 }
 
@@ -145,8 +147,7 @@ func (l *lab) load(t *rapid.T) {
 	k := &model.Lock{Sessions: map[string]int64{}, Tombstones: map[string]int64{}}
 	l.lock, l.lingering = k, map[string]bool{}
 	value, err := l.rdb.Get(background, labKey).Result()
-	l.thin = err == nil
-	if l.thin {
+	if err == nil {
 		words := strings.SplitN(value, " ", 6)
 		p := model.NewEntry(words[2], words[5])
 		p.Stamp, p.Fence, p.Deadline = integer(words[3]), integer(words[3]), integer(words[4])

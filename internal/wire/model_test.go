@@ -20,7 +20,15 @@ import (
 // For a longer run, add -rapid.checks=5000 -rapid.steps=200.
 func TestModel(t *testing.T) {
 	check := func(t *testing.T, rdb *redis.Client) {
-		rapid.Check(t, func(t *rapid.T) { newLab(t, rdb, rapid.Bool().Draw(t, "thin locks")).explore(t) })
+		for _, fast := range []bool{true, false} {
+			t.Run(fmt.Sprint("fast paths=", fast), func(t *testing.T) {
+				rapid.Check(t, func(t *rapid.T) {
+					l := newLab(t, rdb, rapid.Bool().Draw(t, "thin locks"))
+					l.fast = fast
+					l.explore(t)
+				})
+			})
+		}
 	}
 	t.Run("miniredis", func(t *testing.T) {
 		server := memredis.New()
@@ -89,7 +97,7 @@ func (l *lab) explore(t *rapid.T) {
 	modes := rapid.SampledFrom([][]wire.Mode{
 		{wire.Exclusive}, {wire.Permits}, {wire.Read, wire.Read, wire.Exclusive}, {wire.Exclusive, wire.Read, wire.Permits},
 	}).Draw(t, "modes")
-	hot := rarely(t, "hot")
+	hot := rapid.Bool().Draw(t, "hot")
 	one := func(steps int) func(*rapid.T) {
 		return func(t *rapid.T) {
 			l.pass(t, pick(t, "pause", 0, time.Microsecond, time.Millisecond, time.Millisecond))
@@ -144,20 +152,20 @@ func (l *lab) drawAcquire(t *rapid.T, mode wire.Mode) wire.Op {
 	return op
 }
 
-// drawHot returns an operation on a heavily contended mutex, for which the scripts have fast paths.
-func (l *lab) drawHot(t *rapid.T) wire.Op {
+// drawHot returns an operation on a heavily contended lock, for which the scripts have fast paths.
+func (l *lab) drawHot(t *rapid.T, mode wire.Mode) wire.Op {
 	if len(l.lock.Holders) > 0 && pick(t, "releases", false, false, true) {
-		h := l.lock.Holders[0]
+		h := pick(t, "holder", l.lock.Holders...)
 		return &wire.Release{Token: h.Token, Stamp: h.Stamp, Fence: h.Fence}
 	}
-	op := l.newRequest(t, wire.Exclusive)
+	op := l.newRequest(t, mode)
 	op.Limit = pick(t, "limit", 100, 100, 2)
 	return op
 }
 
 func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 	if hot && !rarely(t, "another step") {
-		return l.drawHot(t)
+		return l.drawHot(t, pick(t, "mode", modes...))
 	}
 	name := pick(t, "operation", "acquire", "acquire", "acquire", "acquire", "release", "release", "release", "renew", "change",
 		"rejoin", "heartbeat", "transfer", "break", "record", "forget", "capacity", "advance")
@@ -170,7 +178,6 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 	if p.Fence != 0 {
 		grant = wire.Grant{Stamp: p.Stamp, Fence: p.Fence, Sequence: p.Sequence, Mode: p.Mode}
 	}
-	thin := grant.Stamp > 0 && (l.thin || rarely(t, "believed to be thin"))
 	switch name {
 	case "rejoin":
 		again := *earlier
@@ -179,7 +186,7 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 	case "release":
 		return &wire.Release{
 			Token: p.Token, Stamp: grant.Stamp, Fence: grant.Fence + min(p.Turn, pick[int64](t, "fences used", 0, 1500)),
-			NotBefore: pick(t, "not before", 0, 0, 0, p.Stamp+700_000), Thin: thin, Tombstone: rarely(t, "tombstone"),
+			NotBefore: pick(t, "not before", 0, 0, 0, p.Stamp+700_000), Tombstone: rarely(t, "tombstone"),
 		}
 	case "heartbeat":
 		return &wire.Heartbeat{Client: p.Client, Prefix: len("p:"), Echo: rarely(t, "echo")}
@@ -204,7 +211,7 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 		}
 	}
 	return &wire.Renew{
-		Token: p.Token, Grant: grant, Thin: thin, Tombstone: rarely(t, "tombstone"),
+		Token: p.Token, Grant: grant, Tombstone: rarely(t, "tombstone"),
 		Extension: pick(t, "extension", 0, time.Second, 15*time.Second, time.Minute), MaxHold: pick(t, "maximum hold", 0, 20*time.Second),
 		Office:     pick(t, "office", "", "", wire.InOffice(p.Token), wire.OutOfOffice),
 		Detachment: pick[wire.Detachment](t, "detachment", 0, 0, 0, 0, 1, 2, 3),
@@ -240,7 +247,7 @@ func (l *lab) step(t *rapid.T, req request, steps int) {
 
 // outcome formats everything on which the script and the model must agree. checkAdvice checks the time to poll.
 func (l *lab) outcome(r wire.Reply, k *model.Lock, messages []model.Message, lingering map[string]bool) string {
-	r.Now, r.NextChange, r.More, r.Thin, r.Standalone = 0, 0, false, false, false
+	r.Now, r.NextChange, r.More, r.Standalone = 0, 0, false, false
 	if r.Status == wire.Alive && r.Text == "" {
 		r.Overtaken, r.OvertakenAt = 0, 0
 	}

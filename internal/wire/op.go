@@ -5,16 +5,18 @@
 package wire
 
 import (
+	"strings"
 	"time"
 
 	"github.com/interlock/interlock/scripts"
 )
 
-// SessionTTL is how long Redis keeps a client's waiters after a heartbeat.
-// TombstoneTTL is how long it refuses a token after a tombstone. The scripts have the same figures.
+// The figures that package scripts explains.
 const (
-	SessionTTL   = 3 * time.Second
-	TombstoneTTL = 10 * time.Second
+	SessionTTL        = scripts.SessionTTL
+	HeartbeatInterval = scripts.HeartbeatInterval
+	TombstoneTTL      = scripts.TombstoneTTL
+	DefaultLimit      = scripts.DefaultLimit
 )
 
 // An Op is an operation on one lock.
@@ -31,6 +33,18 @@ type Attempt struct {
 	Now    time.Time
 	// MaxText, unless 0, is the most bytes of text that the reply may have. With more, the reply is [Large].
 	MaxText int
+	// Shard, unless nil, returns the end of the name of the client's channel in a key's slot, or "" for none.
+	Shard func(key string) string
+}
+
+// shardNote returns the note that asks for messages by sharded pub/sub, or "".
+func (at Attempt) shardNote() string {
+	if at.Shard != nil {
+		if suffix := at.Shard(at.Key); suffix != "" {
+			return Note(NoteShard, suffix)
+		}
+	}
+	return ""
 }
 
 // NotAfter is the server's time from which the attempt does nothing.
@@ -80,15 +94,14 @@ func (*Acquire) Script() *scripts.Script { return scripts.Acquire }
 func (op *Acquire) Encode(a *Args, at Attempt) {
 	form := "set"
 	if Mode(op.Params[0]) == Exclusive && !op.AsSet {
-		form = "probe"
-		if at.Server.standalone {
-			form = "thin"
-		}
+		form = at.Server.form(at.Now)
 	}
-	a.text(op.Token).end().text(op.Params).end().number(op.TTL.Milliseconds()).end()
-	a.number(at.NotAfter()).end().text(form).end()
-	a.number(int64(op.Limit)).number(op.Ticket).duration(op.HeadStart).number(int64(len(at.Key)))
-	a.flag(op.Echo).flag(op.Once).number(op.Since).number(int64(at.MaxText)).end()
+	if !op.Once {
+		at.MaxText = 0
+	}
+	a.text(op.Token).text(op.Params + at.shardNote()).number(op.TTL.Milliseconds()).number(at.NotAfter()).number(int64(len(at.Key)))
+	a.textOr(form, "thin").numberOr(int64(op.Limit), DefaultLimit).flag(op.Once).numberOr(int64(at.MaxText), 0).flag(op.Echo)
+	a.numberOr(op.Since, 0).numberOr(op.Ticket, 0).numberOr(op.HeadStart.Microseconds(), 0)
 }
 
 // A Grant is what a holder knows about its hold, and the mode that it wants. Every
@@ -114,15 +127,9 @@ type Renew struct {
 	Extension  time.Duration
 	MaxHold    time.Duration // from the grant; 0 for none
 	Start      int64         // the server's time of the grant; 0 if that is not known yet
-	Thin       bool          // the hold was thin when last seen
 	Office     string        // from [InOffice], or [OutOfOffice]; empty outside an election
 	Detachment Detachment
 	Tombstone  bool // refuse the token's late acquires
-}
-
-// StaysThin reports whether a thin lock can stay thin.
-func (op *Renew) StaysThin() bool {
-	return op.Thin && op.Sequence == 0 && op.Detachment == 0 && !op.Tombstone
 }
 
 // Script implements [Op].
@@ -130,17 +137,14 @@ func (*Renew) Script() *scripts.Script { return scripts.Renew }
 
 // Encode implements [Op].
 func (op *Renew) Encode(a *Args, at Attempt) {
-	var limit int64
-	if op.MaxHold > 0 {
-		limit = op.Start + op.MaxHold.Microseconds()
+	var fence int64
+	if op.Sequence > 0 {
+		fence = op.Fence
 	}
-	a.text(op.Token).end()
-	a.thin(op.StaysThin(), op.Token, op.Stamp).end()
-	a.duration(op.Extension).end().number(limit).end()
-	a.number(op.Stamp).duration(op.MaxHold).number(op.Sequence).text(string(op.Mode)).number(op.Fence)
-	a.number(int64(op.Detachment)).flag(op.Tombstone).number(op.Start).end()
+	a.text(op.Token).number(op.Extension.Microseconds()).numberOr(op.Stamp, 0).numberOr(op.Start, 0).textOr(string(op.Mode), string(Exclusive))
+	a.numberOr(op.MaxHold.Microseconds(), 0).numberOr(op.Sequence, 0).numberOr(fence, 0).numberOr(int64(op.Detachment), 0).flag(op.Tombstone)
 	if op.Office != "" {
-		a.text(op.Office).end().text(at.Key).end() // The channel is the key as the client knows it, before any hook.
+		new(Announce).Encode(a.text(op.Office), at)
 	}
 }
 
@@ -151,20 +155,20 @@ type Release struct {
 	Fence int64 // the last one used
 	// NotBefore leaves a hold in place until that time.
 	NotBefore int64
-	Thin      bool // the hold was thin when last seen
 	Tombstone bool // refuse the token's late acquires
 }
-
-// StaysThin reports whether a thin lock can simply be deleted.
-func (op *Release) StaysThin() bool { return op.Thin && op.NotBefore == 0 && !op.Tombstone }
 
 // Script implements [Op].
 func (*Release) Script() *scripts.Script { return scripts.Release }
 
 // Encode implements [Op].
-func (op *Release) Encode(a *Args, _ Attempt) {
-	a.text(op.Token).end().thin(op.StaysThin(), op.Token, op.Stamp).end()
-	a.number(op.Fence).end().number(op.NotBefore).flag(op.Tombstone).end()
+func (op *Release) Encode(a *Args, at Attempt) {
+	const clockHasPassed = -1
+	fence := op.Fence
+	if op.Stamp > 0 && fence == op.Stamp && at.Server.hasPassed(fence, at.Now) {
+		fence = clockHasPassed
+	}
+	a.text(op.Token).numberOr(fence, clockHasPassed).flag(op.Tombstone).numberOr(op.NotBefore, 0)
 }
 
 // Heartbeat keeps a client's waiters alive.
@@ -179,7 +183,10 @@ func (*Heartbeat) Script() *scripts.Script { return scripts.Heartbeat }
 
 // Encode implements [Op].
 func (op *Heartbeat) Encode(a *Args, at Attempt) {
-	a.text(op.Client).end().number(int64(op.Prefix)).number(int64(len(at.Key))).flag(op.Echo).end()
+	a.text(op.Client).number(int64(op.Prefix)).number(int64(len(at.Key))).flag(op.Echo)
+	if op.Echo {
+		a.textOr(at.shardNote(), "")
+	}
 }
 
 // Advance continues the work of a call whose reply had [Reply.More].
@@ -205,14 +212,11 @@ func (*Transfer) Script() *scripts.Script { return scripts.Transfer }
 
 // Encode implements [Op].
 func (op *Transfer) Encode(a *Args, at Attempt) {
-	for _, token := range op.From {
-		a.text(token)
-	}
 	var notAfter int64
 	if !op.Back {
 		notAfter = at.NotAfter()
 	}
-	a.end().text(op.To).end().text(op.Params).end().number(notAfter).end().flag(op.Tombstone).end()
+	a.text(strings.Join(op.From, " ")).text(op.To).text(op.Params).number(notAfter).flag(op.Tombstone)
 }
 
 // Break ends a hold if it has the fence, or with 0 any.
@@ -226,7 +230,7 @@ func (*Break) Script() *scripts.Script { return scripts.Break }
 
 // Encode implements [Op].
 func (op *Break) Encode(a *Args, _ Attempt) {
-	a.text(op.Token).end().number(op.Fence).end()
+	a.text(op.Token).number(op.Fence)
 }
 
 // FirstCursor is where the first [Page] starts.
@@ -236,6 +240,8 @@ const FirstCursor = "d"
 type Page struct {
 	Cursor string
 	Size   int
+	// Contended asks for an empty page if nobody waits.
+	Contended bool
 }
 
 // Script implements [Op].
@@ -243,7 +249,7 @@ func (*Page) Script() *scripts.Script { return scripts.Page }
 
 // Encode implements [Op].
 func (op *Page) Encode(a *Args, at Attempt) {
-	a.text(op.Cursor).end().number(int64(op.Size)).end().number(int64(at.MaxText)).end()
+	a.text(op.Cursor).number(int64(op.Size)).number(int64(at.MaxText)).flag(op.Contended)
 }
 
 // Record turns the hold of a Once into its record.
@@ -261,7 +267,7 @@ func (*Record) Script() *scripts.Script { return scripts.Record }
 
 // Encode implements [Op].
 func (op *Record) Encode(a *Args, _ Attempt) {
-	a.text(op.Token).end().number(op.Stamp).end().duration(op.TTL).end().flag(op.Tombstone).end().flag(op.Failed).end().text(op.Text).end()
+	a.text(op.Token).number(op.Stamp).number(op.TTL.Microseconds()).flag(op.Tombstone).flag(op.Failed).text(op.Text)
 }
 
 // Forget drops the record of a Once. If the grant is still running, it keeps that from being recorded.
@@ -275,7 +281,7 @@ func (*Forget) Script() *scripts.Script { return scripts.Forget }
 
 // Encode implements [Op].
 func (op *Forget) Encode(a *Args, _ Attempt) {
-	a.text(op.Token).end().number(op.Stamp).end()
+	a.text(op.Token).number(op.Stamp)
 }
 
 // Capacity sets a capacity for Length, or with 0 removes the setting.
@@ -290,7 +296,7 @@ func (*Capacity) Script() *scripts.Script { return scripts.Capacity }
 
 // Encode implements [Op].
 func (op *Capacity) Encode(a *Args, at Attempt) {
-	a.text(op.Token).end().number(at.NotAfter()).end().number(op.Capacity).end().duration(op.Length).end()
+	a.text(op.Token).number(at.NotAfter()).number(op.Capacity).number(op.Length.Microseconds())
 }
 
 // Announce tells the observers of an election to read it again.
@@ -300,4 +306,4 @@ type Announce struct{}
 func (*Announce) Script() *scripts.Script { return scripts.Announce }
 
 // Encode implements [Op]. The channel is the key as the client knows it, before any hook.
-func (*Announce) Encode(a *Args, at Attempt) { a.text(at.Key).end() }
+func (*Announce) Encode(a *Args, at Attempt) { a.text(at.Key).flag(at.shardNote() != "") }

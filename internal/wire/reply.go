@@ -56,19 +56,23 @@ type Reply struct {
 	Text string
 
 	More           bool // the script stopped at its limit on work, and an Advance must follow
-	Thin           bool // the hold is a string
 	Standalone     bool // the server is no cluster node
 	PublishFailed  bool // messages about this lock do not reach the client
 	SessionExpired bool // the session had expired before this heartbeat
 	HasRecord      bool // the holder is the record of a Once
 }
 
-// ParseReply reads what a script returned, or the error that it raised.
-func ParseReply(text string, err error) (Reply, error) {
+// ParseReply reads what the script of an operation returned, or the error that it raised.
+func ParseReply(op Op, text string, err error) (Reply, error) {
 	if err != nil && strings.Contains(err.Error(), "interlock: damaged lock") {
 		return Reply{Status: Wrong, Text: "a lock with a stray or missing member"}, nil
 	} else if err != nil {
 		return Reply{}, err
+	}
+	if acquire, ok := op.(*Acquire); ok && text != "" && text[0] <= '9' {
+		if now, err := strconv.ParseInt(text, 10, 64); err == nil { // The grant of a thin lock.
+			return Reply{Status: Held, Now: now, Stamp: now, Fence: now, Deadline: now + acquire.TTL.Milliseconds()*1000, Standalone: true}, nil
+		}
 	}
 	status, rest, _ := strings.Cut(text, " ")
 	flags, rest, _ := strings.Cut(rest, " ")
@@ -97,7 +101,7 @@ func ParseReply(text string, err error) (Reply, error) {
 		return Reply{}, fmt.Errorf("unreadable reply %.100q", text)
 	}
 	has := func(flag byte) bool { return strings.IndexByte(flags, flag) >= 0 }
-	r.More, r.Thin, r.Standalone, r.PublishFailed, r.SessionExpired, r.HasRecord = has('m'), has('t'), has('s'), has('u'), has('l'), has('r')
+	r.More, r.Standalone, r.PublishFailed, r.SessionExpired, r.HasRecord = has('m'), has('s'), has('u'), has('l'), has('r')
 	return r, nil
 }
 
@@ -137,6 +141,9 @@ func cutNumbers(text string, numbers ...*int64) (rest string, ok bool) {
 func (r *Reply) Holds() bool {
 	return r.Status == Held || r.Status == Upgrading || r.Status == UpgradeRefused
 }
+
+// Waits reports whether the reply is about a waiter, which expects a message.
+func (r *Reply) Waits() bool { return r.Status == Queued || r.Status == Alive || r.Status == Upgrading }
 
 // IsRecord reports whether the reply has the result or the failure of a Once.
 func (r *Reply) IsRecord() bool { return r.Status == Recorded || r.Status == RunFailed }

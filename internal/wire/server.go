@@ -9,6 +9,10 @@ const (
 	// maxDrift bounds the allowance for drift, so that a client that was idle for
 	// hours is not refused for being late.
 	maxDrift = 3 * time.Second
+	// probeInterval is long, because each probe counts as an error in the server's statistics.
+	probeInterval = 10 * time.Minute
+	// freshReading is for how long a reading of the server's clock is taken to be of the same server and clock.
+	freshReading = 10 * time.Millisecond
 )
 
 // ServerInfo is what the client has learnt from the replies of one primary. The zero value knows nothing.
@@ -16,7 +20,10 @@ type ServerInfo struct {
 	// The server's clock showed at least clock at the time read.
 	clock      int64
 	read       time.Time
-	standalone bool // it is not a cluster node, so it may have thin locks
+	standalone bool // a probe has shown that it is not a cluster node, so it may have thin locks
+	nextProbe  time.Time
+	// InCluster means that it is known to be a cluster node.
+	InCluster bool
 }
 
 // Observe learns from a reply that arrived at now.
@@ -28,7 +35,24 @@ func (s *ServerInfo) Observe(r *Reply, now time.Time) {
 }
 
 // Forget is called after an error, because the address may lead to another server now.
-func (s *ServerInfo) Forget() { s.standalone = false }
+func (s *ServerInfo) Forget() { s.standalone, s.nextProbe = false, time.Time{} }
+
+// form returns the form in which an attempt that is sent now asks for an exclusive lock.
+func (s *ServerInfo) form(now time.Time) string {
+	switch {
+	case s.standalone:
+		return "thin"
+	case s.InCluster || now.Before(s.nextProbe):
+		return "set"
+	}
+	s.nextProbe = now.Add(probeInterval)
+	return "probe"
+}
+
+// hasPassed reports whether a reply has just shown the server's clock to be past a time.
+func (s *ServerInfo) hasPassed(t int64, now time.Time) bool {
+	return s.clock > t && now.Sub(s.read) < freshReading
+}
 
 // NotAfter is the server's time from which an attempt that is sent now does nothing.
 // Before the first reply, it assumes that the server's clock is the same as this machine's.

@@ -1,10 +1,6 @@
 -- The rules of a lock: who is alive, who may enter, and how the lock is handed over.
 --include store
 
-local HEARTBEAT_INTERVAL = 1000000
--- How many entries one call may expire, drop or admit, since it blocks the whole server.
-local MAX_STEPS = 32
-
 -- Fences and tickets come from one rising sequence that follows the clock.
 local function next_stamp()
   lock.last = max(lock.last + 1, now)
@@ -13,10 +9,8 @@ end
 
 -- Messages are published only after the lock has been written. A write can fail, and a message cannot be taken back.
 local function notify(entry, text)
-  local messages = lock.messages or {}
-  lock.messages = messages
-  messages[#messages + 1] = sub(key, 1, tonumber(entry.prefix)) .. entry.client
-  messages[#messages + 1] = entry.token .. ' ' .. text
+  local messages = lock.messages
+  messages[#messages + 1] = { to = entry, text = text }
 end
 
 -- Returns the head of the queue. There must be one.
@@ -27,7 +21,7 @@ end
 -- A session without waiters is removed.
 local function put_session(client, session)
   local member = session.waiters > 0
-    and format('s%s %016d %016d %d', client, session.deadline, session.first, session.waiters)
+    and format(SESSION_FORMAT, client, session.deadline, session.first, session.waiters)
   replace(session.member, member)
   session.member = member
   lock.sessions[client] = member and session
@@ -55,21 +49,15 @@ local function live_entry(token)
   return entry
 end
 
--- The rule of admission, for every kind of lock.
+-- Reports whether an entry may be granted now.
 local function fits(entry)
-  if lock.exclusive or lock.upgrader then
-    return false
-  elseif entry.mode == EXCLUSIVE then
-    return lock.holders == 0
-  elseif entry.mode ~= PERMITS then
-    return true
-  end
-  local trailer = get_trailer()
-  if trailer.capacity_ends <= now then
-    return lock.permits + entry.permits <= entry.capacity
+  local trailer = entry.mode == PERMITS and get_trailer()
+  if not trailer or trailer.capacity_ends <= now then
+    return has_room(lock, entry.mode, entry.permits, entry.capacity)
   end
   -- A request that is larger than a set capacity runs alone, or it would block the queue.
-  return trailer.capacity > 0 and (lock.permits == 0 or lock.permits + entry.permits <= trailer.capacity)
+  local runs_alone = trailer.capacity > 0 and lock.permits == 0
+  return has_room(lock, PERMITS, entry.permits, runs_alone and entry.permits or trailer.capacity)
 end
 
 local function put_holder(entry, deadline)
@@ -93,7 +81,7 @@ local function take_step()
 end
 
 local function announce_grant(entry)
-  notify(entry, format('held %d %d %d %d', now, entry.stamp, entry.fence, entry.deadline))
+  notify(entry, format(GRANT_FORMAT, now, entry.stamp, entry.fence, entry.deadline))
 end
 
 -- Brings the lock up to date. Expired entries are removed, and waiters are admitted in order for as long as they fit.
@@ -160,7 +148,7 @@ local function write_trailer(trailer)
   end
   if trailer.changed then
     replace(trailer.member, trailer.tombstones_end + trailer.capacity_ends + trailer.overtaken > 0
-      and format('u %d %d %d %d %d', trailer.tombstones_end, trailer.capacity, trailer.capacity_ends,
+      and format(TRAILER_FORMAT, trailer.tombstones_end, trailer.capacity, trailer.capacity_ends,
         trailer.overtaken, trailer.overtaken_at))
   end
 end
@@ -176,18 +164,9 @@ local function write_lock()
     end
   elseif lock.changed or trailer.changed then
     write_trailer(trailer)
-    replace(lock.header, format('#interlock 1 %016d %s %d %d %d %s', lock.last, lock.exclusive and '1' or '0',
-      lock.holders, lock.permits, lock.waiters, lock.upgrader or ''))
+    replace(lock.header, header_member(lock))
     flush()
-    if lock.waiters > 0 then
-      deadline = max(deadline, now + SESSION_TTL)
-    end
-    if lock.holders > 0 then
-      local latest = lock.holders == 1 and lock.first_holder_member
-        or call('ZREVRANGEBYLEX', key, '(d:', '[d', 'LIMIT', '0', '1')[1]
-      deadline = max(deadline, must(tonumber(sub(must(latest), 2, TIME_END))))
-    end
-    call('PEXPIRE', key, format('%d', math.ceil((deadline - now) / 1000)))
+    set_expiry(lock, deadline)
   end
 end
 
@@ -202,15 +181,12 @@ local function finish(status, a, b, c, text)
     notify(next_waiter, format('queued %d 0 0 %d', now, next_change()))
   end
   write_lock()
-  local messages = lock.messages
-  for i = 1, messages and #messages or 0, 2 do
-    -- A user without channels must still be able to lock: its waiters poll.
-    if type(redis.pcall('PUBLISH', messages[i], messages[i + 1])) == 'table' and messages[i + 1] == ' ' then
+  for _, message in ipairs(lock.messages) do
+    local to = message.to
+    if not publish(to.prefix, to.client, to.params, to.token .. ' ' .. message.text) and to.token == '' then
       lock.publish_failed = true
     end
   end
-  if lock.more or lock.publish_failed then
-    lock.flags = lock.flags .. (lock.more and 'm' or '') .. (lock.publish_failed and 'u' or '')
-  end
+  flags = flags .. (lock.more and 'm' or '') .. (lock.publish_failed and 'u' or '')
   return reply(status, a, b, c, text)
 end

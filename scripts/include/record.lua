@@ -1,11 +1,10 @@
 -- The record of a Once is a released hold with a note, and a member with the text. A run that succeeds and
 -- one that fails each have their own note and member. The member stays after the hold has expired, for
 -- waiters that learn of it late.
-local RESULT = { note = '&!done=', letter = 'x', status = 'record' }
+local RESULT = { note = DONE_NOTE, letter = 'x', status = 'record' }
 local FAILURE = { note = '&!failed=', letter = 'y', status = 'failed' }
 local FORGOTTEN = '&!forgotten='
 
--- A user's metadata cannot look like a note, because its encoding has no "!".
 local function has_note(entry, note)
   return string.find(entry.params, note, 1, true)
 end

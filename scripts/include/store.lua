@@ -1,39 +1,15 @@
--- Reads and writes the members of a lock. docs/format.md explains each field.
---
--- A lock is a sorted set whose scores are all 0, which makes it an ordered map.
--- Times have 16 digits, so they compare as text. The members, in their order:
---
---   #interlock 1 <last> <exclusive> <holders> <permits> <waiters> <upgrader>   the header
---   d<deadline><token> <state> <stamp> <fence> <sequence> <mode> <params>      a holder
---   q<ticket><token> w 0 0 0 <mode> <params>                                   a waiter
---   s<client> <deadline> <first> <waiters>                                     a session
---   t<token> d<deadline>, or t<token> q<ticket>                                a pointer to an entry
---   u <tombstones end> <capacity> <capacity ends> <overtaken> <overtaken at>   the trailer, if needed
---   v<token> and w<deadline><token>                                            a tombstone
---   x<time><result>                                                            the result of a Once
---   y<time><text>                                                              the failure of a Once
---
--- A thin lock, with one exclusive holder and nothing else, is a string instead:
---
---   #interlock 2 <token> <stamp> <deadline> x <params>
---
--- It is read as the set that it stands for, and becomes that set at the first change.
+-- Reads and writes the members of a lock, for the engine. A thin lock is
+-- read as the set that it stands for, and becomes that set at the first change.
 --
 -- Changes are collected in lock.pending, and flush writes them together. Entries and sessions are
 -- read once and cached. Their order is always read from Redis, after a flush.
 
-local EXCLUSIVE, READ, PERMITS = 'x', 'r', 'p'
-local WAITING, HOLDING, RELEASED = 'w', 'h', 'r'
-local SESSION_TTL = 3000000
--- An entry's member begins with a letter, a time and a token. These are their positions.
-local TIME_END, TOKEN_START, TOKEN_END = 17, 18, 39
-
-local match, min, max = string.match, math.min, math.max
+local min, max = math.min, math.max
 
 local lock = {
   header = false, thin = false, changed = false, pending = false, entries = {}, sessions = {},
   last = 0, exclusive = false, holders = 0, permits = 0, waiters = 0, upgrader = false,
-  first_holder_member = false, trailer = false, flags = '-',
+  first_holder_member = false, trailer = false, messages = {},
 }
 
 -- Raises an error if something is missing from the lock. The client knows this text, and returns ErrWrongKey.
@@ -98,13 +74,13 @@ local function stored_members(prefix)
 end
 
 -- Entries: one for each holder and each waiter. A waiter's stamp is its ticket.
+-- The mode can change, so an entry keeps it apart from the rest of its params.
 
 local function new_entry(token, mode_and_params)
-  local mode, params, permits, capacity, ttl, prefix, client, owner =
-    match(mode_and_params, '^(.) ((%d+) (%d+) (%d+) (%d+) (%S+) (%S*) .*)')
+  local mode, permits, capacity, ttl, prefix, client, owner = match(mode_and_params, PARAMS_PATTERN)
   return {
     token = token, member = false, state = WAITING, stamp = 0, fence = 0, deadline = 0, sequence = 0,
-    mode = must(mode), params = params, permits = tonumber(permits), capacity = tonumber(capacity),
+    mode = must(mode), params = sub(mode_and_params, 3), permits = tonumber(permits), capacity = tonumber(capacity),
     ttl = tonumber(ttl) * 1000, prefix = prefix, client = client, owner = owner,
   }
 end
@@ -113,7 +89,7 @@ local function entry_at(member)
   local token = sub(must(member), TOKEN_START, TOKEN_END)
   local entry = lock.entries[token]
   if not entry then
-    local state, stamp, fence, sequence, rest = match(member, '^ (.) (%d+) (%d+) (%d+) ()', TOKEN_END + 1)
+    local state, stamp, fence, sequence, rest = match(member, ENTRY_PATTERN, TOKEN_END + 1)
     local time = must(state and tonumber(sub(member, 2, TIME_END)))
     entry = new_entry(token, sub(member, rest))
     entry.member, entry.state, entry.stamp = member, state, time
@@ -139,7 +115,7 @@ end
 local function apply_entry(entry, delta)
   local present, member = delta > 0, entry.member
   local pending = lock.pending or {}
-  pending[member], pending['t' .. entry.token .. ' ' .. sub(member, 1, TIME_END)] = present, present
+  pending[member], pending[pointer_to(member)] = present, present
   lock.pending, lock.changed, lock.entries[entry.token] = pending, true, present and entry
   if entry.state == WAITING then
     lock.waiters = lock.waiters + delta
@@ -157,11 +133,12 @@ local function unlink_entry(entry)
 end
 
 local function put_entry(entry)
+  local params = entry.mode .. ' ' .. entry.params
   if entry.state == WAITING then
-    entry.member = format('q%016d%s w 0 0 0 %s %s', entry.stamp, entry.token, entry.mode, entry.params)
+    entry.member = format(WAITER_FORMAT, entry.stamp, entry.token, params)
   else
-    entry.member = format('d%016d%s %s %016d %016d %d %s %s', entry.deadline, entry.token, entry.state,
-      entry.stamp, entry.fence, entry.sequence, entry.mode, entry.params)
+    entry.member = format(HOLDER_FORMAT, entry.deadline, entry.token, entry.state,
+      entry.stamp, entry.fence, entry.sequence, params)
   end
   apply_entry(entry, 1)
 end
@@ -175,7 +152,7 @@ end
 -- Sessions: one for each client with waiters. Its deadline is that of all of them.
 
 local function parse_session(member)
-  local deadline, first, waiters = match(member, '^%S+ (%d+) (%d+) (%d+)')
+  local deadline, first, waiters = match(member, SESSION_PATTERN)
   return {
     member = member, deadline = tonumber(must(deadline)), first = tonumber(first), waiters = tonumber(waiters),
   }
@@ -203,8 +180,7 @@ local function get_trailer()
     local member = stored_members('u ')[1]
     local tombstones_end, capacity, capacity_ends, overtaken, overtaken_at = 0, 0, 0, 0, 0
     if member then
-      tombstones_end, capacity, capacity_ends, overtaken, overtaken_at =
-        match(member, '^u (%d+) (%d+) (%d+) (%d+) (%d+)')
+      tombstones_end, capacity, capacity_ends, overtaken, overtaken_at = match(member, TRAILER_PATTERN)
     end
     lock.trailer = {
       member = member, changed = false, tombstones_end = tonumber(must(tombstones_end)),
@@ -215,9 +191,8 @@ local function get_trailer()
   return lock.trailer
 end
 
--- A reply is <status> <flags> <now> <a> <b> <c> <text>. Each script says what it puts there.
 local function reply(status, a, b, c, text)
-  return format('%s %s %d %d %d %d ', status, lock.flags, now, a or 0, b or 0, c or 0) .. (text or '')
+  return format(REPLY_FORMAT, status, flags, now, a or 0, b or 0, c or 0) .. (text or '')
 end
 
 -- Read the lock. The script ends here if the key holds something else.
@@ -225,15 +200,11 @@ do
   local kind = call('TYPE', key).ok
   if kind == 'zset' then
     local members = call('ZRANGE', key, '0', '1')
-    local last, exclusive, holders, permits, waiters, upgrader =
-      match(members[1], '^#interlock 1 (%d+) (%d) (%d+) (%d+) (%d+) (%S*)$')
-    if not last then
+    if not read_header(lock, members[1]) then
       local newer = match(members[1], '^#interlock (%d+) ')
       return reply('wrong', 0, 0, 0, newer and 'a lock in format ' .. newer or 'a zset that is no lock')
     end
-    lock.header, lock.last, lock.exclusive = members[1], tonumber(last), exclusive == '1'
-    lock.holders, lock.permits, lock.waiters = tonumber(holders), tonumber(permits), tonumber(waiters)
-    lock.upgrader, lock.first_holder_member = upgrader ~= '' and upgrader, holders ~= '0' and members[2]
+    lock.first_holder_member = lock.holders > 0 and members[2]
   elseif kind ~= 'none' then
     local left = kind == 'string' and call('PTTL', key) or -1
     if left < 0 then
@@ -241,8 +212,7 @@ do
     end
     -- A user who may not GET sees a thin lock as the format 1 release does.
     local value = redis.pcall('GET', key)
-    local token, stamp, deadline, params =
-      match(type(value) == 'string' and value or '', '^#interlock 2 (%S+) (%d+) (%d+) (x .*)')
+    local token, stamp, deadline, params = match(type(value) == 'string' and value or '', THIN_PATTERN)
     if not token then
       return reply('foreign', 0, now + left * 1000)
     end

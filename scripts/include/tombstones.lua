@@ -1,8 +1,6 @@
 -- A tombstone makes Redis refuse a token, so that a late attempt of a request that got no answer takes nothing.
 -- It only has to last until the not_after time of that attempt has passed.
 
-local TOMBSTONE_TTL = 10000000
-
 local function add_tombstone(token)
   local trailer = get_trailer()
   if not stored_members('v' .. token)[1] then

@@ -57,21 +57,27 @@ func StartSentinel(t T) *Sentinel {
 	return s
 }
 
-// Cluster has three primaries. Replicas[i], if there are any, follows Primaries[i].
+// Cluster is a Redis Cluster. Replicas[i], if there are any, follows Primaries[i].
 type Cluster struct {
 	Primaries, Replicas []*Server
 }
 
 const slots = 16384
 
-// StartCluster starts a Cluster that is ready for use.
+// StartCluster starts a Cluster of three primaries that is ready for use.
 func StartCluster(t T, replicas bool) *Cluster {
 	t.Helper()
+	return StartClusterOf(t, 3, replicas)
+}
+
+// StartClusterOf is StartCluster for n primaries.
+func StartClusterOf(t T, n int, replicas bool) *Cluster {
+	t.Helper()
 	c := &Cluster{}
-	for i := range 3 {
+	for i := range n {
 		primary := startNode(t)
 		args := []any{"cluster", "addslots"}
-		for slot := i * slots / 3; slot < (i+1)*slots/3; slot++ {
+		for slot := i * slots / n; slot < (i+1)*slots/n; slot++ {
 			args = append(args, slot)
 		}
 		primary.Do(args...)
@@ -128,7 +134,7 @@ func (c *Cluster) Addrs() (addrs []string) {
 // Locate returns the slot of a key and the index of the primary that had it at the start.
 func (c *Cluster) Locate(key string) (slot int64, primary int) {
 	slot = c.Primaries[0].Admin.ClusterKeySlot(context.Background(), key).Val()
-	for int(slot) >= (primary+1)*slots/3 {
+	for int(slot) >= (primary+1)*slots/len(c.Primaries) {
 		primary++
 	}
 	return slot, primary

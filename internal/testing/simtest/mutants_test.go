@@ -20,7 +20,7 @@ var mutants = []struct{ name, file, right, wrong string }{
 	{"a message is taken for fresh", "hold/acquire.go", "h.wait.waiters.asResult(t.Now, m)", "&wire.Result{Reply: *m, Sent: t.Now}"},
 	{"a message from before a rejoin counts", "hold/acquire.go", " && m.Now >= h.wait.lastSeen", ""},
 	{"an expired offer is taken", "hold/lease.go", "l.state == Offered && t.checkValid(h)", "l.state == Offered"},
-	{"a release leaves no tombstone", "hold/release.go", "Thin: h.grant.thin, Tombstone: tombstone}", "Thin: h.grant.thin}"},
+	{"a release leaves no tombstone", "hold/release.go", "h.lastFence(), Tombstone: tombstone}", "h.lastFence()}"},
 	{"an unanswered acquire needs no release", "hold/acquire.go", "e.mayExist || r.MayHaveRun", "false"},
 	{"a waiter rejoins at the back", "hold/acquire.go", "Ticket: w.ticket, ", ""},
 	{"a downgrade keeps its sequence", "hold/upgrade.go", "h.grant.info.Sequence++", "if mode == wire.Exclusive {\nh.grant.info.Sequence++\n}"},

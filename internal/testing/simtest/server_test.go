@@ -63,7 +63,7 @@ func (s *server) restart(d time.Duration) {
 		for _, h := range k.state.Holders {
 			k.canceled[h.Stamp] = dataLost
 		}
-		k.state, k.thin = model.Lock{}, false
+		k.state = model.Lock{}
 		k.trackRecords()
 	}
 	s.loseTombstones()
@@ -94,13 +94,12 @@ func (s *server) failOver(d time.Duration) {
 	s.goDown(d)
 }
 
-// A lock is the model, and what the model leaves out: thin locks, pages, other libraries and operators.
+// A lock is the model, and what the model leaves out: pages, other libraries and operators.
 type lock struct {
 	server    *server
 	w         *world
 	key, name string
 	state     model.Lock
-	thin      bool
 	// foreignUntil is until when another library's lock is at the key.
 	foreignUntil time.Duration
 
@@ -142,36 +141,22 @@ func (k *lock) isLive(token string) bool {
 func (k *lock) dropIfExpired() (absent bool) {
 	absent = k.server.clock() >= k.state.Needed()
 	if absent {
-		k.state, k.thin = model.Lock{}, false
+		k.state = model.Lock{}
 	}
 	return absent
 }
 
 // apply runs one attempt of an operation.
 func (k *lock) apply(op wire.Op, notAfter int64) wire.Reply {
-	now, absent := k.server.clock(), k.dropIfExpired()
+	now := k.server.clock()
+	k.dropIfExpired()
 	if k.w.now < k.foreignUntil {
 		return wire.Reply{Status: wire.Foreign, Now: now, NextChange: now + (k.foreignUntil - k.w.now).Microseconds()}
 	}
 	if r, ok := k.applyOutsideModel(op, now); ok {
 		return r
 	}
-	var before model.Entry
-	if k.thin {
-		before = k.state.Holders[0]
-	}
 	r, messages := k.state.Apply(op, notAfter, now)
-	thin := len(k.state.Holders) == 1 && len(k.state.Waiters)+len(k.state.Tombstones) == 0 && k.state.CapacityEnds == 0
-	if acquire, ok := op.(*wire.Acquire); ok {
-		thin = thin && (absent && !acquire.AsSet && k.state.Holders[0].Mode == wire.Exclusive || k.state.Holders[0] == before)
-		r.Thin = thin && r.Holds()
-	} else {
-		thin = thin && k.state.Holders[0] == before && !r.Holds()
-	}
-	if k.thin && !thin {
-		k.w.note(k.name, "a thin lock becomes a set")
-	}
-	k.thin = thin
 	k.trackRecords()
 	for _, m := range messages {
 		if m.Client == "" {
@@ -187,13 +172,13 @@ func (k *lock) apply(op wire.Op, notAfter int64) wire.Reply {
 	return r
 }
 
-// applyOutsideModel runs the operations that only read or publish, and the first lines of the scripts release and renew.
+// applyOutsideModel runs the operations that only read or publish.
 func (k *lock) applyOutsideModel(op wire.Op, now int64) (r wire.Reply, ok bool) {
 	var h model.Entry
 	if len(k.state.Holders) > 0 {
 		h = k.state.Holders[0]
 	}
-	switch op := op.(type) {
+	switch op.(type) {
 	case *wire.Page:
 		r = wire.Reply{Status: wire.Paged, Now: now}
 		if h.Deadline > now {
@@ -204,26 +189,6 @@ func (k *lock) applyOutsideModel(op wire.Op, now int64) (r wire.Reply, ok bool) 
 	case *wire.Announce:
 		k.announce()
 		return wire.Reply{Status: wire.Done}, true
-	case *wire.Release:
-		if k.thin && op.StaysThin() && op.Token == h.Token && op.Stamp == h.Stamp && op.Fence < now {
-			k.state, k.thin = model.Lock{}, false
-			k.w.note(k.name, "a thin lock is released")
-			return wire.Reply{Status: wire.Done}, true
-		}
-	case *wire.Renew:
-		if k.thin && op.StaysThin() && op.Token == h.Token && op.Stamp == h.Stamp && h.Deadline > now {
-			limit := int64(math.MaxInt64)
-			if op.MaxHold > 0 {
-				limit = op.Start + op.MaxHold.Microseconds()
-			}
-			deadline := max(h.Deadline, min(now+op.Extension.Microseconds(), limit))
-			k.state.Holders[0].Deadline = deadline
-			if k.state.Holders[0].SetOffice(op.Office) {
-				k.announce()
-			}
-			k.w.note(k.name, "a thin lock is renewed")
-			return wire.Reply{Status: wire.Held, Now: now, Stamp: h.Stamp, Fence: h.Stamp, Deadline: deadline, Thin: true}, true
-		}
 	}
 	return r, false
 }

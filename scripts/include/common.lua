@@ -1,0 +1,56 @@
+-- What the fast paths and the engine have in common. Each keeps a table with the fields of the header.
+
+-- Copies the fields of the header into lock. It returns nothing if the member is no header.
+local function read_header(lock, member)
+  local last, exclusive, holders, permits, waiters, upgrader = match(member, HEADER_PATTERN)
+  if last then
+    lock.header, lock.last, lock.exclusive = member, tonumber(last), exclusive == '1'
+    lock.holders, lock.permits, lock.waiters = tonumber(holders), tonumber(permits), tonumber(waiters)
+    lock.upgrader = upgrader ~= '' and upgrader
+    return true
+  end
+end
+
+local function header_member(lock)
+  return format(HEADER_FORMAT, lock.last, lock.exclusive and '1' or '0',
+    lock.holders, lock.permits, lock.waiters, lock.upgrader or '')
+end
+
+-- Returns the pointer to the member of an entry.
+local function pointer_to(member)
+  return 't' .. sub(member, TOKEN_START, TOKEN_END) .. ' ' .. sub(member, 1, TIME_END)
+end
+
+-- The rule of admission, for every kind of lock.
+local function has_room(lock, mode, permits, capacity)
+  if lock.exclusive or lock.upgrader then
+    return false
+  elseif mode == EXCLUSIVE then
+    return lock.holders == 0
+  end
+  return mode ~= PERMITS or lock.permits + permits <= capacity
+end
+
+-- Makes the key last until the time deadline, and for as long as its holders and waiters can.
+local function set_expiry(lock, deadline)
+  if lock.waiters > 0 then
+    deadline = math.max(deadline, now + SESSION_TTL)
+  end
+  if lock.holders > 0 then
+    local latest = lock.holders == 1 and lock.first_holder_member
+      or call('ZREVRANGEBYLEX', key, '(d:', '[d', 'LIMIT', '0', '1')[1]
+    deadline = math.max(deadline, latest and tonumber(sub(latest, 2, TIME_END)) or error('interlock: damaged lock'))
+  end
+  call('PEXPIRE', key, format('%d', math.ceil((deadline - now) / 1000)))
+end
+
+-- Sends a message to a client, and reports whether Redis allowed it. A user without channels
+-- must still be able to lock, so errors are caught.
+--
+-- On a Cluster, PUBLISH goes to every node. So if the notes name a channel in the key's slot, that is tried
+-- first. It has no subscriber while the slot moves, or before the client's subscription has begun.
+local function publish(prefix, client, notes, message)
+  local channel, suffix = sub(key, 1, tonumber(prefix)) .. client, match(notes, '&!shard=([^&]+)')
+  local receivers = suffix and redis.pcall('SPUBLISH', channel .. suffix, message)
+  return type(receivers) == 'number' and receivers > 0 or type(redis.pcall('PUBLISH', channel, message)) == 'number'
+end

@@ -1,0 +1,71 @@
+-- The fast path of release. It uses its arguments.
+--include fast
+
+-- Returns the member of the token's hold, and its permits.
+local function find_hold(lock)
+  local member = lock.first_holder_member
+  if member and sub(member, TOKEN_START, TOKEN_END) ~= token then
+    local pointer = find_member('t' .. token)
+    member = pointer and find_member(sub(pointer, -TIME_END) .. token)
+  end
+  local state, _, _, _, params_start = match(member or '', ENTRY_PATTERN, TOKEN_END + 1)
+  if state == HOLDING then
+    local _, permits = match(member, PARAMS_PATTERN, params_start)
+    return permits and member, tonumber(permits)
+  end
+end
+
+-- Reports whether the waiter at a place in the queue is alive and has to wait.
+local function is_blocked(lock, place)
+  local waiter = live_waiter(place)
+  return waiter and not has_room(lock, waiter.mode, waiter.permits, waiter.capacity)
+end
+
+-- Gives the lock to the head of the queue in place of the holder. If it has done so, it returns the message.
+local function hand_over(lock, holder, head)
+  local deadline, next_token = math.min(now + head.ttl, head.session_ends), sub(head.member, TOKEN_START, TOKEN_END)
+  local member = add_holder(lock, next_token, head.params, head.permits, deadline)
+  lock.waiters = lock.waiters - 1
+  -- After a hold that ends so soon, the engine tells the next waiter when that will be.
+  if deadline < now + HEARTBEAT_INTERVAL or lock.waiters > 0 and not lock.exclusive and not is_blocked(lock, '1') then
+    return
+  end
+  local header = header_member(lock)
+  local session = head.session_waiters > 1
+    and format(SESSION_FORMAT, head.client, head.session_ends, head.session_first, head.session_waiters - 1)
+  if type(redis.pcall('ZADD', key, '0', header, '0', session or header, '0', member, '0', pointer_to(member))) == 'table' then
+    return -- Memory is full. The engine handles that.
+  end
+  call('ZREM', key, lock.header, holder, pointer_to(holder), head.member, pointer_to(head.member), head.session)
+  return next_token .. ' ' .. format(GRANT_FORMAT, now, now, now, deadline)
+end
+
+local function release(lock)
+  local holder, permits = find_hold(lock)
+  local tombstones_end = holder and read_trailer(lock)
+  if not tombstones_end then
+    return
+  end
+  lock.last, lock.exclusive, lock.first_holder_member = math.max(lock.last, fence), false, false
+  lock.holders, lock.permits = lock.holders - 1, lock.permits - permits
+  if lock.holders + lock.waiters + tombstones_end == 0 then
+    call('DEL', key)
+    return true
+  end
+  local head, message = lock.waiters > 0 and live_waiter('0'), false
+  if head and has_room(lock, head.mode, head.permits, head.capacity) then
+    message = hand_over(lock, holder, head)
+    if not message then
+      return
+    end
+  elseif (head or lock.waiters == 0) and type(redis.pcall('ZADD', key, '0', header_member(lock))) == 'number' then
+    call('ZREM', key, lock.header, holder, pointer_to(holder))
+  else
+    return
+  end
+  set_expiry(lock, tombstones_end)
+  if message then
+    publish(head.prefix, head.client, head.params, message)
+  end
+  return true
+end

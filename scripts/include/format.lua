@@ -1,0 +1,56 @@
+-- How a lock is stored, and the constants of all scripts. docs/format.md explains each field.
+--
+-- A lock is a sorted set whose scores are all 0, which makes it an ordered map.
+-- Times have 16 digits, so they compare as text. The members, in their order:
+--
+--   #interlock 1 <last> <exclusive> <holders> <permits> <waiters> <upgrader>   the header
+--   d<deadline><token> <state> <stamp> <fence> <sequence> <params>             a holder
+--   q<ticket><token> w 0 0 0 <params>                                          a waiter
+--   s<client> <deadline> <first> <waiters>                                     a session
+--   t<token> d<deadline>, or t<token> q<ticket>                                a pointer to an entry
+--   u <tombstones end> <capacity> <capacity ends> <overtaken> <overtaken at>   the trailer, if needed
+--   v<token> and w<deadline><token>                                            a tombstone
+--   x<time><result>                                                            the result of a Once
+--   y<time><text>                                                              the failure of a Once
+--
+-- <params> are <mode> <permits> <capacity> <ttl> <prefix> <client> <owner> <metadata>. A thin
+-- lock, with one exclusive holder and nothing else, is a string instead:
+--
+--   #interlock 2 <token> <stamp> <deadline> <params>
+--
+-- Always use '%d' to turn a number into text: tostring and .. round it to 14 digits.
+-- Give it only whole numbers, because Lua 5.4 raises an error on a fraction.
+
+local key, call, format, match, sub, tonumber = KEYS[1], redis.call, string.format, string.match, string.sub, tonumber
+
+local HEADER_FORMAT = '#interlock 1 %016d %s %d %d %d %s'
+local HEADER_PATTERN = '^#interlock 1 (%d+) (%d) (%d+) (%d+) (%d+) (%S*)$'
+local HOLDER_FORMAT, WAITER_FORMAT = 'd%016d%s %s %016d %016d %d %s', 'q%016d%s w 0 0 0 %s'
+-- An entry's member begins with a letter, a time and a token. These are their positions.
+local TIME_END, TOKEN_START, TOKEN_END = 17, 18, 39
+-- This matches what follows the token. Its last capture is the position of the params.
+local ENTRY_PATTERN = '^ (.) (%d+) (%d+) (%d+) ()'
+local PARAMS_PATTERN = '^(.) (%d+) (%d+) (%d+) (%d+) (%S+) (%S*) '
+local SESSION_FORMAT, SESSION_PATTERN = 's%s %016d %016d %d', '^%S+ (%d+) (%d+) (%d+)'
+local TRAILER_FORMAT, TRAILER_PATTERN = 'u %d %d %d %d %d', '^u (%d+) (%d+) (%d+) (%d+) (%d+)'
+local THIN_START = '#interlock 2 '
+local THIN_FORMAT, THIN_PATTERN = '#interlock 2 %s %016d %016d %s', '^#interlock 2 (%S+) (%d+) (%d+) (x .*)'
+
+local EXCLUSIVE, READ, PERMITS = 'x', 'r', 'p'
+local WAITING, HOLDING, RELEASED = 'w', 'h', 'r'
+-- A user's metadata cannot look like a note, because its encoding has no "!".
+local DONE_NOTE = '&!done='
+
+-- A reply is <status> <flags> <now> <a> <b> <c> <text>. Each script says what it puts there.
+local REPLY_FORMAT = '%s %s %d %d %d %d '
+local flags = '-'
+-- The message about a grant is <token> held <now> <stamp> <fence> <deadline>.
+local GRANT_FORMAT = 'held %d %d %d %d'
+
+-- Times are in microseconds. scripts.go explains the values that begin with GO, and fills them in.
+local SESSION_TTL, HEARTBEAT_INTERVAL, TOMBSTONE_TTL = GO.SessionTTL, GO.HeartbeatInterval, GO.TombstoneTTL
+local TOKEN_PREFIX_LENGTH, DEFAULT_LIMIT = GO.TokenPrefixLength, GO.DefaultLimit
+-- How many entries one call may expire, drop or admit, since it blocks the whole server.
+local MAX_STEPS = 32
+-- The model check also runs without the fast paths.
+local FAST_PATHS = true
