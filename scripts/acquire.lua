@@ -14,7 +14,7 @@
 --   ticket       the rank to take, or 0
 --   head_start   how much earlier than now the request ranks
 --
--- Replies   a number: the time of the grant of a thin lock, which is also its stamp and its fence
+-- Replies   a number: the time of a grant with its full TTL, which is also its stamp and its fence
 --           held <stamp> <fence> <deadline>
 --           queued, locked or full <ticket> <next change> <position> <a holder's owner>; the flag r says
 --             that the holder is a record
@@ -28,6 +28,12 @@
 --include format
 --include clock
 local token, params, ttl, not_after, form = ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]), ARGV[7] or 'thin'
+local once = ARGV[9] == '1'
+
+if FAST_PATHS and once and form ~= 'probe' then
+  local max_text, token_prefix = tonumber(ARGV[10] or 0), sub(token, 1, TOKEN_PREFIX_LENGTH)
+  --include fast_record
+end
 
 -- To turn a string into a set, a script must delete the key first. A cluster node that is migrating
 -- the key's slot refuses every command after that. So cluster nodes get no thin locks.
@@ -41,24 +47,25 @@ if form == 'probe' then
   end
 end
 if form == 'thin' and now < not_after then
-  local set = redis.pcall('SET', key, format(THIN_FORMAT, token, now, now + tonumber(ttl) * 1000, params), 'NX', 'PX', ttl)
+  local value = thin_value(token, now_text, format(DIGITS, now + ttl * 1000), params)
+  local set = redis.pcall('SET', key, value, 'NX', 'PX', ttl)
   if set and set.ok then
-    return now
+    return flags == '-' and now or format(REPLY_FORMAT, 'held', flags, now, now, now, now + ttl * 1000)
   elseif set then
     flags = '-' -- The user may not SET.
   end
 end
 
-local key_length, limit, once = tonumber(ARGV[6]), tonumber(ARGV[8] or DEFAULT_LIMIT), ARGV[9] == '1'
-local max_text, echo, since = tonumber(ARGV[10] or 0), ARGV[11] == '1', tonumber(ARGV[12] or 0)
-local ticket, head_start = tonumber(ARGV[13] or 0), tonumber(ARGV[14] or 0)
+local key_length, limit = tonumber(ARGV[6]), ARGV[8] and tonumber(ARGV[8]) or DEFAULT_LIMIT
+local max_text, echo, since = (ARGV[10] or 0) + 0, ARGV[11] == '1', (ARGV[12] or 0) + 0
+local ticket, head_start = (ARGV[13] or 0) + 0, (ARGV[14] or 0) + 0
 local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
 
 --include common
-if FAST_PATHS and now < not_after then
+if FAST_PATHS and now < not_after and since == 0 and flags == '-' then
   --include fast_acquire
-  local lock = read_lock(call('TYPE', key).ok)
-  local answer = lock and acquire(lock)
+  local lock, tombstones_end = read_lock(call('TYPE', key).ok)
+  local answer = lock and acquire(lock, tombstones_end)
   if answer then
     return answer
   end

@@ -29,8 +29,8 @@ end
 --include common
 if is_plain and fence < now then
   --include fast_release
-  local lock = read_lock(kind)
-  if lock and release(lock) then
+  local lock, tombstones_end, third_member = read_lock(kind)
+  if lock and release(lock, tombstones_end, third_member) then
     return 'done'
   end
 end

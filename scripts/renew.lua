@@ -44,7 +44,7 @@ if FAST_PATHS and mode == EXCLUSIVE and sequence + detachment == 0 and not wants
   if holder == token and (stamp == 0 or stamp == tonumber(granted)) and tonumber(old) > now then
     -- A thin lock got its full TTL with its grant.
     local deadline, new_params, is_news = renewed(tonumber(granted), 0, tonumber(old)), set_office(params)
-    if redis.pcall('SET', key, format(THIN_FORMAT, token, tonumber(granted), deadline, new_params),
+    if redis.pcall('SET', key, thin_value(token, granted, format(DIGITS, deadline), new_params),
       'PX', format('%d', math.ceil((deadline - now) / 1000))).ok then
       announce_office(is_news)
       return format(REPLY_FORMAT, 'held', flags, now, tonumber(granted), tonumber(granted), deadline)

@@ -11,10 +11,12 @@
 package scripts
 
 import (
+	"cmp"
 	"crypto/sha1"
 	"embed"
 	"encoding/hex"
 	"fmt"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -67,7 +69,7 @@ var (
 )
 
 func load(name string) *Script {
-	source := constants.Replace(join(name))
+	source := inline(constants.Replace(join(name)))
 	sum := sha1.Sum([]byte(source))
 	return &Script{name, source, hex.EncodeToString(sum[:])}
 }
@@ -89,4 +91,21 @@ func join(path string) string {
 		}
 	}
 	return source.String()
+}
+
+var (
+	declaration = regexp.MustCompile(`(?m)^local ([A-Z_]+) = ('[^']*'|\d+)\n`)
+	upperCase   = regexp.MustCompile(`'[^']*'|\b[A-Z_]+\b`)
+)
+
+// inline replaces each constant, which is a line "local NAME = literal", by its
+// value. Otherwise Lua would bind it to every function that uses it, in every call.
+func inline(source string) string {
+	values := map[string]string{}
+	for _, found := range declaration.FindAllStringSubmatch(source, -1) {
+		values[found[1]] = found[2]
+	}
+	return upperCase.ReplaceAllStringFunc(declaration.ReplaceAllString(source, ""), func(word string) string {
+		return cmp.Or(values[word], word)
+	})
 }

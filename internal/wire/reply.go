@@ -70,8 +70,8 @@ func ParseReply(op Op, text string, err error) (Reply, error) {
 		return Reply{}, err
 	}
 	if acquire, ok := op.(*Acquire); ok && text != "" && text[0] <= '9' {
-		if now, err := strconv.ParseInt(text, 10, 64); err == nil { // The grant of a thin lock.
-			return Reply{Status: Held, Now: now, Stamp: now, Fence: now, Deadline: now + acquire.TTL.Milliseconds()*1000, Standalone: true}, nil
+		if now, err := strconv.ParseInt(text, 10, 64); err == nil { // The short form of a grant.
+			return Reply{Status: Held, Now: now, Stamp: now, Fence: now, Deadline: now + acquire.TTL.Milliseconds()*1000}, nil
 		}
 	}
 	status, rest, _ := strings.Cut(text, " ")

@@ -21,7 +21,7 @@ end
 -- A session without waiters is removed.
 local function put_session(client, session)
   local member = session.waiters > 0
-    and format(SESSION_FORMAT, client, session.deadline, session.first, session.waiters)
+    and session_member(client, format(DIGITS, session.deadline), format(DIGITS, session.first), session.waiters)
   replace(session.member, member)
   session.member = member
   lock.sessions[client] = member and session
@@ -81,7 +81,7 @@ local function take_step()
 end
 
 local function announce_grant(entry)
-  notify(entry, format(GRANT_FORMAT, now, entry.stamp, entry.fence, entry.deadline))
+  notify(entry, grant_message(format(DIGITS, entry.stamp), format(DIGITS, entry.fence), format(DIGITS, entry.deadline)))
 end
 
 -- Brings the lock up to date. Expired entries are removed, and waiters are admitted in order for as long as they fit.

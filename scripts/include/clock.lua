@@ -4,4 +4,5 @@ if clock.err then
   -- The client knows this text, and reports it at once.
   return redis.error_reply('ERR interlock: scripts may not call TIME: ' .. clock.err)
 end
-local now = tonumber(clock[1]) * 1000000 + tonumber(clock[2])
+local now = clock[1] * 1000000 + clock[2]
+local now_text = format(DIGITS, now)

@@ -16,6 +16,23 @@ local function header_member(lock)
     lock.holders, lock.permits, lock.waiters, lock.upgrader or '')
 end
 
+local function holder_member(deadline, token, state, stamp, fence, sequence, params)
+  return 'd' .. deadline .. token .. ' ' .. state .. ' ' .. stamp .. ' ' .. fence .. ' ' .. sequence .. ' ' .. params
+end
+
+local function waiter_member(ticket, token, params)
+  return 'q' .. ticket .. token .. ' w 0 0 0 ' .. params
+end
+
+local function session_member(client, deadline, first, waiters)
+  return 's' .. client .. ' ' .. deadline .. ' ' .. first .. format(' %d', waiters)
+end
+
+-- Returns what follows the token in the message about a grant.
+local function grant_message(stamp, fence, deadline)
+  return 'held ' .. now_text .. ' ' .. stamp .. ' ' .. fence .. ' ' .. deadline
+end
+
 -- Returns the pointer to the member of an entry.
 local function pointer_to(member)
   return 't' .. sub(member, TOKEN_START, TOKEN_END) .. ' ' .. sub(member, 1, TIME_END)
@@ -50,7 +67,7 @@ end
 -- On a Cluster, PUBLISH goes to every node. So if the notes name a channel in the key's slot, that is tried
 -- first. It has no subscriber while the slot moves, or before the client's subscription has begun.
 local function publish(prefix, client, notes, message)
-  local channel, suffix = sub(key, 1, tonumber(prefix)) .. client, match(notes, '&!shard=([^&]+)')
-  local receivers = suffix and redis.pcall('SPUBLISH', channel .. suffix, message)
+  local channel, _, note_end = sub(key, 1, prefix + 0) .. client, string.find(notes, '&!shard=', 1, true)
+  local receivers = note_end and redis.pcall('SPUBLISH', channel .. match(notes, '[^&]*', note_end + 1), message)
   return type(receivers) == 'number' and receivers > 0 or type(redis.pcall('PUBLISH', channel, message)) == 'number'
 end

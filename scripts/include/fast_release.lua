@@ -23,8 +23,9 @@ end
 
 -- Gives the lock to the head of the queue in place of the holder. If it has done so, it returns the message.
 local function hand_over(lock, holder, head)
-  local deadline, next_token = math.min(now + head.ttl, head.session_ends), sub(head.member, TOKEN_START, TOKEN_END)
-  local member = add_holder(lock, next_token, head.params, head.permits, deadline)
+  local deadline = math.min(now + head.ttl * 1000, tonumber(head.session_ends))
+  local deadline_text, next_token = format(DIGITS, deadline), sub(head.member, TOKEN_START, TOKEN_END)
+  local member = add_holder(lock, next_token, head.params, head.mode, head.permits, deadline_text)
   lock.waiters = lock.waiters - 1
   -- After a hold that ends so soon, the engine tells the next waiter when that will be.
   if deadline < now + HEARTBEAT_INTERVAL or lock.waiters > 0 and not lock.exclusive and not is_blocked(lock, '1') then
@@ -32,18 +33,17 @@ local function hand_over(lock, holder, head)
   end
   local header = header_member(lock)
   local session = head.session_waiters > 1
-    and format(SESSION_FORMAT, head.client, head.session_ends, head.session_first, head.session_waiters - 1)
+    and session_member(head.client, head.session_ends, head.session_first, head.session_waiters - 1)
   if type(redis.pcall('ZADD', key, '0', header, '0', session or header, '0', member, '0', pointer_to(member))) == 'table' then
     return -- Memory is full. The engine handles that.
   end
   call('ZREM', key, lock.header, holder, pointer_to(holder), head.member, pointer_to(head.member), head.session)
-  return next_token .. ' ' .. format(GRANT_FORMAT, now, now, now, deadline)
+  return next_token .. ' ' .. grant_message(now_text, now_text, deadline_text)
 end
 
-local function release(lock)
+local function release(lock, tombstones_end, third_member)
   local holder, permits = find_hold(lock)
-  local tombstones_end = holder and read_trailer(lock)
-  if not tombstones_end then
+  if not holder then
     return
   end
   lock.last, lock.exclusive, lock.first_holder_member = math.max(lock.last, fence), false, false
@@ -52,7 +52,7 @@ local function release(lock)
     call('DEL', key)
     return true
   end
-  local head, message = lock.waiters > 0 and live_waiter('0'), false
+  local head, message = lock.waiters > 0 and live_waiter('0', lock.holders == 0 and third_member), false
   if head and has_room(lock, head.mode, head.permits, head.capacity) then
     message = hand_over(lock, holder, head)
     if not message then

@@ -23,34 +23,48 @@
 
 local key, call, format, match, sub, tonumber = KEYS[1], redis.call, string.format, string.match, string.sub, tonumber
 
+local DIGITS = '%016d'
 local HEADER_FORMAT = '#interlock 1 %016d %s %d %d %d %s'
 local HEADER_PATTERN = '^#interlock 1 (%d+) (%d) (%d+) (%d+) (%d+) (%S*)$'
-local HOLDER_FORMAT, WAITER_FORMAT = 'd%016d%s %s %016d %016d %d %s', 'q%016d%s w 0 0 0 %s'
 -- An entry's member begins with a letter, a time and a token. These are their positions.
-local TIME_END, TOKEN_START, TOKEN_END = 17, 18, 39
+local TIME_END = 17
+local TOKEN_START = 18
+local TOKEN_END = 39
+local WAITER_PARAMS_START = 49
 -- This matches what follows the token. Its last capture is the position of the params.
 local ENTRY_PATTERN = '^ (.) (%d+) (%d+) (%d+) ()'
 local PARAMS_PATTERN = '^(.) (%d+) (%d+) (%d+) (%d+) (%S+) (%S*) '
-local SESSION_FORMAT, SESSION_PATTERN = 's%s %016d %016d %d', '^%S+ (%d+) (%d+) (%d+)'
-local TRAILER_FORMAT, TRAILER_PATTERN = 'u %d %d %d %d %d', '^u (%d+) (%d+) (%d+) (%d+) (%d+)'
+local SESSION_PATTERN = '^%S+ (%d+) (%d+) (%d+)'
+local TRAILER_FORMAT = 'u %d %d %d %d %d'
+local TRAILER_PATTERN = '^u (%d+) (%d+) (%d+) (%d+) (%d+)'
 local THIN_START = '#interlock 2 '
-local THIN_FORMAT, THIN_PATTERN = '#interlock 2 %s %016d %016d %s', '^#interlock 2 (%S+) (%d+) (%d+) (x .*)'
+local THIN_PATTERN = '^#interlock 2 (%S+) (%d+) (%d+) (x .*)'
 
-local EXCLUSIVE, READ, PERMITS = 'x', 'r', 'p'
-local WAITING, HOLDING, RELEASED = 'w', 'h', 'r'
+local EXCLUSIVE = 'x'
+local READ = 'r'
+local PERMITS = 'p'
+local WAITING = 'w'
+local HOLDING = 'h'
+local RELEASED = 'r'
 -- A user's metadata cannot look like a note, because its encoding has no "!".
 local DONE_NOTE = '&!done='
 
 -- A reply is <status> <flags> <now> <a> <b> <c> <text>. Each script says what it puts there.
 local REPLY_FORMAT = '%s %s %d %d %d %d '
 local flags = '-'
--- The message about a grant is <token> held <now> <stamp> <fence> <deadline>.
-local GRANT_FORMAT = 'held %d %d %d %d'
 
 -- Times are in microseconds. scripts.go explains the values that begin with GO, and fills them in.
-local SESSION_TTL, HEARTBEAT_INTERVAL, TOMBSTONE_TTL = GO.SessionTTL, GO.HeartbeatInterval, GO.TombstoneTTL
-local TOKEN_PREFIX_LENGTH, DEFAULT_LIMIT = GO.TokenPrefixLength, GO.DefaultLimit
+local SESSION_TTL = GO.SessionTTL
+local HEARTBEAT_INTERVAL = GO.HeartbeatInterval
+local TOMBSTONE_TTL = GO.TombstoneTTL
+local TOKEN_PREFIX_LENGTH = GO.TokenPrefixLength
+local DEFAULT_LIMIT = GO.DefaultLimit
 -- How many entries one call may expire, drop or admit, since it blocks the whole server.
 local MAX_STEPS = 32
 -- The model check also runs without the fast paths.
 local FAST_PATHS = true
+
+-- The functions that write members take times as text, because formatting a number costs half as much as a command.
+local function thin_value(token, stamp, deadline, params)
+  return THIN_START .. token .. ' ' .. stamp .. ' ' .. deadline .. ' ' .. params
+end

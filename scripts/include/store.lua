@@ -135,10 +135,10 @@ end
 local function put_entry(entry)
   local params = entry.mode .. ' ' .. entry.params
   if entry.state == WAITING then
-    entry.member = format(WAITER_FORMAT, entry.stamp, entry.token, params)
+    entry.member = waiter_member(format(DIGITS, entry.stamp), entry.token, params)
   else
-    entry.member = format(HOLDER_FORMAT, entry.deadline, entry.token, entry.state,
-      entry.stamp, entry.fence, entry.sequence, params)
+    entry.member = holder_member(format(DIGITS, entry.deadline), entry.token, entry.state,
+      format(DIGITS, entry.stamp), format(DIGITS, entry.fence), format('%d', entry.sequence), params)
   end
   apply_entry(entry, 1)
 end
