@@ -36,6 +36,7 @@ type backlog struct {
 	last   wire.Priority // the class that had the latest turn
 	// pollsFrom is when the budget allows the next poll.
 	pollsFrom time.Time
+	taken     []*Call
 }
 
 func (q *backlog) pushBack(c *Call) {
@@ -65,11 +66,11 @@ func (q *backlog) pollsAllowed(now time.Time) int {
 	return int(min(max(now.Sub(q.pollsFrom), 0), pollBurst) / pollGap)
 }
 
-// take removes the calls of the next batch.
+// take removes the calls of the next batch. The result is valid until the next take.
 func (q *backlog) take(limit int, now time.Time) []*Call {
 	ready := q.ready(now)
-	calls := make([]*Call, 0, min(limit, ready))
-	for bytes := 0; len(calls) < cap(calls); {
+	calls := q.taken[:0]
+	for bytes := 0; len(calls) < min(limit, ready); {
 		class, c := q.next(ready > limit, now)
 		if bytes += c.size(); bytes > maxBatchBytes && len(calls) > 0 {
 			break
@@ -85,6 +86,7 @@ func (q *backlog) take(limit int, now time.Time) []*Call {
 	}
 	// A release that goes before an acquire may free the lock for it.
 	slices.SortStableFunc(calls, func(a, b *Call) int { return int(a.priority - b.priority) })
+	q.taken = calls
 	return calls
 }
 

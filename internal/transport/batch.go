@@ -30,6 +30,10 @@ type batch struct {
 	results []callResult
 	// again are the calls whose next attempt goes first in their lane, because this one did nothing.
 	again []*Call
+
+	// A batch of one call needs no further allocations.
+	oneCommand [1]command
+	oneResult  [1]callResult
 }
 
 // A pool says which of go-redis's pools a batch must use.
@@ -55,9 +59,9 @@ type command struct {
 	replicated bool
 	written    atomic.Bool
 
-	// The arguments are stored here, which saves an allocation for each.
+	// The usual arguments are stored here, which saves an allocation for each.
 	args   wire.Args
-	values [5 + wire.MaxArgs]any
+	values [12]any
 }
 
 // NoRetry tells go-redis to send the command at most once.

@@ -128,11 +128,15 @@ func (ln *lane) fillBatch(now time.Time) *batch {
 		size = 1 // Only a bare client can send a pipeline on its main pool.
 	}
 	calls := ln.backlog.take(size, now)
-	b.full, b.commands = ln.backlog.ready(now) > 0, make([]command, 0, len(calls))
+	b.full, b.commands, b.results = ln.backlog.ready(now) > 0, b.oneCommand[:0], b.oneResult[:0]
+	if len(calls) > 1 {
+		b.commands, b.results = make([]command, 0, len(calls)), make([]callResult, 0, len(calls))
+	}
 	for _, c := range calls {
 		b.add(c)
 		timeout = min(timeout, ln.rtt.timeoutFor(c))
 	}
+	clear(calls)
 	ln.inFlight, ln.lastBatch = append(ln.inFlight, b), now
 	if ln.silentSince.IsZero() {
 		ln.silentSince = now

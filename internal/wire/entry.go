@@ -3,8 +3,8 @@ package wire
 import (
 	"encoding/base64"
 	"errors"
-	"fmt"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 
@@ -47,7 +47,11 @@ type Params struct {
 
 // Encode returns the params as they are stored. Notes may be added to the end of the result.
 func (r Params) Encode() string {
-	return fmt.Sprintf("%c %d %d %d %d %s %s %s", r.Mode, r.Permits, r.Capacity, r.TTL.Milliseconds(), r.Prefix, r.Client, r.Owner, r.Metadata)
+	text := append(make([]byte, 0, 128), byte(r.Mode))
+	for _, n := range []int64{r.Permits, r.Capacity, r.TTL.Milliseconds(), int64(r.Prefix)} {
+		text = strconv.AppendInt(append(text, ' '), n, 10)
+	}
+	return string(text) + " " + r.Client + " " + r.Owner + " " + r.Metadata
 }
 
 // A NoteName names something that the library itself keeps in an entry's metadata.

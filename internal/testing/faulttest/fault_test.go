@@ -191,7 +191,7 @@ func TestFaultOutage(t *testing.T) {
 		w.Until("the waiter loses its place", func() bool { return len(a.State("job").Waiters) == 0 })
 		waiter.StillWaiting()
 		b.Proxy.Refuse(false)
-		b.Await(interlock.EventQueued, 2)
+		w.Until("the waiter has its place again", func() bool { return len(a.State("job").Waiters) == 1 })
 		w.Unlock(lease)
 		w.Unlock(waiter.Granted())
 		w.Empty()
