@@ -119,9 +119,15 @@ func (l *Lease) Parts() []*Lease {
 	return nil
 }
 
+func (l *Lease) isMajority() bool {
+	c, ok := l.impl.(*combinedLease)
+	return ok && c.majority
+}
+
 // A combinedLease drives a quorum.Lease.
 type combinedLease struct {
-	lease Lease
+	lease    Lease
+	majority bool
 
 	// No method of a part may be called under mu, because that can stop the part, which calls back.
 	mu                    sync.Mutex

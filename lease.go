@@ -14,7 +14,7 @@ import (
 // until its client closes or its maximum hold is reached.
 //
 // Work under a lease must stop when [Lease.Context] ends. A paused process cannot
-// notice that in time, so a store that must never see a stale write checks [Lease.Fence].
+// notice that in time. To refuse its late writes, use [Lease.Do] or [Lease.Fence].
 //
 // A nil or zero Lease is one that is not held.
 type Lease struct {
@@ -97,15 +97,57 @@ func (l *Lease) Context() context.Context {
 	return l.ctx
 }
 
-// Fence returns a number, below 2^53, that is larger than that of every earlier
-// grant on this name. A store that refuses writes with a lower fence than it has
-// seen is safe even from a holder that was paused. Nested leases share a fence, and so do
-// the readers of a turn. It is 0 for a combined lease: use those of its [Lease.Parts].
+// Fence returns a number, below 2^53, that is larger than that of every earlier grant on this
+// name. With it, a store can refuse a holder that was paused. Store the fence with the data
+// as you read it, unless a higher one is there, and write only if it is still yours. It is not
+// enough to compare fences when writing: the next holder may have read, and not written yet.
+//
+// Nested leases share a fence, and so do the readers of a turn. It is 0 for a combined
+// lease and for nil, so prefer the function [Fence], which returns an error instead.
 func (l *Lease) Fence() int64 {
 	if l.isZero() {
 		return 0
 	}
 	return l.impl.fence()
+}
+
+// Fence returns the fence of the live lease on the lock name that ctx descends from,
+// at any depth and among the parts of an [All]. See [Lease.Fence] for how to use it.
+//
+// Without such a lease the error is [ErrNotHeld], or the reason why that lease has
+// ended. For a [Majority], whose servers each have their own fences, it is [ErrInvalid].
+func Fence(ctx context.Context, name string) (int64, error) {
+	if ctx == nil {
+		return 0, named(name, contextError(ctx))
+	}
+	var ended error
+	for outer := FromContext(ctx); outer != nil; outer = outer.outer {
+		for _, l := range outer.appendNamed(nil, name) {
+			if l.isMajority() {
+				return 0, named(name, withReason(ErrInvalid, "a majority has no fence, because each of its servers has its own"))
+			}
+			err := l.impl.(*singleLease).checkUsable()
+			if err == nil {
+				return l.Fence(), nil
+			}
+			ended = cmp.Or(ended, err)
+		}
+	}
+	return 0, named(name, cmp.Or(ended, withReason(ErrNotHeld, "the context comes from no lease on this lock")))
+}
+
+// appendNamed appends l if it has the name. If l is from All, it looks at the parts instead.
+func (l *Lease) appendNamed(list []*Lease, name string) []*Lease {
+	if _, single := l.impl.(*singleLease); single || l.isMajority() {
+		if l.name == name {
+			list = append(list, l)
+		}
+		return list
+	}
+	for _, part := range l.Parts() {
+		list = part.appendNamed(list, name)
+	}
+	return list
 }
 
 // Deadline returns until when this process may trust the lease, as of now. After a

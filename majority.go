@@ -102,6 +102,7 @@ func (v *vote) update(fn func()) {
 func (v *vote) run(ctx context.Context) (*combinedLease, error) {
 	m := v.majority
 	v.lease, v.changed = newCombinedLease(ctx, m.name, len(m.voters), len(m.voters)/2+1), make(chan struct{}, 1)
+	v.lease.majority = true
 	v.state = quorum.NewVote(v.call, len(m.voters), quorum.Env[*Lease]{
 		StopCause: (*Lease).stopCause, IsPermanent: isPermanent, Jitter: transport.Jitter,
 		Silence: func(i int) time.Duration { return m.locks[i].client.transport.Silence(m.locks[i].key) },

@@ -218,6 +218,15 @@ func (s *singleLease) err() (err error) {
 	return err
 }
 
+// checkUsable is like Err, but it also fails after Close, which a lease inside WithLock outlives.
+func (s *singleLease) checkUsable() error {
+	err := s.lease.Err()
+	if err == nil && s.client.closeCalled.Load() {
+		return ErrClosed
+	}
+	return err
+}
+
 func (s *singleLease) deadline() (deadline time.Time) {
 	s.client.update(func(*hold.Table) { deadline = s.state.ValidUntil() })
 	return deadline

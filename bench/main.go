@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
+
+	"github.com/interlock/interlock/internal/testing/pausetest"
 )
 
 // A table is measured, printed and written on its own.
@@ -41,6 +43,7 @@ var tables = []table{
 	{"stall", (*bench).stall},
 	{"overload", (*bench).overload},
 	{"hang", (*bench).hang},
+	{"pause", (*bench).pause},
 }
 
 // A result is a table in Markdown, with a sentence on how it was sampled and perhaps a chart in SVG.
@@ -59,6 +62,7 @@ type bench struct {
 }
 
 func main() {
+	pausetest.Main(pauseWorkers)
 	b := &bench{}
 	flag.IntVar(&b.rounds, "rounds", 5, "rounds of each workload")
 	flag.DurationVar(&b.length, "length", 2*time.Second, "length of one round for one contender")

@@ -55,6 +55,15 @@ func Peer(t testing.TB, c *interlock.Client, opts ...interlock.ClientOption) *in
 	return s.newClient(t, append([]interlock.ClientOption{owner}, opts...))
 }
 
+// Redis returns a client of c's server, for the data that a test guards with [interlock.Lease.Do]. c must
+// come from [New] or [Peer]. An [Outage] does not affect the client, and it is closed when the test ends.
+func Redis(t testing.TB, c *interlock.Client) redis.UniversalClient {
+	t.Helper()
+	rdb := redis.NewClient(memredis.Options(linkOf(t, c).server.Connect))
+	t.Cleanup(func() { _ = rdb.Close() })
+	return rdb
+}
+
 // Outage cuts c off from its server until restore is called or the test ends. c must
 // come from [New] or [Peer], and its peers are not affected.
 //

@@ -32,6 +32,25 @@ func TestJobStopsWhenTheLockIsLost(t *testing.T) {
 	}
 }
 
+func TestGuardedData(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		locks := interlocktest.New(t)
+		data := interlocktest.Redis(t, interlocktest.Peer(t, locks))
+		err := locks.Mutex("report").WithLock(t.Context(), func(ctx context.Context) error {
+			lease := interlock.FromContext(ctx)
+			if err := lease.Do(ctx, "set", "state", "held").Err(); err != nil {
+				return err
+			}
+			interlocktest.Lose(t, locks, "report")
+			return lease.Do(t.Context(), "set", "state", "lost").Err()
+		})
+		interlocktest.Outage(t, locks)
+		if state := data.Get(t.Context(), "state").Val(); state != "held" || !errors.Is(err, interlock.ErrLeaseLost) {
+			t.Fatalf("got %q and %v", state, err)
+		}
+	})
+}
+
 func TestInsideSynctest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		locks := interlocktest.New(t, interlock.WithMaxHold(10*time.Minute))

@@ -3,7 +3,7 @@
 --   token
 --   extension    in microseconds from now. A hold also gets its first full TTL, and is never shortened
 --   stamp        of the grant to act on, or 0 for any grant of the token
---   start        the time of the grant, from which the first TTL and max_hold count, or 0 if the client does not know it
+--   start        the time of the grant, from which the first TTL and max_hold count, or 0 if it is not known
 --   mode         that the holder wants (default exclusive)
 --   max_hold     in microseconds, or 0
 --   sequence     if it is above the stored one, the hold moves to mode

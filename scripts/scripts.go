@@ -1,7 +1,7 @@
 // Package scripts holds the Lua that runs in Redis: a script for each operation,
 // and under include/ the code that they share.
 //
-// Every script acts on one key, because a proxy that shards sends a script to its
+// Every operation acts on one key, because a proxy that shards sends a script to its
 // first key's server alone. Every script may run twice, or late. ARGV[1] is always
 // the script's name, for those who read MONITOR or SLOWLOG. The last arguments are left
 // out if they have their defaults, which are 0 or empty unless a header gives another.
@@ -67,6 +67,9 @@ var (
 
 	All = []*Script{Acquire, Renew, Release, Heartbeat, Advance, Transfer, Break, Page, Record, Forget, Capacity, Announce}
 )
+
+// Guard is the code that goes before a caller's script. It has no line break.
+var Guard = strings.ReplaceAll(load("guard").Source, "\n", " ")
 
 func load(name string) *Script {
 	source := inline(constants.Replace(join(name)))

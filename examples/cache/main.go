@@ -2,18 +2,21 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
+	"os"
 	"sync"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/example"
 )
 
 func main() {
-	locks := interlock.New(example.Redis())
+	locks := interlock.New(connect())
 	defer locks.Close()
 	// The record is the cache entry, and stays for a minute.
 	price := locks.Once("example:price:42", time.Minute)
@@ -40,4 +43,12 @@ func main() {
 func fetchPrice(context.Context) ([]byte, error) {
 	fmt.Println("fetching")
 	return []byte("9.99"), nil
+}
+
+func connect() *redis.Client {
+	options, err := redis.ParseURL(cmp.Or(os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+	if err != nil {
+		log.Fatal("REDIS_URL is not a Redis URL") // err may quote the password.
+	}
+	return redis.NewClient(options)
 }

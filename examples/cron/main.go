@@ -2,14 +2,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
+	"os"
 	"sync"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/example"
 )
 
 const period = 200 * time.Millisecond
@@ -19,7 +22,7 @@ func main() {
 	var replicas sync.WaitGroup
 	for _, lag := range []time.Duration{0, period / 2, 2 * period} {
 		replicas.Go(func() {
-			locks := interlock.New(example.Redis())
+			locks := interlock.New(connect())
 			defer locks.Close()
 			for i := range 3 {
 				tick := first.Add(time.Duration(i) * period)
@@ -43,4 +46,12 @@ func runTick(ctx context.Context, locks *interlock.Client, tick time.Time) {
 	if err != nil {
 		log.Print(err)
 	}
+}
+
+func connect() *redis.Client {
+	options, err := redis.ParseURL(cmp.Or(os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+	if err != nil {
+		log.Fatal("REDIS_URL is not a Redis URL") // err may quote the password.
+	}
+	return redis.NewClient(options)
 }

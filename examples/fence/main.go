@@ -1,52 +1,89 @@
-// Command fence guards writes with fences, which stop even a holder that was paused.
+// Command fence protects a store outside Redis from a holder that was paused.
+// examples/postgres does the same in SQL.
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log"
+	"os"
+	"sync"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/example"
 )
 
-// A store checks the fence and writes in one step. In SQL:
-//
-//	UPDATE docs SET body = $1, fence = $2 WHERE id = $3 AND fence <= $2
+// A store keeps a balance, and the fence of the latest holder that has read it.
 type store struct {
-	fence int64
-	body  string
+	mu             sync.Mutex
+	balance, fence int64
 }
 
-func (s *store) write(fence int64, body string) bool {
+var errStale = errors.New("refused")
+
+// claim reads the balance. From then on, no earlier holder can write it.
+func (s *store) claim(fence int64) (int64, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if fence < s.fence {
-		return false
+		return 0, errStale
 	}
-	s.fence, s.body = fence, body
-	return true
+	s.fence = fence
+	return s.balance, nil
 }
 
-func main() {
-	if err := run(context.Background()); err != nil {
-		log.Fatal(err)
+func (s *store) write(fence, balance int64) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if fence != s.fence {
+		return errStale
 	}
+	s.balance = balance
+	return nil
 }
 
-func run(ctx context.Context) error {
-	locks := interlock.New(example.Redis())
-	defer locks.Close()
-	var doc store
-
-	// Without renewal, this lease expires like the lease of a paused process.
-	paused, err := locks.Mutex("example:doc", interlock.WithTTL(200*time.Millisecond), interlock.WithRenewal(false)).Lock(ctx)
+// add must be called under the lock. It calls meanwhile between its read and its write.
+func add(ctx context.Context, s *store, amount int64, meanwhile func()) error {
+	fence, err := interlock.Fence(ctx, "example:balance")
 	if err != nil {
 		return err
 	}
-	err = locks.Mutex("example:doc").WithLock(ctx, func(ctx context.Context) error {
-		fmt.Println("new holder's write accepted:", doc.write(interlock.FromContext(ctx).Fence(), "new"))
-		return nil
+	balance, err := s.claim(fence)
+	if err != nil {
+		return err
+	}
+	meanwhile()
+	return s.write(fence, balance+amount)
+}
+
+func main() {
+	locks := interlock.New(connect())
+	defer locks.Close()
+	s := &store{balance: 100}
+
+	// Without renewal, a lease expires as that of a paused process does.
+	paused, err := locks.Mutex("example:balance", interlock.WithTTL(time.Second), interlock.WithRenewal(false)).Lock(context.Background())
+	if err != nil {
+		log.Print(err)
+		return
+	}
+	err = add(paused.Context(), s, 10, func() {
+		err := locks.Mutex("example:balance").WithLock(context.Background(), func(ctx context.Context) error {
+			return add(ctx, s, 1, func() {})
+		})
+		fmt.Println("the next holder's write:", err)
 	})
-	fmt.Println("stale holder's write accepted:", doc.write(paused.Fence(), "stale"))
-	return err
+	fmt.Println("the paused holder's write:", err)
+	fmt.Println("balance:", s.balance)
+}
+
+func connect() *redis.Client {
+	options, err := redis.ParseURL(cmp.Or(os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+	if err != nil {
+		log.Fatal("REDIS_URL is not a Redis URL") // err may quote the password.
+	}
+	return redis.NewClient(options)
 }

@@ -2,14 +2,17 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log"
+	"os"
 	"sync"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/example"
 )
 
 const election = "example:leader"
@@ -25,7 +28,7 @@ func main() {
 		replicas.Go(func() { runReplica(ctx, address) })
 	}
 
-	follower := interlock.New(example.Redis())
+	follower := interlock.New(connect())
 	defer follower.Close()
 	for leader, err := range follower.Election(election).Observe(context.Background()) {
 		if err != nil {
@@ -42,7 +45,7 @@ func main() {
 }
 
 func runReplica(ctx context.Context, address string) {
-	locks := interlock.New(example.Redis())
+	locks := interlock.New(connect())
 	defer locks.Close()
 	err := locks.Election(election).Run(ctx, address, func(ctx context.Context) error {
 		<-ctx.Done() // Do the leader's work until ctx ends. After a lost lease, the replica runs for election again.
@@ -51,4 +54,12 @@ func runReplica(ctx context.Context, address string) {
 	if !errors.Is(err, context.Canceled) {
 		log.Print(err)
 	}
+}
+
+func connect() *redis.Client {
+	options, err := redis.ParseURL(cmp.Or(os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+	if err != nil {
+		log.Fatal("REDIS_URL is not a Redis URL") // err may quote the password.
+	}
+	return redis.NewClient(options)
 }

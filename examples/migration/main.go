@@ -3,22 +3,26 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/example"
 )
 
 func main() {
 	var replicas sync.WaitGroup
 	for range 3 {
 		replicas.Go(func() {
-			locks := interlock.New(example.Redis())
+			locks := interlock.New(connect())
 			defer locks.Close()
 			// The name has the version, so that the next migration is another Once.
 			if _, _, err := locks.Once("example:schema:v42", time.Hour).Do(context.Background(), migrate); err != nil {
@@ -40,4 +44,12 @@ func migrate(context.Context) ([]byte, error) {
 	}
 	fmt.Println("migrated")
 	return nil, nil
+}
+
+func connect() *redis.Client {
+	options, err := redis.ParseURL(cmp.Or(os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+	if err != nil {
+		log.Fatal("REDIS_URL is not a Redis URL") // err may quote the password.
+	}
+	return redis.NewClient(options)
 }

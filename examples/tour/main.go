@@ -9,8 +9,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
-
-	"github.com/interlock/interlock/internal/example"
 )
 
 var scenes = []struct {
@@ -23,21 +21,23 @@ var scenes = []struct {
 	{"RWMutex: readers and a writer", readersAndWriter},
 	{"Extend: a long job outlasts its 1 s lease", longJob},
 	{"Loss: a holder is cut off from Redis", cutOff},
+	{"Guarded write: a paused holder wakes up too late", pausedWriter},
 	{"Once: four replicas migrate, and the first dies", once},
 	{"Election: three candidates and a follower", election},
 }
 
 func main() {
 	logging.Disable()
-	fmt.Println("interlock tour, on", example.Where())
+	_, where := server()
+	fmt.Println("interlock tour, on", where)
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	err := example.Redis().Ping(ctx).Err()
+	err := connect().Ping(ctx).Err()
 	cancel()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "cannot reach it:", err)
 		os.Exit(1)
 	}
-	fmt.Println("Each line is a client:  . waiting   # holding   x died or was cut off")
+	fmt.Println("Each line is a client:  . waiting   # holding   x died, was paused or was cut off")
 
 	broken := 0
 	for _, scene := range scenes {

@@ -122,3 +122,47 @@ func cutOff(s *stage) string {
 	s.require(errors.Is(holder.err, interlock.ErrLeaseLost), "the holder got %v, and not ErrLeaseLost", holder.err)
 	return fmt.Sprintf("the holder stopped %v before the rival began", rival.entered.Sub(holder.left).Round(ms))
 }
+
+func pausedWriter(s *stage) string {
+	key := s.prefix + "balance"
+	// add reads the balance, waits, and writes it through the lease.
+	add := func(amount int, wait func()) func(context.Context, *actor) error {
+		return func(ctx context.Context, a *actor) error {
+			balance, err := a.rdb.IncrBy(ctx, key, 0).Result() // This reads a missing key as 0.
+			if err != nil {
+				return err
+			}
+			wait()
+			a.note = fmt.Sprintf("read %d, wrote %d", balance, balance+int64(amount))
+			err = interlock.FromContext(ctx).Do(context.WithoutCancel(ctx), "SET", key, balance+int64(amount), "EX", 60).Err()
+			if errors.Is(err, interlock.ErrLeaseLost) {
+				a.note = fmt.Sprintf("read %d, was paused, and its write was refused", balance)
+			}
+			return err
+		}
+	}
+	// A paused process does not renew its lease.
+	account := func(a *actor) interlock.Locker {
+		return a.Mutex("account", interlock.WithTTL(time.Second), interlock.WithRenewal(false))
+	}
+	paused, wake := make(chan struct{}), make(chan struct{})
+	sleeper := s.enter("sleeper", account, func(ctx context.Context, a *actor) error {
+		a.cut = time.Now()
+		return add(10, func() {
+			close(paused)
+			<-wake
+		})(ctx, a)
+	})
+	<-paused
+	s.enter("successor", account, func(ctx context.Context, a *actor) error {
+		defer close(wake)
+		return errors.Join(add(1, func() {})(ctx, a), busy(150*ms)(ctx, a))
+	})
+	s.end(2)
+	s.require(errors.Is(sleeper.err, interlock.ErrLeaseLost), "the sleeper got %v, and not ErrLeaseLost", sleeper.err)
+	rdb := connect()
+	defer rdb.Close()
+	balance, err := rdb.Get(context.Background(), key).Result()
+	s.require(balance == "1", "the balance is %q (%v)", balance, err)
+	return "the late write did not overwrite the successor's"
+}

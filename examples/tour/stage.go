@@ -12,7 +12,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/example"
 )
 
 // A stage runs one scene, which is a demonstration of one kind of lock. It records when each actor
@@ -51,7 +50,7 @@ func (s *stage) require(holds bool, format string, args ...any) {
 
 // startActor runs role in the background as a new actor, whose client stays open until role returns.
 func (s *stage) startActor(name string, role func(*actor) error) *actor {
-	a := &actor{name: name, rdb: example.Redis(), asked: time.Now(), arrived: make(chan struct{})}
+	a := &actor{name: name, rdb: connect(), asked: time.Now(), arrived: make(chan struct{})}
 	announce := sync.OnceFunc(func() { close(a.arrived) })
 	a.Client = interlock.New(a.rdb, interlock.WithPrefix(s.prefix), interlock.WithOwner(name), interlock.WithMaxWait(10*time.Second),
 		interlock.WithObserver(func(context.Context, interlock.Event) { announce() }))

@@ -3,17 +3,20 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log"
+	"os"
 	"sync"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/example"
 )
 
 func main() {
-	locks := interlock.New(example.Redis())
+	locks := interlock.New(connect())
 	defer locks.Close()
 
 	alice, bob := &account{"alice", 100}, &account{"bob", 100}
@@ -41,4 +44,12 @@ func transfer(locks *interlock.Client, from, to *account, amount int) {
 	if err != nil {
 		log.Print(err)
 	}
+}
+
+func connect() *redis.Client {
+	options, err := redis.ParseURL(cmp.Or(os.Getenv("REDIS_URL"), "redis://localhost:6379"))
+	if err != nil {
+		log.Fatal("REDIS_URL is not a Redis URL") // err may quote the password.
+	}
+	return redis.NewClient(options)
 }

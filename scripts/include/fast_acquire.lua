@@ -32,7 +32,8 @@ local function join(lock, client, tombstones_end)
   if next_change < session_ends then
     set_expiry(lock, tombstones_end)
   end
-  return 'queued ' .. flags .. ' ' .. now_text .. ' ' .. now_text .. ' ' .. next_change .. format(' %d ', lock.waiters) .. owner
+  return 'queued ' .. flags .. ' ' .. now_text .. ' ' .. now_text .. ' ' .. next_change
+    .. format(' %d ', lock.waiters) .. owner
 end
 
 local function acquire(lock, tombstones_end)

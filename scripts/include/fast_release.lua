@@ -34,7 +34,8 @@ local function hand_over(lock, holder, head)
   local header = header_member(lock)
   local session = head.session_waiters > 1
     and session_member(head.client, head.session_ends, head.session_first, head.session_waiters - 1)
-  if type(redis.pcall('ZADD', key, '0', header, '0', session or header, '0', member, '0', pointer_to(member))) == 'table' then
+  local added = redis.pcall('ZADD', key, '0', header, '0', session or header, '0', member, '0', pointer_to(member))
+  if type(added) == 'table' then
     return -- Memory is full. The engine handles that.
   end
   call('ZREM', key, lock.header, holder, pointer_to(holder), head.member, pointer_to(head.member), head.session)
