@@ -75,7 +75,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		closeReturned: make(chan struct{}),
 		watches:       map[string]*watch{},
 	}
-	c.channel = c.prefix + c.id
+	c.channel, c.transport.Outages = c.prefix+c.id, c.reporter.outages()
 	c.running, c.beginClosing = context.WithCancel(context.Background())
 	c.table = hold.NewTable(hold.Config{ClientID: c.id, PrefixLength: len(c.prefix), NewToken: wire.NewToken, Observed: c.reporter.active()})
 	c.shards = inbox.NewShards(c.channel, inbox.ShardOwner{Primary: c.transport.Primary, Message: c.onMessage, Lost: c.onShardLost})

@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"sync"
 	"time"
+
+	"github.com/interlock/interlock/internal/transport"
 )
 
 // EventKind is what happened in an [Event].
@@ -118,6 +120,24 @@ func (r *reporter) warn(message, name string, err error) {
 		r.logs.post(func() {
 			r.logger.LogAttrs(context.Background(), slog.LevelWarn, "interlock: "+message, subject(name, err)...)
 		})
+	}
+}
+
+// outages returns what logs the outages of servers, or nil without a logger.
+func (r *reporter) outages() *transport.Outages {
+	if r.logger == nil {
+		return nil
+	}
+	log := func(level slog.Level, message, addr string, attr slog.Attr) {
+		r.logs.post(func() { r.logger.LogAttrs(context.Background(), level, message, slog.String("server", addr), attr) })
+	}
+	return &transport.Outages{
+		Began: func(addr string, cause error) {
+			log(slog.LevelWarn, "interlock: Redis is not answering", addr, slog.Any("error", cause))
+		},
+		Ended: func(addr string, length time.Duration) {
+			log(slog.LevelInfo, "interlock: Redis is answering again", addr, slog.Duration("after", length))
+		},
 	}
 }
 

@@ -71,6 +71,9 @@ func (s State) String() string {
 	text := "held by " + strings.Join(holders, ", ")
 	if len(s.Holders) == 0 {
 		text = "free"
+		if s.Capacity != nil && *s.Capacity == 0 {
+			text = "paused"
+		}
 	} else if len(s.Holders) > shown {
 		text += fmt.Sprintf(" and %d more", len(s.Holders)-shown)
 	}
@@ -91,7 +94,7 @@ func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
 	if err != nil {
 		return State{}, named(name, err)
 	}
-	return stateOf(r), nil
+	return stateOf(ctx, r), nil
 }
 
 // read returns the holders of a lock, and its waiters if they are wanted.
@@ -106,7 +109,11 @@ func (c *Client) reader() scan.Reader {
 	return scan.Reader{Prefix: c.prefix, Query: c.query, Run: c.interruptible, IsName: func(name string) bool { return checkName(name) == nil }}
 }
 
-func stateOf(r scan.Lock) State {
+func stateOf(ctx context.Context, r scan.Lock) State {
+	first := slices.IndexFunc(r.Entries, func(e wire.Entry) bool { return e.Mode == wire.Permits })
+	if capacities := introspect.Capacities(ctx); capacities != nil && first >= 0 {
+		capacities[r.Name] = r.Entries[first].Capacity
+	}
 	s := State{Name: r.Name, Holders: []Entry{}, Waiters: []Entry{}}
 	if r.FirstPage.Status == wire.Foreign {
 		s.Holders = append(s.Holders, Entry{Status: StatusHolding, Mode: ModeExclusive, Expires: time.UnixMicro(r.FirstPage.NextChange)})
@@ -150,7 +157,7 @@ func statusOf(e wire.Entry) Status {
 // If it cannot be sure to reach every primary, that is an error.
 func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[State, error] {
 	return func(yield func(State, error) bool) {
-		if err := c.readAll(ctx, pattern, func(r scan.Lock) bool { return yield(stateOf(r), nil) }); err != nil {
+		if err := c.readAll(ctx, pattern, func(r scan.Lock) bool { return yield(stateOf(ctx, r), nil) }); err != nil {
 			yield(State{}, fmt.Errorf("interlock: list %q: %w", pattern, err))
 		}
 	}

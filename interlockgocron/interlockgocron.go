@@ -1,16 +1,23 @@
 // Package interlockgocron lets several go-co-op/gocron/v2 schedulers run each job once a tick.
+// There are two ways to do that, and the package's examples show both.
 //
-// With [Locker], whichever scheduler reaches a tick first runs the job:
+// # The scheduler inside an election
 //
-//	gocron.NewScheduler(gocron.WithDistributedLocker(interlockgocron.Locker(locks, 5*time.Second)))
+// Start the scheduler in the function of [interlock.Election.Run], and shut it down before that
+// function returns. Only the leader then has a scheduler, and it stays the leader until its jobs have ended.
+// This needs nothing from this package.
 //
-// With an [interlock.Election], which is a [gocron.Elector] without an adapter, the leader runs every job:
+// An Election also fits [gocron.WithDistributedElector], but gocron only asks it before a job
+// starts. So a job of a leader that is stopped overlaps the next leader's, and a job that is due before the election is won is skipped.
 //
-//	gocron.NewScheduler(gocron.WithDistributedElector(election))
+// # A lock for each job
 //
-// Either way, gocron does not repeat a run that failed or whose process died, and does
-// not stop one whose lease is lost. For a tick that must complete, use an [interlock.Once]
-// inside the job instead.
+// With [Locker], whichever scheduler reaches a tick first runs the job. All schedulers must have
+// the same ticks: use a CronJob, or give a DurationJob a start time on which they agree. Otherwise each
+// counts from its own start, and the job runs once a period on every one of them.
+//
+// In both ways, gocron does not repeat a run that failed or whose process died. For a
+// tick that must complete, use an [interlock.Once] inside the job instead.
 package interlockgocron
 
 import (
@@ -33,7 +40,8 @@ var _ gocron.Elector = (*interlock.Election)(nil)
 // in opts. Make it more than the clocks can differ, and less than half the shortest period.
 //
 // gocron skips the run after any error, be it [interlock.ErrLocked], an outage or a bad
-// argument; [gocron.AfterLockError] shows them. Shut the scheduler down before closing c,
+// argument; [gocron.AfterLockError] shows them. It does not stop a job whose lease is lost.
+// Shut the scheduler down before closing c,
 // which releases the locks of jobs that still run.
 func Locker(c *interlock.Client, skew time.Duration, opts ...interlock.Option) gocron.Locker {
 	return locker{c, append(slices.Clone(opts), interlock.WithMinHold(skew))}

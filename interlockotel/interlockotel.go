@@ -17,15 +17,25 @@
 // recorded result has a wait with the outcome "skipped", and no hold. A run that fails has a
 // hold with the error.type "run_failed".
 //
+// The values of error.type are locked, lease_lost, deadlock, queue_full, not_replicated, client_closed,
+// invalid_argument, wrong_kind_of_key, run_failed, context_canceled, context_deadline_exceeded,
+// redis for an error of the server or the connection, and _OTHER for anything else.
+//
+// This package records no results. But go-redis's redisotel puts the arguments of each command into its span,
+// and those include the results of a Once and the tokens. Give it redisotel.WithDBStatement(false).
+//
 // Close the interlock client before the providers, so that its last events reach them.
 package interlockotel
 
 import (
 	"context"
 	"errors"
+	"io"
+	"net"
 	"strings"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"go.opentelemetry.io/otel"
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/codes"
@@ -196,5 +206,8 @@ func errorType(err error) attribute.KeyValue {
 			return attribute.String("error.type", strings.ReplaceAll(known.Error(), " ", "_"))
 		}
 	}
-	return attribute.String("error.type", "redis")
+	if errors.As(err, new(redis.Error)) || errors.As(err, new(net.Error)) || errors.Is(err, io.EOF) || errors.Is(err, redis.ErrClosed) {
+		return attribute.String("error.type", "redis")
+	}
+	return attribute.String("error.type", "_OTHER")
 }

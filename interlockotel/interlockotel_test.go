@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -241,4 +243,21 @@ func TestFailedRunIsToldFromASuccessfulOne(t *testing.T) {
 			"hold.duration error.type=run_failed,mode=exclusive,outcome=released 1 0",
 			"hold.duration mode=exclusive,outcome=released 1 0")
 	})
+}
+
+func TestErrorTypes(t *testing.T) {
+	for want, err := range map[string]error{
+		"locked": interlock.ErrLocked, "lease_lost": interlock.ErrLeaseLost, "deadlock": interlock.ErrDeadlock,
+		"queue_full": interlock.ErrQueueFull, "not_replicated": interlock.ErrNotReplicated, "client_closed": interlock.ErrClosed,
+		"invalid_argument": interlock.ErrInvalid, "wrong_kind_of_key": interlock.ErrWrongKey, "run_failed": interlock.ErrRunFailed,
+		"context_canceled": context.Canceled, "context_deadline_exceeded": context.DeadlineExceeded,
+		"redis": &net.OpError{Op: "dial", Err: io.EOF}, "_OTHER": errors.New("something else"),
+	} {
+		spans := tracetest.NewSpanRecorder()
+		observe := interlockotel.Observer(interlockotel.WithTracerProvider(sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))))
+		observe(t.Context(), interlock.Event{Kind: interlock.EventFailed, Err: err})
+		if got := spans.Ended()[0].Attributes(); !slices.Contains(got, attribute.String("error.type", want)) {
+			t.Errorf("%v has %v, want %s", err, got, want)
+		}
+	}
 }

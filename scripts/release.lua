@@ -10,7 +10,9 @@
 
 --include format
 local CLOCK_HAS_PASSED = -1
-local token, fence, is_plain = ARGV[2], tonumber(ARGV[3] or CLOCK_HAS_PASSED), FAST_PATHS and not ARGV[4]
+local token, fence = ARGV[2], tonumber(ARGV[3] or CLOCK_HAS_PASSED)
+-- The arguments end here if there is neither a tombstone nor a minimum hold.
+local is_plain = FAST_PATHS and not ARGV[4]
 
 -- A key must stay until the clock has passed its last fence, or that fence could be given again.
 local kind = call('TYPE', key).ok

@@ -68,6 +68,9 @@ var (
 	All = []*Script{Acquire, Renew, Release, Heartbeat, Advance, Transfer, Break, Page, Record, Forget, Capacity, Announce}
 )
 
+// Check is the source of the script behind Client.Check.
+var Check = load("check").Source
+
 // Guard is the code that goes before a caller's script. It has no line break.
 var Guard = strings.ReplaceAll(load("guard").Source, "\n", " ")
 

@@ -73,7 +73,7 @@ func serverFlags(flags *flag.FlagSet) (words []string) {
 		switch value := f.Value.String(); f.Name {
 		case "redis":
 			words = append(words, "--redis="+shellQuote(redactAddress(value)))
-		case "sentinel", "cluster", "prefix":
+		case "sentinel", "cluster", "prefix", "cacert", "cert", "key", "sni":
 			words = append(words, "--"+f.Name+"="+shellQuote(value))
 		}
 	})

@@ -17,9 +17,11 @@ import (
 
 // A selection is the locks that ls shows, and their order.
 type selection struct {
-	pattern, owner, order string
-	waiting               bool
+	pattern, owner, status, order string
+	waiting                       bool
 }
+
+var statusNames = []string{"holding", "waiting", "released", "detached", "done"}
 
 // orders are the values of --sort. Ties go by name.
 var orders = map[string]func(a, b interlock.State) int{
@@ -37,6 +39,7 @@ func list(s *server, flags *flag.FlagSet, args []string) error {
 	var chosen selection
 	flags.BoolVar(&chosen.waiting, "waiting", false, "")
 	flags.StringVar(&chosen.owner, "owner", "*", "")
+	flags.StringVar(&chosen.status, "status", "", "")
 	flags.StringVar(&chosen.order, "sort", "name", "")
 	watch := flags.Bool("watch", false, "")
 	words, asJSON, err := parseWithJSON(flags, args)
@@ -47,6 +50,8 @@ func list(s *server, flags *flag.FlagSet, args []string) error {
 		return usage("ls takes one PATTERN; quote it, or the shell expands it")
 	case orders[chosen.order] == nil:
 		return usage("--sort is %q, want name, waiters or age", chosen.order)
+	case given(flags, "status") && !slices.Contains(statusNames, chosen.status):
+		return usage("--status is %q, want one of %s", chosen.status, strings.Join(statusNames, ", "))
 	case *watch && asJSON:
 		return usage("--watch and --json exclude each other")
 	case *watch && !isTerminal(os.Stdout):
@@ -63,14 +68,15 @@ func list(s *server, flags *flag.FlagSet, args []string) error {
 	if *watch {
 		return watchLocks(c, chosen)
 	}
-	states, err := chosen.read(context.Background(), c)
+	capacities := map[string]int64{}
+	states, err := chosen.read(introspect.WithCapacities(context.Background(), capacities), c)
 	switch {
 	case err != nil:
 		return err
 	case asJSON:
 		return printJSON(states)
 	}
-	return printTable(lockRows(states, c.now()))
+	return printTable(lockRows(states, capacities, c.now()))
 }
 
 func (chosen selection) read(ctx context.Context, c *connection) ([]interlock.State, error) {
@@ -95,6 +101,10 @@ func (chosen selection) has(state interlock.State) bool {
 	if chosen.waiting && len(state.Waiters) == 0 {
 		return false
 	}
+	hasStatus := func(e interlock.Entry) bool { return string(e.Status) == chosen.status }
+	if chosen.status != "" && !slices.ContainsFunc(slices.Concat(state.Holders, state.Waiters), hasStatus) {
+		return false
+	}
 	start, open := strings.CutSuffix(chosen.owner, "*")
 	owned := func(e interlock.Entry) bool { return e.Owner == start || open && strings.HasPrefix(e.Owner, start) }
 	// A lock with only a set capacity has no owner at all.
@@ -103,20 +113,25 @@ func (chosen selection) has(state interlock.State) bool {
 
 // lockRows returns the headings and then a row for each lock. Add new columns at the end, so that
 // users' scripts keep working.
-func lockRows(states []interlock.State, now time.Time) [][]string {
+func lockRows(states []interlock.State, capacities map[string]int64, now time.Time) [][]string {
 	rows := [][]string{{"NAME", "MODE", "HOLDERS", "WAITERS", "OLDEST HOLDER", "AGE", "LEFT", "STATUS", "CAPACITY"}}
 	for _, state := range states {
 		var oldest interlock.Entry
 		if len(state.Holders) > 0 {
 			oldest = state.Holders[0]
 		}
-		var capacity string
+		status, capacity := statuses(state.Holders), ""
 		if state.Capacity != nil {
 			capacity = strconv.FormatInt(*state.Capacity, 10)
+		} else if ordinary, ok := capacities[state.Name]; ok {
+			capacity = strconv.FormatInt(ordinary, 10)
+		}
+		if status == "" && capacity == "0" {
+			status = "paused"
 		}
 		rows = append(rows, []string{
 			state.Name, string(oldest.Mode), strconv.Itoa(len(state.Holders)), strconv.Itoa(len(state.Waiters)),
-			oldest.Owner, span(oldest.Since, now), span(now, oldest.Expires), statuses(state.Holders), capacity,
+			oldest.Owner, span(oldest.Since, now), span(now, oldest.Expires), status, capacity,
 		})
 	}
 	return rows

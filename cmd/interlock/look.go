@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/introspect"
 )
 
 // parseWithJSON parses the arguments of a command that has --json. A "--" may go before a NAME with a dash.
@@ -29,7 +30,8 @@ func inspect(s *server, flags *flag.FlagSet, args []string) error {
 		return err
 	}
 	defer c.close()
-	state, err := c.Inspect(context.Background(), words[0])
+	capacities := map[string]int64{}
+	state, err := c.Inspect(introspect.WithCapacities(context.Background(), capacities), words[0])
 	switch {
 	case err != nil:
 		return err
@@ -47,10 +49,14 @@ func inspect(s *server, flags *flag.FlagSet, args []string) error {
 	for i, waiter := range state.Waiters {
 		rows = append(rows, entryRow(fmt.Sprint("waiter ", i+1), waiter, c.now()))
 	}
-	if err := printTable(rows); err != nil || state.Capacity == nil {
-		return err
+	err = printTable(rows)
+	if ordinary, ok := capacities[state.Name]; ok {
+		err = cmp.Or(err, printLine("ordinary capacity %d", ordinary))
 	}
-	return printLine("capacity set to %d for another %s", *state.Capacity, span(c.now(), state.CapacityExpires))
+	if state.Capacity != nil {
+		err = cmp.Or(err, printLine("capacity set to %d for another %s", *state.Capacity, span(c.now(), state.CapacityExpires)))
+	}
+	return err
 }
 
 // roleOf returns "holder" only for an entry that has a live caller.

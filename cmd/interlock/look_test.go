@@ -74,7 +74,10 @@ handed .* detached +-
 job .* done +-
 kept .* released +-
 live .* holding +-
-mixed .* detached:1,holding:2 +-\n$`)
+mixed .* detached:1,holding:2 +3\n$`)
+	s.matches(s.run("ls", "--status", "detached"), `^NAME.*\nhanded .*\nmixed .*\n$`)
+	s.matches(s.run("ls", "--status", "done"), `^NAME.*\njob .*\n$`)
+	s.start("ls", "--status", "free").exits(64).printsError("holding, waiting")
 	for name, status := range map[string]string{"live": "holding", "kept": "released", "handed": "detached", "job": "done"} {
 		s.matches(s.run("inspect", name), `^ROLE.*\n`+strings.Replace(status, "holding", "holder", 1)+` .*\n$`)
 		s.matches(s.run("inspect", name, "--json"), `"status": "`+status+`"`)
@@ -84,8 +87,8 @@ mixed .* detached:1,holding:2 +-\n$`)
 func TestCapacityAppliesToThoseWhoWait(t *testing.T) {
 	_, s := world(t)
 	s.matches(s.run("capacity", "pool", "0", "--for", "1h"), `^"pool": capacity set to 0 for 1h0m0s\n$`)
-	s.matches(s.run("inspect", "pool"), `^"pool": free; capacity set to 0 for another \w+\n$`)
-	s.matches(s.run("ls"), `\npool +- +0 +0 +- +- +- +- +0\n$`)
+	s.matches(s.run("inspect", "pool"), `^"pool": paused; capacity set to 0 for another \w+\n$`)
+	s.matches(s.run("ls"), `\npool +- +0 +0 +- +- +- +paused +0\n$`)
 	var waiters []*process
 	for i := range 2 {
 		waiters = append(waiters, s.start("run", "--capacity", "1", "pool", "--", "sh", "-c", "echo in; cat"))
@@ -96,11 +99,11 @@ func TestCapacityAppliesToThoseWhoWait(t *testing.T) {
 	for _, waiter := range waiters {
 		waiter.prints("in")
 	}
-	s.matches(s.run("inspect", "pool"), `\nholder .*\nholder .*\ncapacity set to 3 for another \w+\n$`)
+	s.matches(s.run("inspect", "pool"), `\nholder .*\nholder .*\nordinary capacity 1\ncapacity set to 3 for another \w+\n$`)
 	s.matches(s.run("ls", "--json"), `"capacity": 3,\s+"capacity_expires": "`)
 
 	s.matches(s.run("capacity", "pool", "--reset"), "reset")
-	s.matches(s.run("ls"), ` holding +-\n$`)
+	s.matches(s.run("ls"), ` holding +1\n$`)
 	s.start("run", "--capacity", "1", "--wait", "0", "pool", "--", "true").exits(75)
 }
 

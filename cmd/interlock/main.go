@@ -30,10 +30,12 @@ Usage:
   interlock deadlocks [--json]
   interlock leader [--json] [--watch] NAME
   interlock capacity NAME (N --for DURATION | --reset)
+  interlock check [--json]
   interlock --version
 
 Flags of run:
-  --wait DURATION        give up after this long; 0 does not wait (default: for ever)
+  --wait DURATION        give up after this long; 0 does not wait (default: for ever);
+                         if given, also keep trying while Redis is down
   --ttl DURATION         how long the lock outlives a dead holder (default 15s)
   --min-hold DURATION    keep the lock taken this long, even if the command is quicker
   --max-hold DURATION    lose the lock, and stop the command, after this long
@@ -56,13 +58,20 @@ Flags of ls:
   --waiting              only locks that have waiters
   --owner OWNER          only locks that OWNER holds or waits for; a * at its end
                          stands for any text
+  --status STATUS        only locks with an entry that is holding, waiting, released,
+                         detached or done
   --sort ORDER           name (default), waiters (most first) or age (oldest first)
   --watch                a live view on a terminal, by default sorted by waiters
   --json                 every holder and waiter, as JSON
 
 Flags of every command:
   --redis ADDRESS        redis://, rediss://, unix:// or host:port
-                         (default: $REDIS_URL, or else localhost:6379)
+                         (default: $REDIS_URL, or else localhost:6379);
+                         without a password in it, $REDISCLI_AUTH is used
+  --cacert FILE          use TLS, and trust these authorities, not the system's
+  --cert FILE            use TLS, and show this certificate
+  --key FILE             its private key, if that is not in the same file
+  --sni NAME             use TLS, and expect this name in the server's certificate
   --sentinel PRIMARY     ADDRESS is a Sentinel that watches the primary of this name
   --cluster              ADDRESS is a node of a Cluster (usually detected)
   --proxy                ADDRESS is a proxy such as twemproxy; ls and deadlocks
@@ -70,6 +79,7 @@ Flags of every command:
   --prefix TEXT          what goes before NAME in its key (default "interlock:")
 
 Examples:
+  interlock check
   interlock run deploy -- ./deploy.sh production
   interlock run --once 48h "report:$(date -uI)" -- ./report.sh
   interlock run --capacity 4 encoders -- ffmpeg -i in.mov out.mp4
@@ -81,7 +91,8 @@ Examples:
 
 Exit codes:
   0    success; run exits with the command's status, or 128 plus its signal
-  1    break found no such holder, deadlocks found one, or nobody leads
+  1    break found no such holder, deadlocks found one, nobody leads, or check
+       found an error
   64   wrong usage
   69   Redis is unreachable or refused, the key is no lock, or not every lock can be seen
   75   the lock stayed busy, or a failure is on record, so the command did not run
@@ -93,6 +104,7 @@ Exit codes:
 const (
 	exitNoMatch     = 1
 	exitDeadlock    = 1
+	exitUnsafe      = 1
 	exitUsage       = 64
 	exitUnavailable = 69
 	exitBusy        = 75
@@ -186,6 +198,8 @@ func dispatch(args []string) error {
 		return leader(&server, flags, args)
 	case "capacity":
 		return capacity(&server, flags, args)
+	case "check":
+		return check(&server, flags, args)
 	case "help":
 		return flag.ErrHelp
 	case guardCommand:

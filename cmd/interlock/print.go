@@ -126,7 +126,7 @@ func escape(text string) string {
 	return out.String()
 }
 
-func printJSON[V interlock.State | []interlock.State | []interlock.Entry | []interlock.Deadlock | interlock.Leader](value V) error {
+func printJSON[V interlock.State | []interlock.State | []interlock.Entry | []interlock.Deadlock | interlock.Leader | []interlock.Finding](value V) error {
 	return printEncoded(json.MarshalIndent(value, "", "  "))
 }
 

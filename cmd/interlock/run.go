@@ -20,16 +20,17 @@ import (
 )
 
 type runFlags struct {
-	wait, ttl, minHold, maxHold, killAfter time.Duration
-	keep, retryAfter, priority             time.Duration
-	read, semaphore, once                  bool
-	capacity, permits                      int64
-	owner                                  string
+	wait                             wait
+	ttl, minHold, maxHold, killAfter time.Duration
+	keep, retryAfter, priority       time.Duration
+	read, semaphore, once            bool
+	capacity, permits                int64
+	owner                            string
 }
 
 func run(s *server, flags *flag.FlagSet, args []string) error {
 	var f runFlags
-	flags.DurationVar(&f.wait, "wait", interlock.Forever, "")
+	flags.DurationVar(&f.wait.limit, "wait", interlock.Forever, "")
 	flags.DurationVar(&f.ttl, "ttl", 15*time.Second, "")
 	flags.DurationVar(&f.minHold, "min-hold", 0, "")
 	flags.DurationVar(&f.maxHold, "max-hold", interlock.Forever, "")
@@ -56,7 +57,7 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 		return usage("--retry-after needs --once")
 	case given(flags, "permits") && !f.semaphore:
 		return usage("--permits needs --capacity")
-	case f.wait < 0 || f.killAfter < 0:
+	case f.wait.limit < 0 || f.killAfter < 0:
 		return usage("--wait and --kill-after cannot be negative")
 	}
 	// Report a command that cannot run now, and not after a long wait for the lock.
@@ -72,7 +73,14 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 	if f.owner != "" {
 		opts = append(opts, interlock.WithOwner(f.owner))
 	}
-	c, err := s.connect(opts...)
+	// Otherwise a message to a closed standard error would end this process, while the command still runs.
+	catch(make(chan os.Signal, 1), []os.Signal{syscall.SIGPIPE})
+	f.wait.started, f.wait.throughOutages = time.Now(), given(flags, "wait")
+	var c *connection
+	err = f.wait.retry(context.Background(), func() (again bool, err error) {
+		c, err = s.connect(opts...)
+		return true, err
+	})
 	if err != nil {
 		return err
 	}
@@ -91,7 +99,7 @@ func (f *runFlags) runLocked(c *connection, name string, command []string, signa
 	defer cancel()
 	stop := cancelOnSignal(signals, cancel)
 	var lease *interlock.Lease
-	err := f.tryThenWait(ctx, c, name, func(limit interlock.Option) (err error) {
+	err := f.wait.take(ctx, c, name, func(limit interlock.Option) (err error) {
 		switch {
 		case f.semaphore:
 			lease, err = c.Semaphore(name, f.capacity, limit).Acquire(ctx, f.permits)
@@ -135,7 +143,7 @@ func (f *runFlags) runOnce(c *connection, name string, command []string, signals
 		}
 		return outcome
 	}
-	err := f.tryThenWait(ctx, c, name, func(limit interlock.Option) error {
+	err := f.wait.take(ctx, c, name, func(limit interlock.Option) error {
 		_, _, err := c.Once(name, f.keep, limit, interlock.WithRetryAfter(f.retryAfter)).Do(ctx, func(ctx context.Context) ([]byte, error) { return nil, work(ctx) })
 		return err
 	})
@@ -212,23 +220,4 @@ func cancelOnSignal(signals <-chan os.Signal, cancel context.CancelFunc) (stop f
 		close(stopped)
 		return <-result
 	})
-}
-
-// tryThenWait first calls take without waiting, so that it can print who holds the lock before it waits.
-func (f *runFlags) tryThenWait(ctx context.Context, c *connection, name string, take func(limit interlock.Option) error) error {
-	err := take(interlock.WithMaxWait(0))
-	if busy := err; f.wait > 0 && errors.Is(busy, interlock.ErrLocked) {
-		if isTerminal(os.Stderr) {
-			if state, err := c.Inspect(ctx, name); err == nil {
-				printMessage("waiting for %v", state)
-			}
-		}
-		if err = take(interlock.WithMaxWait(f.wait)); errors.Is(err, context.DeadlineExceeded) {
-			err = fmt.Errorf("%w; gave up after %v", busy, f.wait)
-		}
-	}
-	if errors.Is(err, interlock.ErrLocked) || errors.Is(err, interlock.ErrQueueFull) {
-		return exit{exitBusy, err}
-	}
-	return err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/transport"
 )
 
 const connectTimeout = 5 * time.Second
@@ -23,6 +24,7 @@ const connectTimeout = 5 * time.Second
 type server struct {
 	address, sentinel, prefix string
 	cluster, proxy            bool
+	tls                       tlsFlags
 }
 
 func (s *server) declare(flags *flag.FlagSet) {
@@ -31,6 +33,10 @@ func (s *server) declare(flags *flag.FlagSet) {
 	flags.BoolVar(&s.cluster, "cluster", false, "")
 	flags.BoolVar(&s.proxy, "proxy", false, "")
 	flags.StringVar(&s.prefix, "prefix", "interlock:", "")
+	flags.StringVar(&s.tls.cacert, "cacert", "", "")
+	flags.StringVar(&s.tls.cert, "cert", "", "")
+	flags.StringVar(&s.tls.key, "key", "", "")
+	flags.StringVar(&s.tls.sni, "sni", "", "")
 }
 
 // A connection is a client of a server that has answered.
@@ -55,6 +61,9 @@ func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
 		return nil, usage("%v", err)
 	}
 	s.cluster = s.cluster || a.severalNodes && !a.sentinel
+	if s.tls != (tlsFlags{}) && a.url.Scheme == "redis" {
+		a.url.Scheme = "rediss"
+	}
 	rdb, err := s.client(a)
 	if err != nil {
 		return nil, usage("%v", err)
@@ -74,6 +83,8 @@ func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
 	return c, nil
 }
 
+var errIsSentinel = errors.New("it is a Sentinel; name the primary with --sentinel")
+
 // probe finds the server's mode and clock skew. A proxy is asked for neither, because it may close the connection.
 func (s *server) probe(c *connection) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
@@ -91,30 +102,42 @@ func (s *server) probe(c *connection) (err error) {
 	case err != nil:
 		return err
 	case c.mode == modeSentinel:
-		return errors.New("it is a Sentinel; name the primary with --sentinel")
+		return errIsSentinel
 	}
 	now, err := c.rdb.Time(ctx).Result()
-	c.skew = time.Until(now)
+	if err == nil {
+		c.skew = time.Until(now)
+	} else if transport.Permanent(err) && !redis.IsAuthError(err) {
+		return nil // The server lacks a command, or the user a permission. The next call names it.
+	}
 	return err
 }
 
 func (s *server) client(a address) (redis.UniversalClient, error) {
+	password := os.Getenv("REDISCLI_AUTH")
 	switch {
 	case a.sentinel && s.cluster, s.proxy && (a.sentinel || s.cluster):
 		return nil, errors.New("--sentinel, --cluster and --proxy exclude each other")
 	case a.sentinel:
 		options, err := redis.ParseFailoverURL(a.url.String())
+		if err == nil {
+			err = s.tls.apply(options.TLSConfig)
+		}
 		if err != nil {
 			return nil, err
 		}
+		options.Password, options.SentinelPassword = cmp.Or(options.Password, password), cmp.Or(options.SentinelPassword, password)
 		options.DB, options.ContextTimeoutEnabled = a.database, true
 		return redis.NewFailoverClient(options), nil
 	case s.cluster:
 		options, err := redis.ParseClusterURL(a.url.String())
+		if err == nil {
+			err = s.tls.apply(options.TLSConfig)
+		}
 		if err != nil {
 			return nil, err
 		}
-		options.ContextTimeoutEnabled = true
+		options.Password, options.ContextTimeoutEnabled = cmp.Or(options.Password, password), true
 		// A Cluster that lacks the database refuses the SELECT, and so the connection.
 		options.NewClient = func(node *redis.Options) *redis.Client {
 			node.DB = a.database
@@ -123,9 +146,13 @@ func (s *server) client(a address) (redis.UniversalClient, error) {
 		return redis.NewClusterClient(options), nil
 	}
 	options, err := redis.ParseURL(a.url.String())
+	if err == nil {
+		err = s.tls.apply(options.TLSConfig)
+	}
 	if err != nil {
 		return nil, err
 	}
+	options.Password = cmp.Or(options.Password, password)
 	options.DB, options.ContextTimeoutEnabled = a.database, true
 	options.DisableIdentity = options.DisableIdentity || s.proxy // twemproxy also closes the connection on CLIENT.
 	rdb := redis.NewClient(options)

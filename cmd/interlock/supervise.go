@@ -1,11 +1,15 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"sync"
+	"syscall"
 	"time"
 
 	"github.com/interlock/interlock"
@@ -27,11 +31,17 @@ type supervisor struct {
 // supervise runs the command, and returns when the lock may be released or is lost.
 // It reports whether a fatal signal was passed on to the command.
 func supervise(lease *interlock.Lease, command []string, signals chan os.Signal, killAfter time.Duration) (interrupted bool, outcome error) {
-	cmd := exec.Command(command[0], command[1:]...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
-	cmd.Env = append(os.Environ(), fmt.Sprint("INTERLOCK_FENCE=", lease.Fence()))
+	start := func(command []string) (*job, error) {
+		cmd := exec.Command(command[0], command[1:]...)
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
+		cmd.Env = append(os.Environ(), fmt.Sprint("INTERLOCK_FENCE=", lease.Fence()))
+		return startJob(cmd)
+	}
 	catch(signals, otherSignals)
-	j, err := startJob(cmd)
+	j, err := start(command)
+	if failed := (*fs.PathError)(nil); errors.Is(err, syscall.ENOEXEC) && errors.As(err, &failed) {
+		j, err = start(append([]string{"/bin/sh", "--", failed.Path}, command[1:]...)) // A script without #! runs as it does under flock.
+	}
 	if err != nil {
 		return false, startError(err)
 	}
@@ -47,8 +57,11 @@ func supervise(lease *interlock.Lease, command []string, signals chan os.Signal,
 	if ended {
 		return s.interrupted, exit{code: code}
 	}
-	printMessage("%v; stopping %s", lease.Err(), s.name)
+	// The message must not delay the signal: the standard error may be a pipe that is full.
+	var printing sync.WaitGroup
+	printing.Go(func() { printMessage("%v; stopping %s", lease.Err(), s.name) })
 	j.stop(deadline)
+	printing.Wait()
 	return s.interrupted, exit{code: exitLost}
 }
 

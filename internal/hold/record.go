@@ -43,7 +43,9 @@ func (t *Table) Record(l *Lease, outcome Outcome, ttl time.Duration) *Task {
 	t.continueRecording(h)
 	op := &wire.Record{Token: h.token, Stamp: h.grant.info.Stamp, TTL: ttl, Tombstone: h.entry.mayExist, Failed: outcome.Failed, Text: outcome.Text}
 	asked := t.lastSerial
-	h.release.request = t.send(t.urgentCall(h, op, wire.RetryAlways), h.release.task, func(_ *Request, r *wire.Result) {
+	call := t.urgentCall(h, op, wire.RetryAlways)
+	call.Priority = wire.PriorityRelease // Many results at once must not delay renewals.
+	h.release.request = t.send(call, h.release.task, func(_ *Request, r *wire.Result) {
 		t.onRecordReply(h, asked, outcome, r)
 	})
 	return h.release.task

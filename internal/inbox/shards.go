@@ -2,14 +2,15 @@ package inbox
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/redis/go-redis/v9"
+	"github.com/interlock/interlock/internal/transport"
 )
 
 const (
@@ -32,7 +33,7 @@ type ShardOwner struct {
 
 // Shards are a client's sharded subscriptions on a Cluster, with a connection to each primary that has some.
 //
-// They only save the broadcast that plain pub/sub costs: a script that finds no subscriber publishes in the plain way.
+// A script that finds no subscriber publishes in the plain way, and a break is always published in both ways.
 // So nothing is repaired here. A connection that fails is dropped with its channels, and they come back when they are next wanted.
 type Shards struct {
 	channel string // the client's plain one
@@ -63,10 +64,15 @@ func NewShards(channel string, owner ShardOwner) *Shards {
 
 // Suffix returns the end of the name of the client's channel in a key's slot, or "" while sharded pub/sub is refused.
 func (s *Shards) Suffix(key string) string {
-	if at := s.refused.Load(); at != nil && time.Since(*at) < refusalPause {
+	if s.isRefused() {
 		return ""
 	}
 	return suffixFor(s.channel, key)
+}
+
+func (s *Shards) isRefused() bool {
+	at := s.refused.Load()
+	return at != nil && time.Since(*at) < refusalPause
 }
 
 // WantGrants subscribes in the background to the client's channel in a key's slot, or keeps that subscription.
@@ -78,7 +84,7 @@ func (s *Shards) WantGrants(key string) {
 
 // WantAnnouncements does the same for the channel of an election, whose name is the key.
 func (s *Shards) WantAnnouncements(key string) {
-	if s.Suffix(key) != "" {
+	if !s.isRefused() {
 		s.want(key, key)
 	}
 }
@@ -125,7 +131,7 @@ func (s *Shards) remove(channel string) {
 
 func (s *Shards) onFailed(p *primary, err error) {
 	now := time.Now()
-	if redis.IsPermissionError(err) || strings.Contains(err.Error(), "unknown command") {
+	if transport.Permanent(err) && !errors.Is(err, redis.ErrClosed) { // go-redis closes the client of a node that has left.
 		s.refused.Store(&now)
 	}
 	lost := map[uint16]bool{}

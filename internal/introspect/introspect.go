@@ -27,3 +27,17 @@ func OnlyContended(ctx context.Context) context.Context {
 
 // WantsContended reports whether ctx comes from OnlyContended.
 func WantsContended(ctx context.Context) bool { return ctx.Value(contendedKey{}) != nil }
+
+type capacitiesKey struct{}
+
+// WithCapacities returns a context with which Inspect and List put each semaphore's
+// ordinary capacity into a map, by name. It is the capacity that the first entry with permits has asked for.
+func WithCapacities(ctx context.Context, capacities map[string]int64) context.Context {
+	return context.WithValue(ctx, capacitiesKey{}, capacities)
+}
+
+// Capacities returns the map of WithCapacities, or nil.
+func Capacities(ctx context.Context) map[string]int64 {
+	capacities, _ := ctx.Value(capacitiesKey{}).(map[string]int64)
+	return capacities
+}

@@ -81,7 +81,8 @@ func (q *backlog) take(limit int, now time.Time) []*Call {
 			q.last = class
 		}
 		if class == wire.PriorityPoll {
-			q.pollsFrom = now.Add(pollGap - min(now.Sub(q.pollsFrom), pollBurst))
+			saved := min(now.Sub(q.pollsFrom), pollBurst) // Each poll spends pollGap of the time that has been saved up.
+			q.pollsFrom = now.Add(-saved + pollGap)
 		}
 	}
 	// A release that goes before an acquire may free the lock for it.
@@ -96,7 +97,10 @@ func (q *backlog) next(overloaded bool, now time.Time) (wire.Priority, *Call) {
 		return wire.PriorityRenew, c
 	}
 	for class := q.last; ; {
-		class = class%wire.PriorityPoll + 1
+		class++
+		if class > wire.PriorityPoll {
+			class = wire.PriorityRelease
+		}
 		c := q.first(class)
 		if class == wire.PriorityAcquire {
 			c = q.firstAcquire(overloaded, now)

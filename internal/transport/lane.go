@@ -50,7 +50,8 @@ type lane struct {
 // server is what the lanes to one server know about it.
 type server struct {
 	wire.ServerInfo
-	loaded map[*scripts.Script]bool
+	loaded     map[*scripts.Script]bool
+	lastAnswer time.Time
 }
 
 func newLane(t *Transport, to destination, now time.Time) *lane {
@@ -89,7 +90,7 @@ func (ln *lane) maySend(now time.Time) bool {
 		return false
 	case ln.backlog.ready(now) == 0:
 		at = now.Add(pollPause)
-	case inFlight >= min(maxSlow, ln.connections), inFlight > 0 && now.Before(ln.sparingUntil):
+	case inFlight >= ln.connectionLimit(now):
 		at = ln.lastBatch.Add(ln.rtt.timeout() + ln.inFlight[inFlight-1].extraTime())
 	case inFlight >= window:
 		oldest := ln.inFlight[inFlight-window]
@@ -103,6 +104,14 @@ func (ln *lane) maySend(now time.Time) bool {
 		ln.wakeBy(at, now)
 	}
 	return !at.After(now)
+}
+
+// connectionLimit is how many batches may be in flight, unless they time out.
+func (ln *lane) connectionLimit(now time.Time) int {
+	if now.Before(ln.sparingUntil) {
+		return 1
+	}
+	return min(maxSlow, ln.connections)
 }
 
 // dispatch makes sure that a sender will take the waiting calls.
@@ -121,11 +130,8 @@ func (ln *lane) fillBatch(now time.Time) *batch {
 	}
 	b := &batch{lane: ln, started: now, alone: len(ln.inFlight) == 0}
 	size, timeout := ln.sizer.size(ln.rtt.mean, now), maxTimeout
-	if now.Before(ln.sparingUntil) {
+	if now.Before(ln.sparingUntil) && ln.transport.bare != nil { // Only a bare client can choose its pool.
 		b.pool = ln.poolWithIdleConnection()
-	}
-	if b.pool == mainPool && ln.transport.bare == nil {
-		size = 1 // Only a bare client can send a pipeline on its main pool.
 	}
 	calls := ln.backlog.take(size, now)
 	b.full, b.commands, b.results = ln.backlog.ready(now) > 0, b.oneCommand[:0], b.oneResult[:0]
@@ -164,8 +170,11 @@ func (ln *lane) poolWithIdleConnection() pool {
 // lackedConnection reports whether a finished batch failed to open a connection. For a pipeline, go-redis may hide that by
 // using the main pool instead. The batch was then written late, and has left no connection in the pool for pipelines.
 func (b *batch) lackedConnection() bool {
-	return isConnectionRefused(b.commands[0].Err()) || len(b.commands) > 1 && b.pool == anyPool &&
-		b.sent().Sub(b.started) > minSlow && b.lane.poolWithIdleConnection() == mainPool
+	if isConnectionRefused(b.commands[0].Err()) {
+		return true
+	}
+	isPipeline, wasLate := len(b.commands) > 1 && b.pool == anyPool, b.sent().Sub(b.started) > minSlow
+	return isPipeline && wasLate && b.lane.poolWithIdleConnection() == mainPool
 }
 
 // client returns the go-redis client of the lane's server, or nil if that is not known.
@@ -205,6 +214,9 @@ func (b *batch) finish(now time.Time) {
 		ln.budget.earn(replies)
 		ln.rtt.add(now.Sub(b.sent()))
 		ln.sizer.learn(b, now.Sub(b.sent()), now)
+		ln.onAnswer(now)
+	} else if first := &b.commands[0]; isOutage(first.Err()) {
+		ln.onFailure(b, first.call.Key, first.Err(), now)
 	}
 	if replies < len(b.commands) {
 		ln.transport.Rediscover()
@@ -251,6 +263,7 @@ func (ln *lane) retryIfTimedOut(b *batch, c *Call, now time.Time) {
 	case left > 0:
 		ln.wakeBy(now.Add(min(left, timeout+b.extraTime())), now) // The batch may be written meanwhile, which shortens its time.
 	case ln.budget.spend(now):
+		ln.onFailure(b, c.Key, errNoAnswer, now)
 		ln.probePool(c.Key, now)
 		c.timeouts++
 		c.enqueue(now)

@@ -65,7 +65,7 @@ func (c *Call) onAttemptResult(cmd *command, r wire.Result, now time.Time) {
 			done := r
 			c.unreplicated = &done
 		}
-		if isLatest && r.Err != nil && r.Status != wire.Large {
+		if keepsPlace := errors.Is(r.Err, errLate) || redis.HasErrorPrefix(r.Err, "NOSCRIPT"); isLatest && keepsPlace {
 			cmd.batch.again = append(cmd.batch.again, c)
 		} else if isLatest {
 			c.enqueue(now)

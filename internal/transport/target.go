@@ -129,6 +129,29 @@ func (t *Target) Known() bool { return t.cluster != nil || t.single != nil }
 // IsCluster reports whether the client is known to be that of a Cluster.
 func (t *Target) IsCluster() bool { return t.cluster != nil }
 
+// Redis returns the client as the user gave it.
+func (t *Target) Redis() redis.UniversalClient { return t.rdb }
+
+// Addr returns the address of a node, or outside a cluster that of the server for nil. It is empty if it is not known.
+func (t *Target) Addr(node *redis.Client) string {
+	const behindSentinel = "FailoverClient"
+	switch {
+	case node != nil:
+		return node.Options().Addr
+	case t.single != nil && t.single.Options().Addr != behindSentinel:
+		return t.single.Options().Addr
+	}
+	return ""
+}
+
+// NodeFor returns the client of the cluster node that has a key, or nil outside a cluster.
+func (t *Target) NodeFor(ctx context.Context, key string) (*redis.Client, error) {
+	if t.cluster == nil {
+		return nil, nil
+	}
+	return t.cluster.MasterForKey(ctx, key)
+}
+
 // poolSize is how many connections the pool has for a node, or outside a cluster for nil.
 func (t *Target) poolSize(node *redis.Client) int {
 	var options *redis.Options

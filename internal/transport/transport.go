@@ -74,10 +74,13 @@ type Transport struct {
 	*Target
 	// Shard is passed on as [wire.Attempt.Shard]. Set it before the first call.
 	Shard func(key string) string
+	// Outages may be nil. Set it before the first call.
+	Outages *Outages
 
 	mu          sync.Mutex
 	lanes       map[destination]*lane
-	slotsKnown  bool // the cluster client knows its slots, so asking it for a key's node does no I/O
+	outages     map[*redis.Client]*outage // by node
+	slotsKnown  bool                      // the cluster client knows its slots, so asking it for a key's node does no I/O
 	idleSenders []chan *lane
 	closed      bool
 }
@@ -91,7 +94,7 @@ type destination struct {
 
 // New returns a Transport to a target.
 func New(target *Target) *Transport {
-	return &Transport{Target: target, lanes: map[destination]*lane{}}
+	return &Transport{Target: target, lanes: map[destination]*lane{}, outages: map[*redis.Client]*outage{}}
 }
 
 // locked runs fn under the mutex.

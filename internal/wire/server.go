@@ -50,8 +50,11 @@ func (s *ServerInfo) form(now time.Time) string {
 }
 
 // hasPassed reports whether a reply has just shown the server's clock to be past a time.
+//
+// Behind a proxy, that reply may be from another shard. So t must also come from a clock that counts
+// microseconds, which has moved on within any round trip. One that counts milliseconds may not have.
 func (s *ServerInfo) hasPassed(t int64, now time.Time) bool {
-	return s.clock > t && now.Sub(s.read) < freshReading
+	return s.clock > t && now.Sub(s.read) < freshReading && t%1000 != 0
 }
 
 // NotAfter is the server's time from which an attempt that is sent now does nothing.

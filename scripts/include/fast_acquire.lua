@@ -38,8 +38,8 @@ end
 
 local function acquire(lock, tombstones_end)
   -- The engine handles a repeat, a second token of one Majority, and a token with a tombstone.
-  if lock.header and call('ZLEXCOUNT', key, '[t' .. token_prefix, '(t' .. token_prefix .. '~') > 0
-    or tombstones_end > 0 and find_member('v' .. token) then
+  local has_entry = lock.header and call('ZLEXCOUNT', key, '[t' .. token_prefix, '(t' .. token_prefix .. '~') > 0
+  if has_entry or (tombstones_end > 0 and find_member('v' .. token)) then
     return
   end
   local mode, permits, capacity, _, _, client = match(params, PARAMS_PATTERN)

@@ -49,20 +49,24 @@ local function release(lock, tombstones_end, third_member)
   end
   lock.last, lock.exclusive, lock.first_holder_member = math.max(lock.last, fence), false, false
   lock.holders, lock.permits = lock.holders - 1, lock.permits - permits
-  if lock.holders + lock.waiters + tombstones_end == 0 then
+  if lock.holders == 0 and lock.waiters == 0 and tombstones_end == 0 then
     call('DEL', key)
     return true
   end
-  local head, message = lock.waiters > 0 and live_waiter('0', lock.holders == 0 and third_member), false
+  local head = lock.waiters > 0 and live_waiter('0', lock.holders == 0 and third_member)
+  local message
   if head and has_room(lock, head.mode, head.permits, head.capacity) then
     message = hand_over(lock, holder, head)
     if not message then
       return
     end
-  elseif (head or lock.waiters == 0) and type(redis.pcall('ZADD', key, '0', header_member(lock))) == 'number' then
-    call('ZREM', key, lock.header, holder, pointer_to(holder))
+  elseif lock.waiters > 0 and not head then
+    return -- The head is dead.
   else
-    return
+    if type(redis.pcall('ZADD', key, '0', header_member(lock))) == 'table' then
+      return -- Memory is full.
+    end
+    call('ZREM', key, lock.header, holder, pointer_to(holder))
   end
   set_expiry(lock, tombstones_end)
   if message then

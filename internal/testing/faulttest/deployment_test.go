@@ -2,17 +2,12 @@ package faulttest
 
 import (
 	"context"
-	"crypto/ed25519"
-	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
-	"encoding/pem"
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync/atomic"
@@ -89,35 +84,36 @@ func TestDeploymentOtherDatabase(t *testing.T) {
 
 func TestDeploymentTLS(t *testing.T) {
 	t.Parallel()
-	w := &locktest.World{T: t}
-	public, private, err := ed25519.GenerateKey(rand.Reader)
+	server, addr, file := redistest.StartTLS(t)
+	w := locktest.WorldOn(t, server)
+	certificate, err := tls.LoadX509KeyPair(file, file)
 	w.OK(err)
-	template := &x509.Certificate{IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, NotAfter: time.Now().Add(time.Hour)}
-	der, err := x509.CreateCertificate(rand.Reader, template, template, public, private)
-	w.OK(err)
-	key, err := x509.MarshalPKCS8PrivateKey(private)
-	w.OK(err)
-	certificate, file := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), filepath.Join(t.TempDir(), "server.pem")
-	w.OK(os.WriteFile(file, append(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key}), certificate...), 0o600))
-
-	port := redistest.FreePort(t)
-	w = locktest.RealWorld(t, "--tls-port", port, "--tls-cert-file", file, "--tls-key-file", file, "--tls-auth-clients", "no")
 	roots := x509.NewCertPool()
-	roots.AppendCertsFromPEM(certificate)
-	w.Tune = func(o *redis.Options) { o.Addr, o.TLSConfig = "127.0.0.1:"+port, &tls.Config{RootCAs: roots} }
+	roots.AddCert(certificate.Leaf)
+	w.Tune = func(o *redis.Options) {
+		o.Addr, o.TLSConfig = addr, &tls.Config{RootCAs: roots, Certificates: []tls.Certificate{certificate}}
+	}
 	exercise(w, w.Ready(), w.Ready())
 }
 
-// aclWorld applies the rule that docs/deployment.md gives, and then changes.
-func aclWorld(t *testing.T, changes ...any) *locktest.World {
-	w := locktest.RealWorld(t)
+// aclRule returns the words of the command that docs/deployment.md gives, as far as the server can take them.
+func aclRule(w *locktest.World) (command []any) {
 	page, err := os.ReadFile("../../../docs/deployment.md")
 	w.OK(err)
-	var command []any
-	for word := range strings.FieldsSeq(regexp.MustCompile(`(?m)^ACL SETUSER .*`).FindString(string(page))) {
+	rule := regexp.MustCompile(`(?m)^ACL SETUSER .*`).FindString(string(page))
+	if w.Server.ReplyContains("redis_version:6.", "info", "server") {
+		rule = strings.Replace(rule, "+spublish +ssubscribe +sunsubscribe", "", 1)
+	}
+	for word := range strings.FieldsSeq(rule) {
 		command = append(command, word)
 	}
-	w.Server.Do(append(command, changes...)...)
+	return command
+}
+
+// aclWorld applies that rule, and then changes.
+func aclWorld(t *testing.T, changes ...any) *locktest.World {
+	w := locktest.RealWorld(t)
+	w.Server.Do(append(aclRule(w), changes...)...)
 	w.Tune = func(o *redis.Options) { o.Username, o.Password = "locks", "password" }
 	return w
 }

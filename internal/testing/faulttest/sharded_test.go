@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -77,16 +78,11 @@ func TestHandOversStayOffTheClusterBus(t *testing.T) {
 	}
 }
 
-func TestBreaksAndRecordsAreShardedToo(t *testing.T) {
+func TestRecordsAreShardedToo(t *testing.T) {
 	t.Parallel()
 	w := newShardedWorld(t, false, longTTL)
 	w.untilSharded("job")
 	broadcasts := w.calls("publish")
-	lease := w.Lock(w.b.Mutex("job"))
-	_, err := w.a.Break(background, "job", lease.Fence())
-	w.OK(err)
-	w.Lost(lease)
-
 	runner := w.Runner(w.a.Once("job", time.Hour))
 	waiter := w.b.EnqueueOnce(w.b.Once("job", time.Hour), "second")
 	runner.Return("first", nil).Made("first")
@@ -213,4 +209,24 @@ func TestPromisesHoldThroughRebalanceAndFailover(t *testing.T) {
 		t.Setenv("REDIS_SERVER", os.Getenv("VALKEY_SERVER"))
 		test(t)
 	})
+}
+
+// Redis may count a sharded subscriber whose connection is dead, and which the client has given up.
+func TestBreakIsAlsoPublishedInThePlainWay(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.StartCluster(t, false)
+	w := locktest.WorldOn(t, cluster.Primaries[0])
+	holder := locktest.ClusterNode(w, cluster, longTTL).Warm()
+	lease := w.Lock(holder.Mutex("x"))
+	_, i := cluster.Locate("interlock:x")
+	primary := cluster.Primaries[i]
+	note := regexp.MustCompile(`\d+ (\S{22}) \S* \S*&!shard=(\w+)`).FindStringSubmatch(primary.Do("zrange", "interlock:x", 0, -1))
+	stranger := primary.Admin.SSubscribe(background, "interlock:"+note[1]+note[2])
+	defer stranger.Close()
+	if _, err := stranger.Receive(background); err != nil {
+		t.Skip("the server has no sharded pub/sub: ", err)
+	}
+	_, err := locktest.ClusterNode(w, cluster).BreakAll(background, "x")
+	w.OK(err)
+	w.Lost(lease)
 }

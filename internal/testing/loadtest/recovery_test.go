@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/redis/go-redis/v9"
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/testing/loadtest"
 	"github.com/interlock/interlock/internal/testing/locktest"
@@ -31,6 +32,22 @@ func TestConnectionsThatWorkAreUsedAtMaxclients(t *testing.T) {
 		w.Logf("%d of %d calls failed, the 99th percentile is %v, and %.0f connections were refused", len(calls.Failed()), len(calls), calls.Wait(99), refused)
 		w.Assert(len(calls.Failed()) == 0 && refused > 0, "the failures are %.300v", fmt.Sprint(calls.Failed()))
 	})
+}
+
+// Such a client cannot send a pipeline on go-redis's main pool. Its calls must still share their round trips.
+func TestWrappedClientKeepsItsLeasesAtMaxclients(t *testing.T) {
+	locktest.OnlyIfLong(t)
+	w := locktest.RealWorld(t)
+	proxy := w.Server.Proxy()
+	proxy.Delay(5 * ms)
+	rdb := redis.NewClient(&redis.Options{Addr: proxy.Addr})
+	c := w.NodeOn(struct{ *redis.Client }{rdb}, interlock.WithTTL(3*time.Second)).Warm()
+	refuseNewConnections(w.Server)
+	leases := takeMany(w, c.Client, "held:", 1000)
+	time.Sleep(4 * time.Second)
+	for _, lease := range leases {
+		w.OK(lease.Err())
+	}
 }
 
 // faults each last about three seconds, or are over at once.

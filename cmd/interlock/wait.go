@@ -1,0 +1,93 @@
+package main
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/transport"
+)
+
+// retryPause is about how long to wait after a failure to reach Redis.
+const retryPause = 500 * time.Millisecond
+
+// A wait is the time that run may spend on connecting and on taking its lock.
+type wait struct {
+	limit   time.Duration
+	started time.Time
+	// throughOutages is set by an explicit --wait. Without one, a wrong address must not hang for ever.
+	throughOutages bool
+	announced      bool
+}
+
+func (w *wait) left() time.Duration {
+	if w.limit == interlock.Forever {
+		return w.limit
+	}
+	return w.limit - time.Since(w.started)
+}
+
+// retry calls try until it ends otherwise than by an outage, or the wait is over.
+func (w *wait) retry(ctx context.Context, try func() (again bool, err error)) error {
+	for {
+		again, err := try()
+		if !again || !w.throughOutages || !isOutage(err) || w.left() <= 0 {
+			return err
+		}
+		select {
+		case <-time.After(min(transport.Jitter(retryPause), w.left())):
+		case <-ctx.Done():
+			return err
+		}
+	}
+}
+
+// isOutage reports whether err may end without anyone changing the command or the server's settings.
+func isOutage(err error) bool {
+	matches := func(target error) bool { return errors.Is(err, target) }
+	mentions := func(text string) bool { return strings.Contains(err.Error(), text) }
+	return err != nil && !transport.Permanent(err) &&
+		!errors.As(err, new(exit)) && !errors.As(err, new(*tls.CertificateVerificationError)) &&
+		!slices.ContainsFunc([]error{interlock.ErrInvalid, interlock.ErrWrongKey, interlock.ErrRunFailed, errIsSentinel}, matches) &&
+		!slices.ContainsFunc([]string{"tls: ", "DB index", "SELECT is not allowed"}, mentions)
+}
+
+// take calls take until that has the lock, or cannot get it.
+func (w *wait) take(ctx context.Context, c *connection, name string, take func(limit interlock.Option) error) error {
+	return w.retry(ctx, func() (bool, error) {
+		err := w.tryThenWait(ctx, c, name, take)
+		return interlock.NeverRan(err), err
+	})
+}
+
+// tryThenWait first calls take without waiting, so that it can print who holds the lock before it waits.
+func (w *wait) tryThenWait(ctx context.Context, c *connection, name string, take func(limit interlock.Option) error) error {
+	err := take(interlock.WithMaxWait(0))
+	if busy := err; w.left() > 0 && errors.Is(busy, interlock.ErrLocked) {
+		w.announce(ctx, c, name)
+		err = take(interlock.WithMaxWait(max(w.left(), 0)))
+		if errors.Is(err, context.DeadlineExceeded) && w.left() <= 0 {
+			err = fmt.Errorf("%w; gave up after %v", busy, w.limit)
+		}
+	}
+	if errors.Is(err, interlock.ErrLocked) || errors.Is(err, interlock.ErrQueueFull) {
+		return exit{exitBusy, err}
+	}
+	return err
+}
+
+func (w *wait) announce(ctx context.Context, c *connection, name string) {
+	if w.announced || !isTerminal(os.Stderr) {
+		return
+	}
+	if state, err := c.Inspect(ctx, name); err == nil {
+		w.announced = true
+		printMessage("waiting for %v", state)
+	}
+}

@@ -1,0 +1,161 @@
+// Package health finds out whether a server, with a user's permissions, can keep the library's promises.
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/interlock/interlock/scripts"
+)
+
+// A Finding is explained in package interlock.
+type Finding struct {
+	Level                  slog.Level
+	Topic, Server, Message string
+}
+
+// A Server is one primary, and what the client expects of it.
+type Server struct {
+	Addr string
+	// Client is the user's, which routes Key to this server. Node reaches the server directly. Outside a Cluster they are the same.
+	Client, Node redis.UniversalClient
+	InCluster    bool
+	// Key is an unused key under the client's prefix. It is empty if no lock can be on this server.
+	Key      string
+	TTL      time.Duration
+	Replicas int
+
+	Findings []Finding
+}
+
+// Add adds a finding.
+func (s *Server) Add(level slog.Level, topic, format string, args ...any) {
+	s.Findings = append(s.Findings, Finding{level, topic, s.Addr, fmt.Sprintf(format, args...)})
+}
+
+// CanLock reports whether a scratch lock may be taken. If a command fails, its key might be left behind.
+func (s *Server) CanLock() bool {
+	return s.Key != "" && !slices.ContainsFunc(s.Findings, func(f Finding) bool { return f.Level == slog.LevelError && f.Topic == "commands" })
+}
+
+// Examine adds what can be found without taking a lock. It fails if the server does not answer, or does not accept the password.
+func (s *Server) Examine(ctx context.Context) error {
+	if s.Key != "" {
+		if err := s.tryCommands(ctx); err != nil {
+			return err
+		}
+	}
+	s.readInfo(s.Node.Info(ctx).Result())
+	return nil
+}
+
+func isReply(err error) bool {
+	var reply redis.Error
+	return errors.As(err, &reply) && !redis.IsAuthError(err)
+}
+
+func (s *Server) tryCommands(ctx context.Context) error {
+	var failures []failure
+	try := func(command string, err error) {
+		if err != nil {
+			failures = append(failures, failure{command, err.Error()})
+		}
+	}
+	// No script has this hash. The first call may have to connect, so the fastest of three is the round trip.
+	roundTrip, err := time.Hour, error(nil)
+	for range 3 {
+		start := time.Now()
+		if err = s.Client.EvalSha(ctx, strings.Repeat("0", 40), []string{s.Key}).Err(); !isReply(err) {
+			return err
+		}
+		roundTrip = min(roundTrip, time.Since(start))
+	}
+	if !redis.HasErrorPrefix(err, "NOSCRIPT") {
+		try("EVALSHA", err)
+	}
+	s.judgeRoundTrip(roundTrip)
+
+	pubsub := s.Node.Subscribe(ctx)
+	defer pubsub.Close()
+	subscribeErr := confirmed(ctx, pubsub, pubsub.Subscribe(ctx, s.Key))
+	try("SUBSCRIBE", subscribeErr)
+
+	start := time.Now()
+	reply, err := s.Client.Eval(ctx, scripts.Check, []string{s.Key}, s.Key).StringSlice()
+	if err != nil && !isReply(err) {
+		return err
+	}
+	try("EVAL", err)
+	if len(reply) >= 2 {
+		now, _ := strconv.ParseInt(reply[1], 10, 64) // It is 0 without TIME.
+		s.judgeClock(now, start, time.Now())
+		for pair := range slices.Chunk(reply[2:], 2) {
+			failures = append(failures, failure{pair[0], pair[1]})
+		}
+		if subscribeErr == nil && !slices.Contains(reply, "PUBLISH") {
+			s.judgeMessages(reply[0], confirmed(ctx, pubsub, nil))
+		}
+	}
+	if subscribeErr == nil {
+		try("UNSUBSCRIBE", confirmed(ctx, pubsub, pubsub.Unsubscribe(ctx, s.Key)))
+		try("SSUBSCRIBE", confirmed(ctx, pubsub, pubsub.SSubscribe(ctx, s.Key)))
+		try("SUNSUBSCRIBE", confirmed(ctx, pubsub, pubsub.SUnsubscribe(ctx, s.Key)))
+	}
+	// A proxy may hang up on these. So here any error means that the command is missing.
+	try("WAIT", s.Node.Do(ctx, "wait", 0, 1).Err())
+	try("SCAN", s.Node.Scan(ctx, 0, "", 1).Err())
+	try("CLUSTER", s.Node.ClusterSlots(ctx).Err())
+	try("COMMAND", s.Node.Do(ctx, "command", "count").Err())
+	s.judgeCommands(failures)
+	return nil
+}
+
+// confirmed waits for the next reply or message, unless sending has failed.
+func confirmed(ctx context.Context, pubsub *redis.PubSub, sendErr error) error {
+	if sendErr != nil {
+		return sendErr
+	}
+	_, err := pubsub.ReceiveTimeout(ctx, 3*time.Second)
+	return err
+}
+
+func (s *Server) judgeMessages(keyInRedis string, delivery error) {
+	switch {
+	case keyInRedis != s.Key:
+		s.Add(slog.LevelWarn, "pubsub", "A hook or a proxy rewrites keys, so waiters get no messages and poll. Use WithPrefix instead.")
+	case delivery != nil:
+		s.Add(slog.LevelWarn, "pubsub", "A message from a script did not arrive (%v), so waiters poll. Connect without the proxy, if there is one.", delivery)
+	default:
+		s.Add(slog.LevelInfo, "pubsub", "Messages from scripts arrive.")
+	}
+}
+
+func (s *Server) judgeRoundTrip(d time.Duration) {
+	if d = d.Round(10 * time.Microsecond); d > s.TTL/10 {
+		s.Add(slog.LevelWarn, "latency", "A round trip takes %v, so a few slow renewals lose a lease of %v. Set a TTL of at least %v.", d, s.TTL, 20*d)
+	} else {
+		s.Add(slog.LevelInfo, "latency", "A round trip takes %v.", d)
+	}
+}
+
+// judgeClock takes a reading of the server's clock that was made between two local times.
+func (s *Server) judgeClock(micros int64, from, to time.Time) {
+	if micros == 0 {
+		return
+	}
+	clock := time.UnixMicro(micros)
+	if off := max(from.Sub(clock), clock.Sub(to)); off > time.Second {
+		s.Add(slog.LevelWarn, "clock", "The server's clock is %v away from this machine's. If the servers' clocks differ as much, "+
+			"a failover can end leases early or lower the fences. Synchronise the clocks.", off.Round(100*time.Millisecond))
+	} else {
+		s.Add(slog.LevelInfo, "clock", "The server's clock is within a second of this machine's.")
+	}
+}

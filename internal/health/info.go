@@ -1,0 +1,90 @@
+package health
+
+import (
+	"cmp"
+	"log/slog"
+	"strconv"
+	"strings"
+)
+
+// readInfo judges the server's settings from INFO. CONFIG would say more, but rented servers block it.
+func (s *Server) readInfo(text string, err error) {
+	info := map[string]string{}
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
+		info[name] = value
+	}
+	why := "INFO does not show it"
+	if err != nil {
+		why = "INFO fails"
+		remedy := "Behind a proxy, check each server directly."
+		if denied.MatchString(err.Error()) {
+			remedy = "Add +info to the user's ACL rule."
+		}
+		s.Add(slog.LevelWarn, "server", "INFO fails (%.200s), so the server's settings could not be checked. %s", err.Error(), remedy)
+	} else {
+		s.judgeKind(info)
+	}
+	for _, c := range []struct {
+		topic, field, advice string
+		judge                func(map[string]string)
+	}{
+		{"eviction", "maxmemory_policy", "that maxmemory-policy is noeviction", s.judgeEviction},
+		{"persistence", "aof_enabled", "whether a restart keeps the data", s.judgePersistence},
+		{"replicas", "connected_slaves", "whether it fails over to replicas", s.judgeReplicas},
+	} {
+		if info[c.field] == "" {
+			s.Add(slog.LevelWarn, c.topic, "This could not be checked, because %s. Check for yourself %s.", why, c.advice)
+		} else {
+			c.judge(info)
+		}
+	}
+}
+
+func (s *Server) judgeKind(info map[string]string) {
+	name, version := cmp.Or(info["server_name"], "redis"), cmp.Or(info["valkey_version"], info["redis_version"], "of an unknown version")
+	mode := cmp.Or(info["server_mode"], info["redis_mode"], "unknown")
+	switch {
+	case mode == "sentinel":
+		s.Add(slog.LevelError, "server", "The server is a Sentinel, which stores no locks. Use redis.NewFailoverClient.")
+	case info["role"] == "slave":
+		s.Add(slog.LevelError, "server", "The server is a replica, which takes no writes. Connect to its primary.")
+	case mode == "cluster" && !s.InCluster:
+		s.Add(slog.LevelWarn, "server", "The server is a node of a Cluster, and the client does not seem to be. "+
+			"Locks on other nodes fail, and those nodes were not checked. Use redis.NewClusterClient.")
+	default:
+		s.Add(slog.LevelInfo, "server", "The server is %s %s, in the mode %s.", name, version, mode)
+	}
+}
+
+func (s *Server) judgeEviction(info map[string]string) {
+	switch policy := info["maxmemory_policy"]; {
+	case policy == "noeviction":
+		s.Add(slog.LevelInfo, "eviction", "maxmemory-policy is noeviction.")
+	case info["maxmemory"] == "0":
+		s.Add(slog.LevelWarn, "eviction", "maxmemory-policy is %s, which will evict locks as soon as maxmemory is set. Set it to noeviction.", policy)
+	default:
+		s.Add(slog.LevelError, "eviction", "maxmemory-policy is %s, so a full server evicts locks, and admits a second holder. Set it to noeviction.", policy)
+	}
+}
+
+func (s *Server) judgePersistence(info map[string]string) {
+	if info["aof_enabled"] == "1" {
+		s.Add(slog.LevelInfo, "persistence", "The append-only file is on. A crash of the machine loses nothing only with appendfsync always.")
+	} else {
+		s.Add(slog.LevelWarn, "persistence", "The append-only file is off, so a restart forgets locks, and admits a second holder. "+
+			"Set appendonly yes, or protect the data with guarded writes or fences.")
+	}
+}
+
+func (s *Server) judgeReplicas(info map[string]string) {
+	switch connected, _ := strconv.Atoi(info["connected_slaves"]); {
+	case connected < s.Replicas:
+		s.Add(slog.LevelError, "replicas", "Connected replicas: %d. WithReplicas waits for %d, so lock calls fail. Add replicas, or wait for fewer.", connected, s.Replicas)
+	case connected > s.Replicas:
+		s.Add(slog.LevelWarn, "replicas", "Connected replicas: %d. The client waits for %d, so a failover can lose a lock, and admit a second holder. "+
+			"Use WithReplicas(%[1]d, timeout), or protect the data with guarded writes or fences.", connected, s.Replicas)
+	default:
+		s.Add(slog.LevelInfo, "replicas", "Connected replicas: %d, and the client waits for as many.", connected)
+	}
+}
