@@ -6,7 +6,7 @@
 //	defer locks.Close()
 //
 //	err := locks.Mutex("invoice:42").WithLock(ctx, func(ctx context.Context) error {
-//		return charge(ctx, interlock.FromContext(ctx).Fence())
+//		return sendInvoice(ctx, 42) // ctx ends if the lock is lost
 //	})
 //
 // # Leases
@@ -15,7 +15,7 @@
 // and expires within one TTL if its process dies. A holder that is cut off from Redis
 // has its context cancelled before anyone else can be granted the lock, so work that
 // watches its context stops in time. A process that is paused cannot watch anything:
-// to stop that one too, let your store check [Lease.Fence].
+// to refuse its writes, use [Lease.Do] for data in the same Redis, and a [Fence] for other stores.
 //
 // WithLock is the way to hold a lock for the length of a function. Lock and TryLock
 // return the lease, for holds that do not fit one.
@@ -37,5 +37,5 @@
 // that uses locks.
 //
 // All of this assumes that Redis keeps its data. docs/guarantees.md in the repository
-// says what a failover or an eviction can do, and how to guard against it.
+// says what a failover or an eviction can do, and [Client.Check] finds unsafe settings.
 package interlock

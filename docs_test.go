@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,6 +21,7 @@ import (
 	"context"
 	"errors"
 	"log"
+	"log/slog"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,7 +40,9 @@ var (
 	work   func(context.Context) error
 	charge func(context.Context, int64) error
 
-	_, _, _, _, _ = errors.Is, log.Print, time.Now, synctest.Test, interlocktest.New
+	sendInvoice func(context.Context, int) error
+
+	_, _, _, _, _, _ = errors.Is, log.Print, slog.Log, time.Now, synctest.Test, interlocktest.New
 )
 `
 
@@ -75,11 +79,25 @@ func TestSnippetsCompile(t *testing.T) {
 
 func TestLinkTargetsExist(t *testing.T) {
 	w := &locktest.World{T: t}
-	for file, text := range manual(w) {
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)[#)]`).FindAllStringSubmatch(regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, ""), -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(file), link[1])); err != nil {
+	pages := manual(w)
+	for file, text := range pages {
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, ""), -1) {
+			target := file
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(file), link[1])
+			}
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", file, err)
+			} else if link[2] != "" && !slices.Contains(anchors(pages[target]), link[2]) {
+				t.Errorf("%s: %s has no heading #%s", file, target, link[2])
 			}
 		}
 	}
+}
+
+func anchors(page string) (list []string) {
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(page, -1) {
+		list = append(list, strings.ReplaceAll(regexp.MustCompile(`[^\w -]`).ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return list
 }

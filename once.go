@@ -48,7 +48,7 @@ func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 // If fn returns nil, its result of up to 256 KiB is recorded, even if ctx has ended, and all who wait
 // get it. If fn fails or panics, its lease is lost or its process dies, no result is recorded and a
 // waiter runs its own fn: of a client's waiters, the one whose ctx has the most time left. So fn completes
-// once for each record, and may start more often: let the store that it writes to check [Lease.Fence].
+// once for each record, and may start more often: protect what it writes with [Lease.Do] or a [Fence].
 //
 // Recording is retried while the lease lives. If ctx ends, Do waits 2 s more for that, and then returns
 // an error while it goes on. If the client cannot know whether the result was recorded, the error says so.

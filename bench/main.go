@@ -1,7 +1,7 @@
 // Command bench measures interlock beside redsync, bsm/redislock and rueidislock,
 // on private servers that it starts on loopback.
 //
-//	go run .                               every table, in about a quarter of an hour
+//	go run .                               every table, in about half an hour
 //	go run . -only 'load|stall'            the tables with these names
 //	go run . -only peers -rows far         some workloads of a comparison
 //	go run . -only peers -write ../docs    also rewrite the table in performance.md, and its chart
@@ -27,23 +27,25 @@ import (
 type table struct {
 	name string
 	run  func(*bench) result
+	// onPage is false for a table that only checks the implementation. It is printed, and is not in the manual.
+	onPage bool
 }
 
 var tables = []table{
-	{"peers", (*bench).peers},
-	{"turns", (*bench).turns},
-	{"costs", (*bench).costs},
-	{"kinds", (*bench).kinds},
-	{"cluster", (*bench).cluster},
-	{"growth", (*bench).growth},
-	{"crowds", (*bench).crowds},
-	{"callers", (*bench).callers},
-	{"leases", (*bench).leases},
-	{"load", (*bench).load},
-	{"stall", (*bench).stall},
-	{"overload", (*bench).overload},
-	{"hang", (*bench).hang},
-	{"pause", (*bench).pause},
+	{"peers", (*bench).peers, true},
+	{"turns", (*bench).turns, true},
+	{"costs", (*bench).costs, true},
+	{"kinds", (*bench).kinds, true},
+	{"cluster", (*bench).cluster, true},
+	{"growth", (*bench).growth, false},
+	{"crowds", (*bench).crowds, false},
+	{"callers", (*bench).callers, false},
+	{"leases", (*bench).leases, true},
+	{"load", (*bench).load, true},
+	{"stall", (*bench).stall, true},
+	{"overload", (*bench).overload, true},
+	{"hang", (*bench).hang, false},
+	{"pause", (*bench).pause, true},
 }
 
 // A result is a table in Markdown, with a sentence on how it was sampled and perhaps a chart in SVG.
@@ -95,7 +97,7 @@ func main() {
 		b.cleanUp()
 		text := b.machine() + " " + r.sampling + "\n\n" + r.markdown
 		fmt.Printf("### %s\n\n%s\n", t.name, text)
-		if *docs != "" {
+		if *docs != "" && t.onPage {
 			check(writeTable(*docs, t.name, text, r.chart))
 		}
 	}
@@ -127,7 +129,7 @@ func (b *bench) choose(only, rows, docs string) (chosen []table, err error) {
 		if !b.wants(t.name) {
 			continue
 		}
-		if docs != "" {
+		if docs != "" && t.onPage {
 			if _, _, err := aroundTable(docs, t.name); err != nil {
 				return nil, err
 			}

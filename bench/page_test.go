@@ -8,7 +8,7 @@ import (
 
 func TestThePageHasAPlaceForEveryTable(t *testing.T) {
 	for _, table := range tables {
-		if _, _, err := aroundTable("../docs", table.name); err != nil {
+		if _, _, err := aroundTable("../docs", table.name); table.onPage && err != nil {
 			t.Error(err)
 		}
 	}

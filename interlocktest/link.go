@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 )
 
-var errOutage = errors.New("interlocktest: outage")
+var errOutage = &net.OpError{Op: "use", Net: "connection", Err: errors.New("interlocktest: outage")}
 
 // A link is the network between one client and its server.
 type link struct {

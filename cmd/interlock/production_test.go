@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"strings"
 	"testing"
 	"time"
 
@@ -103,4 +105,26 @@ func TestScriptWithoutAnInterpreterLine(t *testing.T) {
 	// A child of another test could inherit a file that this process writes, and then it could not be executed.
 	w.OK(exec.Command("sh", "-c", `echo 'echo "got $1"; exit 3' >"$0"; chmod +x "$0"`, script).Run())
 	s.matches(s.start("run", "job", "--", script, "a b").exits(3).out.String(), "^got a b\n$")
+}
+
+// manualLine returns what a pattern captures from the page on scheduled jobs, with this test's paths and server.
+func manualLine(w *locktest.World, s shell, pattern string) string {
+	page, err := os.ReadFile("../../docs/schedulers.md")
+	w.OK(err)
+	return strings.NewReplacer("/usr/local/bin/interlock", binary, "/usr/local/bin/", "echo ", "redis://redis.internal", s.address).
+		Replace(strings.Join(regexp.MustCompile(pattern).FindStringSubmatch(string(page))[1:], " "))
+}
+
+func TestTheManualsCrontabAndUnit(t *testing.T) {
+	w, s := world(t)
+	run := func(line string) string {
+		out, err := exec.CommandContext(t.Context(), "sh", "-c", line).CombinedOutput()
+		w.Assert(err == nil, "%s: %v\n%s", line, err, out)
+		return string(out)
+	}
+	line := manualLine(w, s, "crontab\n(?:\\S+ ){5}(.*)")
+	w.Assert(strings.Count(line, "%") == strings.Count(line, `\%`), "cron would end the command at a bare %%")
+	line = strings.ReplaceAll(line, `\%`, "%")
+	s.matches(run(line+"; "+line), `^report\n(interlock: skipped: "report:\d{4}-\d\d-\d\d" has already run|report)\n$`) // Midnight may come in between.
+	s.matches(run(manualLine(w, s, `\nEnvironment=(.*)\nExecStart=(.*)`)), "^importer\n$")
 }

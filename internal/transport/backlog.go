@@ -16,7 +16,7 @@ const (
 	// usualText is how much a text of unknown length counts.
 	usualText = 1 << 10
 
-	// pollGap allows 2,500 polls a second, which takes about a fifth of a Redis core.
+	// pollGap allows 2,500 polls a second, which takes up to a third of a Redis core.
 	pollGap = 400 * time.Microsecond
 	// pollBurst is for how long an unused part of that budget is kept.
 	pollBurst = 100 * time.Millisecond
