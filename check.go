@@ -110,7 +110,8 @@ func (c *Client) primariesToCheck(ctx context.Context) (servers []*health.Server
 		s := newServer(node, c.transport.Addr(node.(*redis.Client)))
 		servers, withoutKey[s.Addr] = append(servers, s), s
 	}
-	// So many names cover every slot. If the prefix has a hash tag, they all have the same slot, and so do all locks.
+	// Try names until one falls on each primary. 200,000 are enough to reach all 16,384 slots. A primary
+	// may still get none: if the prefix has a hash tag, all names have the same slot, and so do all locks.
 	for i := 0; len(withoutKey) > 0 && i < 200_000; i++ {
 		node, err := c.transport.NodeFor(ctx, fmt.Sprint(key, i))
 		if err != nil {
@@ -129,7 +130,7 @@ func (c *Client) checkLocks(ctx context.Context, s *health.Server) {
 	queued := make(chan struct{}, 1)
 	scratch := New(s.Client, WithPrefix(c.prefix), WithMaxWait(10*time.Second), WithReplicas(c.defaults.replicas.Count, c.defaults.replicas.Timeout),
 		WithObserver(func(_ context.Context, e Event) {
-			if e.Kind == EventQueued && !e.Queued {
+			if e.Kind == EventQueued && !e.Queued { // Only the first one of each call.
 				notify(queued)
 			}
 		}))

@@ -36,9 +36,23 @@ func (l *Lease) Do(ctx context.Context, args ...any) *redis.Cmd {
 	return setOutcome(cmd, value, err)
 }
 
+// maxArgsWithOneKey lists the writes that can have a key in another place than their first argument. With more
+// arguments than this, they do. A sharding proxy would not see that key, and it would be written on the wrong shard.
+var maxArgsWithOneKey = map[string]int{
+	"del": 1, "unlink": 1, "mset": 2, "msetnx": 2, "blpop": 2, "brpop": 2, "bzpopmin": 2, "bzpopmax": 2, "pfmerge": 1,
+	"sort": 1, "georadius": 5, "georadiusbymember": 4, // Their options include STORE.
+	"rename": 0, "renamenx": 0, "copy": 0, "msetex": 0, "bitop": 0, "smove": 0, "geosearchstore": 0, "xgroup": 0, "xreadgroup": 0,
+	"lmove": 0, "blmove": 0, "rpoplpush": 0, "brpoplpush": 0, "lmpop": 0, "blmpop": 0, "zmpop": 0, "bzmpop": 0,
+	"sdiffstore": 0, "sinterstore": 0, "sunionstore": 0, "zdiffstore": 0, "zinterstore": 0, "zunionstore": 0, "zrangestore": 0,
+}
+
 func keyOf(command []any) (string, error) {
 	if err := checkCount("number of arguments, with the command and its key,", int64(len(command)), 2, maxCommandArgs); err != nil {
 		return "", err
+	}
+	name := strings.ToLower(fmt.Sprintf("%s", command[0]))
+	if most, listed := maxArgsWithOneKey[name]; listed && len(command)-1 > most {
+		return "", fmt.Errorf("%w: Do takes one key, as the first argument, and this %s may have others; use Eval, and list them all", ErrInvalid, name)
 	}
 	switch key := command[1].(type) {
 	case string:
@@ -59,10 +73,14 @@ func keyOf(command []any) (string, error) {
 // The request is sent at most once. If ctx ends or the connection fails before the answer, the
 // script may have run or may still run, but never after the lock has been released or has passed on.
 //
-// On a Cluster or behind a sharding proxy, the keys must be on the lock's shard: a lock named
-// {account:7} guards the key {account:7}:balance. With other keys nothing is written, the lease goes on,
-// and the error is [ErrInvalid]. So it is for a script that begins with #!, a [Majority], an All
-// on several clients, and a lease in a turn.
+// It does not wait for replicas, even with [WithReplicas].
+//
+// List every key that the script uses in keys. On a Cluster or behind a sharding proxy, they must be on the lock's
+// shard: a lock named {account:7} guards the key {account:7}:balance. With other keys nothing is written, the lease
+// goes on, and the error is [ErrInvalid]. A proxy that has pub/sub is trusted to refuse keys of several shards itself.
+//
+// These are ErrInvalid too: a script that begins with #!, a [Majority], an All on several
+// clients, a lease in a turn, and a lease whose Upgrade or Downgrade Redis has not yet confirmed.
 func (l *Lease) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
 	value, err := l.runGuarded(ctx, script, keys, args)
 	return setOutcome(redis.NewCmd(ctx, "eval", script), value, err)
@@ -142,7 +160,7 @@ func (g *guardedCall) send(ctx context.Context, script string, keys []string, ar
 }
 
 var errOtherShard = withReason(ErrInvalid, "the keys are not on the lock's shard; give them its hash tag: "+
-	"a lock named {account:7} guards the key {account:7}:balance")
+	`a lock named {account:7} guards the key {account:7}:balance, if the prefix has no tag, and twemproxy has hash_tag: "{}"`)
 
 // onRefusal ends the lease because guard i has failed, unless the script only ran on the wrong shard.
 func (g *guardedCall) onRefusal(ctx context.Context, i int, absent bool) error {
@@ -157,6 +175,6 @@ func (g *guardedCall) onRefusal(ctx context.Context, i int, absent bool) error {
 			return errOtherShard
 		}
 	}
-	g.client.update(func(t *hold.Table) { t.OnGuardFailed(&part.state) })
+	g.client.update(func(t *hold.Table) { t.OnGuardFailed(&part.state, absent) })
 	return cmp.Or(g.lease.Err(), part.lease.Err())
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/testing/locktest"
+	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
 func hasValue(w *locktest.World, key, want string) {
@@ -91,6 +92,7 @@ func TestGuardedRepliesAreThoseOfEval(t *testing.T) {
 		w.OK(lease.Do(background, "set", []byte(odd), odd).Err())
 		hasValue(w, odd, odd)
 		w.Is(lease.Do(background, "get", "missing").Err(), redis.Nil)
+		w.OK(lease.Do(background, "del", "missing").Err())
 		w.ErrorContains(lease.Do(background, "hset", odd, "field", 1).Err(), "WRONGTYPE")
 		w.ErrorContains(lease.Eval(background, "local a\nlocal b\nerror('third')", nil).Err(), ":3: third")
 		if w.Mem == nil {
@@ -113,6 +115,22 @@ func TestGuardedWriteFollowsChangesOfMode(t *testing.T) {
 		w.OK(lease.Do(background, "incr", "data").Err())
 		w.OK(w.Must(rw.RLock(lease.Context())).Do(background, "incr", "data").Err())
 		hasValue(w, "data", "4")
+	})
+}
+
+func TestGuardedWriteDuringAnUpgradeCostsNoLease(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Ready(longTTL)
+		rw := n.RWMutex("x")
+		lease := w.Lock(rw.RLocker())
+		trap := n.Proxy.Trap("interlock:x", redistest.StallReply)
+		upgrade := w.Do(func(ctx context.Context) error { return rw.Upgrade(ctx, lease) })
+		w.Wait(trap.Caught, "the upgrade")
+		w.Invalid(lease.Do(background, "incr", "data").Err(), "change of mode")
+		w.ReleaseTrap(trap, redistest.StallReply)
+		w.OK(upgrade.Result())
+		w.OK(lease.Do(background, "incr", "data").Err())
+		hasValue(w, "data", "1")
 	})
 }
 
@@ -164,6 +182,9 @@ func TestGuardedWriteRefusesWhatItCannotCheck(t *testing.T) {
 		w.Invalid(lease.Do(background, "ping").Err(), "is 1, want 2 to 7000")
 		w.Invalid(lease.Do(background, make([]any, 7001)...).Err(), "is 7001")
 		w.Invalid(lease.Do(background, "set", 7, 1).Err(), "int")
+		for _, command := range [][]any{{"mset", "data", 1, "b", 2}, {"Del", "a", "b"}, {[]byte("rename"), "a", "data"}, {"xgroup", "destroy", "a", "b"}} {
+			w.Invalid(lease.Do(background, command...).Err(), "Eval")
+		}
 		w.Invalid(lease.Do(nil, "set", "data", 1).Err(), "nil") //nolint:staticcheck // The nil is what is tested.
 		w.Is(lease.Do(w.Timeout(0), "set", "data", 1).Err(), context.DeadlineExceeded)
 		w.Is((*interlock.Lease)(nil).Do(background, "set", "data", 1).Err(), interlock.ErrNotHeld)

@@ -1,12 +1,12 @@
 package interlocktest
 
 import (
-	"errors"
 	"net"
 	"sync/atomic"
 )
 
-var errOutage = &net.OpError{Op: "use", Net: "connection", Err: errors.New("interlocktest: outage")}
+// errOutage is a network error, and so is the one inside it, which go-redis returns after a failed handshake.
+var errOutage = &net.OpError{Op: "interlocktest: outage", Err: net.ErrClosed}
 
 // A link is the network between one client and its server.
 type link struct {

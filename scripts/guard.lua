@@ -51,8 +51,7 @@ do
     if not held_mode then
       return redis.error_reply('INTERLOCK ' .. token .. ' absent')
     end
-    -- A reader is still exclusive here while its Downgrade is on its way.
-    if tonumber(held_fence) ~= tonumber(fence) or held_mode ~= mode and mode ~= READ then
+    if tonumber(held_fence) ~= tonumber(fence) or held_mode ~= mode then
       return redis.error_reply('INTERLOCK ' .. token .. ' changed')
     end
   end

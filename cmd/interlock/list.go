@@ -21,7 +21,10 @@ type selection struct {
 	waiting                       bool
 }
 
-var statusNames = []string{"holding", "waiting", "released", "detached", "done"}
+// paused is the status of a semaphore whose capacity is set to 0. The others belong to its entries.
+const paused = "paused"
+
+var statusNames = []string{"holding", "waiting", "released", "detached", "done", paused}
 
 // orders are the values of --sort. Ties go by name.
 var orders = map[string]func(a, b interlock.State) int{
@@ -101,14 +104,19 @@ func (chosen selection) has(state interlock.State) bool {
 	if chosen.waiting && len(state.Waiters) == 0 {
 		return false
 	}
-	hasStatus := func(e interlock.Entry) bool { return string(e.Status) == chosen.status }
-	if chosen.status != "" && !slices.ContainsFunc(slices.Concat(state.Holders, state.Waiters), hasStatus) {
-		return false
+	status := interlock.Status(chosen.status)
+	if status == paused {
+		if state.Capacity == nil || *state.Capacity > 0 {
+			return false
+		}
+		status = ""
 	}
 	start, open := strings.CutSuffix(chosen.owner, "*")
-	owned := func(e interlock.Entry) bool { return e.Owner == start || open && strings.HasPrefix(e.Owner, start) }
-	// A lock with only a set capacity has no owner at all.
-	return chosen.owner == "*" || slices.ContainsFunc(state.Holders, owned) || slices.ContainsFunc(state.Waiters, owned)
+	matches := func(e interlock.Entry) bool {
+		return (status == "" || e.Status == status) && (e.Owner == start || open && strings.HasPrefix(e.Owner, start))
+	}
+	// A lock with only a set capacity has no entry at all.
+	return chosen.owner == "*" && status == "" || slices.ContainsFunc(state.Holders, matches) || slices.ContainsFunc(state.Waiters, matches)
 }
 
 // lockRows returns the headings and then a row for each lock. Add new columns at the end, so that
@@ -127,7 +135,7 @@ func lockRows(states []interlock.State, capacities map[string]int64, now time.Ti
 			capacity = strconv.FormatInt(ordinary, 10)
 		}
 		if status == "" && capacity == "0" {
-			status = "paused"
+			status = paused
 		}
 		rows = append(rows, []string{
 			state.Name, string(oldest.Mode), strconv.Itoa(len(state.Holders)), strconv.Itoa(len(state.Waiters)),

@@ -77,6 +77,10 @@ live .* holding +-
 mixed .* detached:1,holding:2 +3\n$`)
 	s.matches(s.run("ls", "--status", "detached"), `^NAME.*\nhanded .*\nmixed .*\n$`)
 	s.matches(s.run("ls", "--status", "done"), `^NAME.*\njob .*\n$`)
+	w.Lock(owner(w, "cron").Semaphore("mixed", 4))
+	s.matches(s.run("ls", "--status", "detached", "--owner", "cron"), `^NAME.*\n$`)
+	w.OK(n.SetCapacity(t.Context(), "stopped", 0, time.Hour))
+	s.matches(s.run("ls", "--status", "paused"), `^NAME.*\nstopped .*\n$`)
 	s.start("ls", "--status", "free").exits(64).printsError("holding, waiting")
 	for name, status := range map[string]string{"live": "holding", "kept": "released", "handed": "detached", "job": "done"} {
 		s.matches(s.run("inspect", name), `^ROLE.*\n`+strings.Replace(status, "holding", "holder", 1)+` .*\n$`)

@@ -59,7 +59,7 @@ Flags of ls:
   --owner OWNER          only locks that OWNER holds or waits for; a * at its end
                          stands for any text
   --status STATUS        only locks with an entry that is holding, waiting, released,
-                         detached or done
+                         detached or done; or only those that are paused
   --sort ORDER           name (default), waiters (most first) or age (oldest first)
   --watch                a live view on a terminal, by default sorted by waiters
   --json                 every holder and waiter, as JSON

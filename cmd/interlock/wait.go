@@ -33,12 +33,15 @@ func (w *wait) left() time.Duration {
 	return w.limit - time.Since(w.started)
 }
 
-// retry calls try until it ends otherwise than by an outage, or the wait is over.
+// retry calls try again for as long as it fails because of an outage, and the wait is not over.
 func (w *wait) retry(ctx context.Context, try func() (again bool, err error)) error {
-	for {
+	for first := true; ; first = false {
 		again, err := try()
-		if !again || !w.throughOutages || !isOutage(err) || w.left() <= 0 {
+		if !again || !w.throughOutages || !isTemporary(err) || w.left() <= 0 {
 			return err
+		}
+		if first && isTerminal(os.Stderr) {
+			printMessage("waiting for Redis: %v", err)
 		}
 		select {
 		case <-time.After(min(transport.Jitter(retryPause), w.left())):
@@ -48,8 +51,8 @@ func (w *wait) retry(ctx context.Context, try func() (again bool, err error)) er
 	}
 }
 
-// isOutage reports whether err may end without anyone changing the command or the server's settings.
-func isOutage(err error) bool {
+// isTemporary reports whether err may end without anyone changing the command or the server's settings.
+func isTemporary(err error) bool {
 	matches := func(target error) bool { return errors.Is(err, target) }
 	mentions := func(text string) bool { return strings.Contains(err.Error(), text) }
 	return err != nil && !transport.Permanent(err) &&
@@ -58,20 +61,20 @@ func isOutage(err error) bool {
 		!slices.ContainsFunc([]string{"tls: ", "DB index", "SELECT is not allowed"}, mentions)
 }
 
-// take calls take until that has the lock, or cannot get it.
-func (w *wait) take(ctx context.Context, c *connection, name string, take func(limit interlock.Option) error) error {
+// take calls lock until that has the lock, or cannot get it.
+func (w *wait) take(ctx context.Context, c *connection, name string, lock func(limit interlock.Option) error) error {
 	return w.retry(ctx, func() (bool, error) {
-		err := w.tryThenWait(ctx, c, name, take)
+		err := w.tryThenWait(ctx, c, name, lock)
 		return interlock.NeverRan(err), err
 	})
 }
 
-// tryThenWait first calls take without waiting, so that it can print who holds the lock before it waits.
-func (w *wait) tryThenWait(ctx context.Context, c *connection, name string, take func(limit interlock.Option) error) error {
-	err := take(interlock.WithMaxWait(0))
+// tryThenWait first calls lock without waiting, so that it can print who holds the lock before it waits.
+func (w *wait) tryThenWait(ctx context.Context, c *connection, name string, lock func(limit interlock.Option) error) error {
+	err := lock(interlock.WithMaxWait(0))
 	if busy := err; w.left() > 0 && errors.Is(busy, interlock.ErrLocked) {
 		w.announce(ctx, c, name)
-		err = take(interlock.WithMaxWait(max(w.left(), 0)))
+		err = lock(interlock.WithMaxWait(max(w.left(), 0)))
 		if errors.Is(err, context.DeadlineExceeded) && w.left() <= 0 {
 			err = fmt.Errorf("%w; gave up after %v", busy, w.limit)
 		}

@@ -23,7 +23,9 @@ import (
 
 type handler struct {
 	locks *interlock.Client
-	pay   func(ctx context.Context, order []byte) (receipt []byte, err error)
+	// pay must pass the key on to the payment provider. Once runs it again if a process
+	// dies or times out between paying and recording, and only the provider can know that it has paid.
+	pay func(ctx context.Context, key string, order []byte) (receipt []byte, err error)
 }
 
 func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -39,7 +41,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// With a run timeout, the payment goes on when its client disconnects, and a retry gets its receipt.
 	payment := h.locks.Once("example:payment:"+key, 24*time.Hour, interlock.WithRunTimeout(30*time.Second))
 	record, _, err := payment.Do(r.Context(), func(ctx context.Context) ([]byte, error) {
-		receipt, err := h.pay(ctx, order)
+		receipt, err := h.pay(ctx, key, order)
 		return append(hash[:], receipt...), err
 	})
 	switch receipt, sameOrder := bytes.CutPrefix(record, hash[:]); {
@@ -54,13 +56,17 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func main() {
 	locks := interlock.New(connect())
-	defer locks.Close()
+	defer locks.Shutdown(context.Background()) // Unlike Close, it lets payments in progress finish.
 	impatient, disconnect := context.WithCancel(context.Background())
-	server := httptest.NewServer(handler{locks, func(ctx context.Context, order []byte) ([]byte, error) {
+	server := httptest.NewServer(handler{locks, func(ctx context.Context, _ string, order []byte) ([]byte, error) {
 		fmt.Printf("paying %s\n", order)
 		disconnect()
-		time.Sleep(100 * time.Millisecond)
-		return fmt.Appendf(nil, "paid %s\n", order), ctx.Err()
+		select {
+		case <-time.After(100 * time.Millisecond):
+			return fmt.Appendf(nil, "paid %s\n", order), nil
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
 	}})
 	defer server.Close()
 

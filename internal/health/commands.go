@@ -51,7 +51,7 @@ func (s *Server) needOf(command string) need {
 	case "READONLY", "COMMAND", "CLUSTER":
 		return inCluster(need{slog.LevelWarn, "commands", "some options of the Cluster client fail"})
 	case "SELECT":
-		return unneeded // Otherwise the connection would have failed.
+		return unneeded // A client that needs it cannot even connect, and judgeCommands says so.
 	}
 	return required
 }
@@ -67,8 +67,6 @@ var (
 // explain returns what is wrong, and what to set.
 func (f failure) explain() (problem, remedy string) {
 	switch {
-	case strings.Contains(f.text, "OOM "):
-		return "is refused because the server's memory is full", "Raise maxmemory, or remove data."
 	case !denied.MatchString(f.text):
 		return fmt.Sprintf("fails (%.200s)", strings.TrimSpace(f.text)), "Use a server or a proxy that allows it."
 	case deniedKey.MatchString(f.text):
@@ -80,7 +78,24 @@ func (f failure) explain() (problem, remedy string) {
 	return "is denied", fmt.Sprintf("Add +%s to the user's ACL rule.", permission)
 }
 
+// states are the conditions in which a server refuses every lock. Each is known by the start of its error.
+var states = []struct{ text, problem, remedy string }{
+	{"OOM ", "The server's memory is full", "Raise maxmemory, or remove data."},
+	{"NOREPLICAS ", "The server has fewer replicas than min-replicas-to-write", "Start its replicas, or lower that setting."},
+	{"MISCONF ", "The server cannot save to its disk", "Repair the disk, or make room on it."},
+	{"READONLY You", "The server takes no writes", "Connect to the primary."},
+	{"LOADING ", "The server is still loading its data", "Check again later."},
+	{"BUSY ", "The server is busy with a script", "Wait for it, or use SCRIPT KILL."},
+	{"CLUSTERDOWN ", "The Cluster is down", "Start its missing nodes."},
+}
+
 func (s *Server) judgeCommands(failures []failure) {
+	for _, state := range states {
+		if slices.ContainsFunc(failures, func(f failure) bool { return strings.Contains(f.text, state.text) }) {
+			s.Add(slog.LevelError, "commands", "%s, so lock calls fail. %s", state.problem, state.remedy)
+			return
+		}
+	}
 	// A client that cannot select its database gets that error for every command.
 	if i := slices.IndexFunc(failures, func(f failure) bool { return f.command == "EVALSHA" }); i >= 0 {
 		if name := deniedName.FindStringSubmatch(failures[i].text); name != nil && name[1] != "evalsha" {

@@ -73,7 +73,7 @@ func (s *Server) judgePersistence(info map[string]string) {
 		s.Add(slog.LevelInfo, "persistence", "The append-only file is on. A crash of the machine loses nothing only with appendfsync always.")
 	} else {
 		s.Add(slog.LevelWarn, "persistence", "The append-only file is off, so a restart forgets locks, and admits a second holder. "+
-			"Set appendonly yes, or protect the data with guarded writes or fences.")
+			"Set appendonly yes. Data in another store can also be protected with fences.")
 	}
 }
 
@@ -83,7 +83,7 @@ func (s *Server) judgeReplicas(info map[string]string) {
 		s.Add(slog.LevelError, "replicas", "Connected replicas: %d. WithReplicas waits for %d, so lock calls fail. Add replicas, or wait for fewer.", connected, s.Replicas)
 	case connected > s.Replicas:
 		s.Add(slog.LevelWarn, "replicas", "Connected replicas: %d. The client waits for %d, so a failover can lose a lock, and admit a second holder. "+
-			"Use WithReplicas(%[1]d, timeout), or protect the data with guarded writes or fences.", connected, s.Replicas)
+			"Use WithReplicas(%[1]d, timeout). Data in another store can also be protected with fences.", connected, s.Replicas)
 	default:
 		s.Add(slog.LevelInfo, "replicas", "Connected replicas: %d, and the client waits for as many.", connected)
 	}

@@ -12,12 +12,20 @@ func (t *Table) Guard(l *Lease) (wire.Guard, error) {
 		// Redis sees one holder for the whole turn, so it would accept a late write of the previous caller.
 		return wire.Guard{}, WithReason(ErrInvalid, "the lease is part of a turn, whose callers Redis cannot tell apart")
 	}
+	if h.state == upgrading || h.renewal.syncedSequence != h.grant.info.Sequence {
+		// Redis may have either mode and either fence, so the check could fail although the lease is held.
+		return wire.Guard{}, WithReason(ErrInvalid, "the lease is in the middle of a change of mode")
+	}
 	return wire.Guard{Key: h.spec.Key, Token: h.token, Mode: h.heldMode(), Fence: l.Fence()}, nil
 }
 
-// OnGuardFailed is called when Redis has refused a guarded write because it no longer has the hold as the lease knew it.
-func (t *Table) OnGuardFailed(l *Lease) {
-	if t.Err(l) == nil {
+// OnGuardFailed is called when Redis has refused a guarded write. Either the hold is absent there, or it has another mode or fence.
+func (t *Table) OnGuardFailed(l *Lease, absent bool) {
+	switch {
+	case t.Err(l) != nil:
+	case absent:
 		t.lose(l.hold, errNotInRedis)
+	default:
+		t.lose(l.hold, WithReason(ErrLeaseLost, "its mode or fence changed while a guarded write was on its way"))
 	}
 }

@@ -56,7 +56,7 @@ func (p *poll) answer(answers ...error) {
 	}
 }
 
-var granted, queued = errors.New("granted"), errors.New("queued") //nolint:revive,staticcheck // They stand for answers, not for errors.
+var granted, queued = errors.New("granted"), errors.New("queued") //nolint:staticcheck // They stand for answers, not for errors.
 
 func (p *poll) after(d time.Duration) *poll {
 	p.now = p.now.Add(d)

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 
 	"github.com/redis/go-redis/v9"
@@ -9,31 +10,45 @@ import (
 
 // A caller's own script does not go through a lane. It must not be repeated, and it may take any time, which would delay renewals.
 
-type onceCommand struct{ *redis.Cmd }
+type onceCommand struct {
+	*redis.Cmd
+	stop context.CancelCauseFunc
+}
 
 // NoRetry tells go-redis to send the command at most once.
 func (onceCommand) NoRetry() bool { return true }
 
+// SetErr is called after each attempt. A Cluster client ignores NoRetry after an error that begins with READONLY,
+// which a script can return after it has written. Ending the context is the only way to prevent another attempt.
+func (c onceCommand) SetErr(err error) {
+	if redis.IsReadOnlyError(err) {
+		c.stop(err)
+	}
+	c.Cmd.SetErr(err)
+}
+
 // EvalOnce sends an EVAL command at most once. It returns when ctx ends, even if the command is still in flight.
 func (t *Target) EvalOnce(ctx context.Context, command []any) (any, error) {
 	const firstKey = 3
-	cmd := onceCommand{redis.NewCmd(ctx, command...)}
+	attempt, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	cmd := onceCommand{redis.NewCmd(attempt, command...), stop}
 	cmd.SetFirstKeyPos(firstKey)
 	done := make(chan error, 1)
 	go func() {
-		if err := t.rdb.Process(ctx, cmd); err != nil {
-			cmd.SetErr(err)
+		err := t.rdb.Process(attempt, cmd)
+		err = cmp.Or(err, cmd.Err()) // Behind AsyncAutoPipeline it is Err that waits.
+		if cause := context.Cause(attempt); redis.IsReadOnlyError(cause) {
+			err = cause
 		}
-		done <- cmd.Err() // Behind AsyncAutoPipeline it is this call that waits.
+		done <- err
 	}()
 	select {
-	case <-done:
+	case err := <-done:
+		return cmd.Val(), err
 	case <-ctx.Done():
-		if len(done) == 0 {
-			return nil, ctx.Err()
-		}
+		return nil, ctx.Err()
 	}
-	return cmd.Result()
 }
 
 // ScriptArgs returns the arguments that go-redis's Eval would send, which expands a single slice, map or struct.

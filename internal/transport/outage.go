@@ -21,14 +21,17 @@ type Outages struct {
 // An outage lasts from a failure of a server until its next answer.
 type outage struct {
 	since    time.Time
-	key      string // of the latest call that failed
+	key      string // of a call that failed. Another node of a Cluster that serves it has taken over.
 	reported bool
 }
 
 // isOutage reports whether err says that the server serves nobody. Other errors are about one call, or about this process.
 func isOutage(err error) bool {
-	return err != nil && !errors.Is(err, redis.ErrClosed) && !isWaitError(err) && !redis.IsPermissionError(err) &&
-		!containsAny(err, "NOSCRIPT", "OOM command", "script:", "interlock:")
+	if err == nil || errors.Is(err, redis.ErrClosed) || isWaitError(err) || redis.IsPermissionError(err) {
+		return false
+	}
+	// A server that takes no writes says so only when a script tries one.
+	return containsAny(err, "READONLY", "NOREPLICAS", "MISCONF") || !containsAny(err, "NOSCRIPT", "OOM command", "script:", "interlock:")
 }
 
 // onFailure is called when a batch has failed or timed out.

@@ -104,6 +104,12 @@ func TestCheckFindsBadSettings(t *testing.T) {
 	w.Assert(err != nil, "a dead server was checked")
 }
 
+func TestCheckReportsAServerThatTakesNoWritesOnce(t *testing.T) {
+	t.Parallel()
+	w := locktest.RealWorld(t, "--min-replicas-to-write", "1")
+	checked(w, w.Node()).has(1, "ERROR").has(1, "ERROR commands", "min-replicas-to-write").has(0, "allows it")
+}
+
 func TestCheckFindsAClockThatIsOff(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
 		w.Mem.SetTime(time.Now().Add(5 * time.Second))

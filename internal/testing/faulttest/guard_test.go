@@ -88,7 +88,7 @@ func TestFaultLateGuardedWrite(t *testing.T) {
 	}
 }
 
-// checkShards tries to write keys on every shard, alone and after a key on the lock's shard.
+// checkShards tries to write keys on every shard, alone and after a key on the lock's shard. The first two keys have the lock's hash tag.
 func checkShards(w *locktest.World, n *locktest.Node, shards []*redistest.Server, keys []string) {
 	lease := w.Lock(n.Mutex("{account:7}"))
 	isStored := func(key string) (anywhere bool) {
@@ -107,7 +107,7 @@ func checkShards(w *locktest.World, n *locktest.Node, shards []*redistest.Server
 			far = append(far, key)
 		}
 	}
-	w.Assert(len(near) > 1 && len(far) > 0, "%q were accepted, and %q refused", near, far)
+	w.Assert(len(near) > 1 && near[0] == keys[0] && near[1] == keys[1] && len(far) > 0, "%q were accepted, and %q refused", near, far)
 
 	const both = "redis.call('set', KEYS[1], 'both') return redis.call('set', KEYS[2], 'both')"
 	for _, key := range far {
@@ -117,6 +117,9 @@ func checkShards(w *locktest.World, n *locktest.Node, shards []*redistest.Server
 	}
 	w.OK(lease.Eval(background, both, near[:2]).Err())
 	w.Assert(n.Redis.Get(background, near[1]).Val() == "both", "the second key was not written")
+	const frozen = "redis.call('append', KEYS[1], '+') return redis.error_reply('READONLY the account is frozen')"
+	w.ErrorContains(lease.Eval(background, frozen, near[:1]).Err(), "frozen")
+	w.Assert(n.Redis.Get(background, near[0]).Val() == "both+", "a script was repeated because of its own error")
 	w.OK(lease.Err())
 
 	w.OK(n.Redis.Del(background, "interlock:{account:7}").Err())
@@ -135,7 +138,7 @@ func TestGuardedWriteThroughTwemproxy(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	t.Parallel()
 	w := locktest.ShardedWorld(t)
-	var keys []string
+	keys := []string{"{account:7}:balance", "{account:7}:history"}
 	for i := range 10 {
 		keys = append(keys, fmt.Sprint("key", i))
 	}

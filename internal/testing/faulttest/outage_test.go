@@ -39,7 +39,8 @@ func TestFaultEachOutageIsLoggedOnce(t *testing.T) {
 	for name, idle := range map[string]func(context.Context, *interlock.Election){
 		"candidate": func(ctx context.Context, e *interlock.Election) { _ = e.Run(ctx, "", noWork) },
 		"observer": func(ctx context.Context, e *interlock.Election) {
-			for range e.Observe(ctx) { //nolint:revive // It only has to keep observing.
+			for _, err := range e.Observe(ctx) {
+				_ = err // It only has to keep observing.
 			}
 		},
 	} {
@@ -67,6 +68,18 @@ func TestFaultEachOutageIsLoggedOnce(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestFaultRefusingEveryWriteIsAnOutage(t *testing.T) {
+	t.Parallel()
+	w := locktest.RealWorld(t, "--min-replicas-to-write", "1")
+	log := make(outageLog, 100)
+	n := w.Node(log.option())
+	call := w.Do(func(ctx context.Context) error { return n.Election("x").Run(ctx, "", noWork) })
+	defer call.Cancel()
+	log.expect(w, "level=WARN", "NOREPLICAS")
+	w.Server.Do("config", "set", "min-replicas-to-write", 0)
+	log.expect(w, "level=INFO", "answering again")
 }
 
 func TestFaultOutageOfAClusterNodeEndsWithItsFailover(t *testing.T) {

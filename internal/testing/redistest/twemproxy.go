@@ -25,6 +25,7 @@ const twemproxyConfig = `locks:
   listen: %[1]s
   redis: true
   distribution: modula
+  hash_tag: "{}"
   timeout: 1000
   servers:
     - %[2]s:1 first
