@@ -21,7 +21,7 @@ func TestNoCallAfterForgetGetsTheForgottenResult(t *testing.T) {
 		a, b := w.Ready(longTTL), w.Ready(longTTL)
 		a.Proxy.Delay(ms)
 		var version atomic.Int64
-		read := func(context.Context) ([]byte, error) { return fmt.Appendf(nil, "%06d", version.Load()), nil }
+		read := func(context.Context) ([]byte, error) { return fmt.Appendf(nil, "%06d", version.Load()), nil } //nolint:unparam // Do needs this signature.
 		once := a.Once("job", time.Hour)
 		for range 4 {
 			w.Do(func(ctx context.Context) (err error) {
@@ -82,7 +82,7 @@ func TestOneSlowRunDoesNotJamTheName(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
 		nodes := []*locktest.Node{w.Ready(), w.Ready()}
 		var runs, served atomic.Int32
-		fill := func(ctx context.Context) ([]byte, error) {
+		fill := func(ctx context.Context) ([]byte, error) { //nolint:unparam // Do needs this signature.
 			length := 300 * ms
 			if runs.Add(1) == 1 {
 				length = time.Hour

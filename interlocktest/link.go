@@ -1,12 +1,13 @@
 package interlocktest
 
 import (
+	"fmt"
 	"net"
 	"sync/atomic"
 )
 
 // errOutage is a network error, and so is the one inside it, which go-redis returns after a failed handshake.
-var errOutage = &net.OpError{Op: "interlocktest: outage", Err: net.ErrClosed}
+var errOutage = &net.OpError{Op: "use", Err: fmt.Errorf("interlocktest: outage: %w", net.ErrClosed)}
 
 // A link is the network between one client and its server.
 type link struct {

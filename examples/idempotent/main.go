@@ -56,7 +56,7 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func main() {
 	locks := interlock.New(connect())
-	defer locks.Shutdown(context.Background()) // Unlike Close, it lets payments in progress finish.
+	defer func() { _ = locks.Shutdown(context.Background()) }() // Unlike Close, it lets payments in progress finish.
 	impatient, disconnect := context.WithCancel(context.Background())
 	server := httptest.NewServer(handler{locks, func(ctx context.Context, _ string, order []byte) ([]byte, error) {
 		fmt.Printf("paying %s\n", order)
