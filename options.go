@@ -115,7 +115,8 @@ func WithMinHold(d time.Duration) Option {
 //
 // Only calls with equal options share a turn. It has no effect on other kinds of lock, on the
 // parts of [All] and [Majority], or with a minimum hold, a maximum hold or renewal off. So it can
-// be a client's default. But its leases cannot be upgraded or detached: give such locks WithTurn(0).
+// be a client's default. But its leases cannot be upgraded or detached, and cannot make
+// guarded writes ([Lease.Do]): give such locks WithTurn(0).
 func WithTurn(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.turn = d })
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/interlock/interlock/interlockgocron"
 )
 
-// runAsLeader runs job every period, on one replica at a time.
+// runAsLeader runs job every period, on one instance at a time.
 func runAsLeader(ctx context.Context, locks *interlock.Client, period time.Duration, job func(context.Context)) error {
 	return locks.Election("scheduler").Run(ctx, "", func(ctx context.Context) error {
 		// Shutdown waits for running jobs only this long. By default it would give up after 10 s.
@@ -31,13 +31,13 @@ func runAsLeader(ctx context.Context, locks *interlock.Client, period time.Durat
 	})
 }
 
-// runWithLocker runs job every period, on whichever replica is first.
+// runWithLocker runs job every period, on whichever instance is first.
 func runWithLocker(ctx context.Context, locks *interlock.Client, period time.Duration, job func(context.Context)) error {
 	scheduler, err := gocron.NewScheduler(gocron.WithDistributedLocker(interlockgocron.Locker(locks, period/4)))
 	if err != nil {
 		return err
 	}
-	first := time.Now().Truncate(period).Add(period) // So every replica has the same ticks.
+	first := time.Now().Truncate(period).Add(period) // So every instance has the same ticks.
 	_, err = scheduler.NewJob(gocron.DurationJob(period), gocron.NewTask(job),
 		gocron.WithName("report"), gocron.WithStartAt(gocron.WithStartDateTime(first)))
 	if err == nil {

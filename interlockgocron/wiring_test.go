@@ -49,29 +49,29 @@ func schedule(ctx context.Context, coordination gocron.SchedulerOption, period t
 	return errors.Join(err, scheduler.Shutdown())
 }
 
-// play starts three replicas, each 0.3 periods after the one before, and then calls then.
+// play starts three instances, each 0.3 periods after the one before, and then calls then.
 func play(t *testing.T, run wiring, job func(context.Context), then func(stopFirst func())) {
 	synctest.Test(t, func(t *testing.T) {
 		server := interlocktest.New(t)
-		var replicas sync.WaitGroup
+		var instances sync.WaitGroup
 		var stops []context.CancelFunc
 		for range 3 {
 			ctx, stop := context.WithCancel(t.Context())
 			stops = append(stops, stop)
 			locks := interlocktest.Peer(t, server)
-			replicas.Go(func() { _ = run(ctx, locks, period, job) })
+			instances.Go(func() { _ = run(ctx, locks, period, job) })
 			time.Sleep(period * 3 / 10)
 		}
 		then(stops[0])
 		for _, stop := range stops {
 			stop()
 		}
-		replicas.Wait()
+		instances.Wait()
 		time.Sleep(time.Minute)
 	})
 }
 
-func TestReplicasThatStartedAtDifferentTimes(t *testing.T) {
+func TestInstancesThatStartedAtDifferentTimes(t *testing.T) {
 	for name, c := range map[string]struct {
 		run  wiring
 		want int32

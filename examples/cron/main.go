@@ -1,4 +1,4 @@
-// Command cron completes a job once per tick, although three replicas try and their clocks differ.
+// Command cron completes a job once per tick, although three instances try and their clocks differ.
 package main
 
 import (
@@ -19,9 +19,9 @@ const period = 200 * time.Millisecond
 
 func main() {
 	first := time.Now().Truncate(period).Add(period)
-	var replicas sync.WaitGroup
+	var instances sync.WaitGroup
 	for _, lag := range []time.Duration{0, period / 2, 2 * period} {
-		replicas.Go(func() {
+		instances.Go(func() {
 			locks := interlock.New(connect())
 			defer locks.Close()
 			for i := range 3 {
@@ -31,14 +31,14 @@ func main() {
 			}
 		})
 	}
-	replicas.Wait()
+	instances.Wait()
 }
 
-// runTick names the job by the time that it was due, on which all replicas agree.
+// runTick names the job by the time that it was due, on which all instances agree.
 // Those that do not run it wait, and take over if the runner fails or dies.
 func runTick(ctx context.Context, locks *interlock.Client, tick time.Time) {
 	name := "example:report:" + tick.UTC().Format(time.RFC3339Nano)
-	// The record must stay for longer than any replica can be late.
+	// The record must stay for longer than any instance can be late.
 	_, _, err := locks.Once(name, time.Minute).Do(ctx, func(context.Context) ([]byte, error) {
 		fmt.Println("sent the report")
 		return nil, nil

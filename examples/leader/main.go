@@ -1,4 +1,4 @@
-// Command leader elects one of three replicas, while a follower learns of each new leader.
+// Command leader elects one of three instances, while a follower learns of each new leader.
 package main
 
 import (
@@ -18,14 +18,14 @@ import (
 const election = "example:leader"
 
 func main() {
-	var replicas sync.WaitGroup
-	defer replicas.Wait()
+	var instances sync.WaitGroup
+	defer instances.Wait()
 	running := map[string]context.CancelFunc{}
 	for _, address := range []string{"a:8080", "b:8080", "c:8080"} {
 		ctx, stop := context.WithCancel(context.Background())
 		defer stop()
 		running[address] = stop
-		replicas.Go(func() { runReplica(ctx, address) })
+		instances.Go(func() { runInstance(ctx, address) })
 	}
 
 	follower := interlock.New(connect())
@@ -35,7 +35,7 @@ func main() {
 			log.Print(err)
 		} else if stop, ok := running[leader.Value]; ok { // Between two leaders, the value is empty.
 			fmt.Println("following", leader.Value)
-			stop() // Stop that replica, to see the next take over.
+			stop() // Stop that instance, to see the next take over.
 			delete(running, leader.Value)
 		}
 		if len(running) == 0 {
@@ -44,11 +44,11 @@ func main() {
 	}
 }
 
-func runReplica(ctx context.Context, address string) {
+func runInstance(ctx context.Context, address string) {
 	locks := interlock.New(connect())
 	defer locks.Close()
 	err := locks.Election(election).Run(ctx, address, func(ctx context.Context) error {
-		<-ctx.Done() // Do the leader's work until ctx ends. After a lost lease, the replica runs for election again.
+		<-ctx.Done() // Do the leader's work until ctx ends. After a lost lease, the instance runs for election again.
 		return nil
 	})
 	if !errors.Is(err, context.Canceled) {

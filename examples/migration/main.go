@@ -1,5 +1,5 @@
-// Command migration starts three replicas, and none serves before the schema is migrated. The first
-// migration fails, so the next replica runs it again.
+// Command migration starts three instances, and none serves before the schema is migrated. The first
+// migration fails, so the next instance runs it again.
 package main
 
 import (
@@ -19,9 +19,9 @@ import (
 )
 
 func main() {
-	var replicas sync.WaitGroup
+	var instances sync.WaitGroup
 	for range 3 {
-		replicas.Go(func() {
+		instances.Go(func() {
 			locks := interlock.New(connect())
 			defer locks.Close()
 			// The name has the version, so that the next migration is another Once.
@@ -32,7 +32,7 @@ func main() {
 			fmt.Println("serving")
 		})
 	}
-	replicas.Wait()
+	instances.Wait()
 }
 
 var attempts atomic.Int32

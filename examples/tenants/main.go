@@ -1,4 +1,4 @@
-// Command tenants limits how many requests of each tenant are served at once, across all replicas.
+// Command tenants limits how many requests of each tenant are served at once, across all instances.
 // A request beyond the limit gets the status 429. The program then sends itself a few requests.
 package main
 

@@ -14,7 +14,7 @@ import (
 func once(s *stage) string {
 	var started, completed atomic.Int32
 	for i := range 4 {
-		s.startActor(fmt.Sprint("replica ", i+1), func(a *actor) error {
+		s.startActor(fmt.Sprint("instance ", i+1), func(a *actor) error {
 			migration := a.Once("migration", 5*time.Second, interlock.WithTTL(time.Second))
 			result, ran, err := migration.Do(context.Background(), func(ctx context.Context) ([]byte, error) {
 				if err := a.hold(ctx, busy(200*ms)); err != nil {

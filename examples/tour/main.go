@@ -22,7 +22,7 @@ var scenes = []struct {
 	{"Extend: a long job outlasts its 1 s lease", longJob},
 	{"Loss: a holder is cut off from Redis", cutOff},
 	{"Guarded write: a paused holder wakes up too late", pausedWriter},
-	{"Once: four replicas migrate, and the first dies", once},
+	{"Once: four instances migrate, and the first dies", once},
 	{"Election: three candidates and a follower", election},
 }
 
