@@ -17,7 +17,7 @@ func TestExamplesPrintWhatTheyPromise(t *testing.T) {
 	if out, err := exec.CommandContext(t.Context(), "go", "build", "-race=false", "-o", dir, "./...").CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}
-	// Replicas print in any order, so the lines are sorted. These are regular expressions.
+	// Instances print in any order, so the lines are sorted. These are regular expressions.
 	for name, want := range map[string]string{
 		"transfer":   "{alice 80} {bob 120}\n",
 		"cron":       "(sent the report\n){3}",

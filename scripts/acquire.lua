@@ -5,11 +5,11 @@
 --   ttl          as in params, in milliseconds
 --   not_after    the time from which this attempt does nothing
 --   key_length   as the client knows it, before any hook
+--   echo         1 to publish an empty message to the client, if the request is queued
 --   form         thin (the default), set, or probe, which is thin if this server and user can have thin locks
 --   limit        it joins a queue that has fewer waiters (default DEFAULT_LIMIT). With 0 it neither joins nor overtakes
 --   once         1 to get the record of a Once instead of the lock, if that is live or was made after since
 --   max_text     the most bytes that the text of a record may have, or 0
---   echo         1 to publish an empty message to the client, if the request is queued
 --   since        a time, or 0
 --   ticket       the rank to take, or 0
 --   head_start   how much earlier than now the request ranks
@@ -27,11 +27,11 @@
 
 --include format
 --include clock
-local token, params, ttl, not_after, form = ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]), ARGV[7] or 'thin'
-local once = ARGV[9] == '1'
+local token, params, ttl, not_after, form = ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]), ARGV[8] or 'thin'
+local once = ARGV[10] == '1'
 
 if FAST_PATHS and once and form ~= 'probe' then
-  local max_text, token_prefix = tonumber(ARGV[10] or 0), sub(token, 1, TOKEN_PREFIX_LENGTH)
+  local max_text, token_prefix = tonumber(ARGV[11] or 0), sub(token, 1, TOKEN_PREFIX_LENGTH)
   --include fast_record
 end
 
@@ -56,8 +56,8 @@ if form == 'thin' and now < not_after then
   end
 end
 
-local key_length, limit = tonumber(ARGV[6]), ARGV[8] and tonumber(ARGV[8]) or DEFAULT_LIMIT
-local max_text, echo, since = (ARGV[10] or 0) + 0, ARGV[11] == '1', (ARGV[12] or 0) + 0
+local key_length, limit = tonumber(ARGV[6]), ARGV[9] and tonumber(ARGV[9]) or DEFAULT_LIMIT
+local max_text, echo, since = (ARGV[11] or 0) + 0, ARGV[7] == '1', (ARGV[12] or 0) + 0
 local ticket, head_start = (ARGV[13] or 0) + 0, (ARGV[14] or 0) + 0
 local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
 

@@ -100,7 +100,8 @@ func (op *Acquire) Encode(a *Args, at Attempt) {
 		at.MaxText = 0
 	}
 	a.text(op.Token).text(op.Params + at.shardNote()).number(op.TTL.Milliseconds()).number(at.NotAfter()).number(int64(len(at.Key)))
-	a.textOr(form, "thin").numberOr(int64(op.Limit), DefaultLimit).flag(op.Once).numberOr(int64(at.MaxText), 0).flag(op.Echo)
+	// Echo comes first of those with a default, because a client that has never waited always sets it.
+	a.flag(op.Echo).textOr(form, "thin").numberOr(int64(op.Limit), DefaultLimit).flag(op.Once).numberOr(int64(at.MaxText), 0)
 	a.numberOr(op.Since, 0).numberOr(op.Ticket, 0).numberOr(op.HeadStart.Microseconds(), 0)
 }
 
