@@ -75,9 +75,15 @@ var Check = load("check").Source
 var Guard = strings.ReplaceAll(load("guard").Source, "\n", " ")
 
 func load(name string) *Script {
-	source := inline(constants.Replace(join(name)))
+	source := Pad(inline(constants.Replace(join(name))))
 	sum := sha1.Sum([]byte(source))
 	return &Script{name, source, hex.EncodeToString(sum[:])}
+}
+
+// Pad adds spaces to a script, up to a multiple of 16 bytes. twemproxy hangs up if one of its buffers ends just after
+// the number of keys in an EVAL. Its buffers are multiples of 16 bytes, so that cannot happen behind such a script.
+func Pad(source string) string {
+	return source + strings.Repeat(" ", -len(source)&15)
 }
 
 // join returns a file without its comment lines, and with each line

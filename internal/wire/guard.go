@@ -16,7 +16,7 @@ type Guard struct {
 
 // Guarded returns the EVAL command that runs a script if every guard holds. There must be at least one guard.
 func Guarded(guards []Guard, script string, keys []string, args []any) []any {
-	command := []any{"eval", scripts.Guard + script, len(keys) + len(guards)}
+	command := []any{"eval", scripts.Pad(scripts.Guard + script), len(keys) + len(guards)}
 	for _, key := range keys {
 		command = append(command, key)
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/testing/locktest"
 	"github.com/interlock/interlock/internal/testing/redistest"
+	"github.com/interlock/interlock/scripts"
 )
 
 func TestFaultGuardedWriteIsSentOnce(t *testing.T) {
@@ -143,4 +144,14 @@ func TestGuardedWriteThroughTwemproxy(t *testing.T) {
 		keys = append(keys, fmt.Sprint("key", i))
 	}
 	checkShards(w, w.Node(longTTL), w.Shards, keys)
+}
+
+func TestScriptsOfAnyLengthPassTwemproxy(t *testing.T) {
+	t.Parallel()
+	w := locktest.ShardedWorld(t)
+	lease := w.Lock(w.Node(longTTL).Mutex("{x}"))
+	const firstBufferEnds = 16336
+	for length := firstBufferEnds - 64; length < firstBufferEnds; length++ {
+		w.OK(lease.Eval(background, fmt.Sprintf("%*s", length-len(scripts.Guard), "return 1"), []string{"{x}:data"}).Err())
+	}
 }
