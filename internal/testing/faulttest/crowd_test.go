@@ -81,19 +81,8 @@ func TestOnceResultIsFetchedOnceForEachClient(t *testing.T) {
 	})
 }
 
-// processorTime is what a server has used so far.
-func processorTime(w *locktest.World) (used time.Duration) {
-	info := w.Admin.InfoMap(background, "cpu")
-	for _, field := range []string{"used_cpu_user", "used_cpu_sys"} {
-		d, err := time.ParseDuration(info.Item("CPU", field) + "s")
-		w.OK(err)
-		used += d
-	}
-	return used
-}
-
-// A busy machine suspends the server in the middle of some calls, which SLOWLOG counts. So the
-// one call that records is judged by its processor time, and the many others by their share.
+// A busy machine suspends the server in the middle of some calls, which SLOWLOG counts. So the one call
+// that records is judged by the commands that it runs, and the many others by the share that are slow.
 func TestOnceWithTwentyThousandWaitingBlocksNoServer(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	for _, distinct := range []bool{false, true} {
@@ -104,9 +93,9 @@ func TestOnceWithTwentyThousandWaitingBlocksNoServer(t *testing.T) {
 			for _, n := range c.nodes {
 				n.Proxy.Stall(true)
 			}
-			before := processorTime(w)
+			before := w.Server.Stat("total_commands_processed:")
 			c.runner.Return("result", nil).Made("result")
-			recording := processorTime(w) - before
+			recording := w.Server.Stat("total_commands_processed:") - before
 			for _, n := range c.nodes {
 				n.Proxy.Stall(false)
 			}
@@ -126,8 +115,8 @@ func TestOnceWithTwentyThousandWaitingBlocksNoServer(t *testing.T) {
 					}
 				}
 			}
-			w.Logf("recording used %v; the longest calls: %v; %d took over %v", recording, longest, slow, limit)
-			w.Assert(recording <= limit && slow <= size/100, "the server was blocked")
+			w.Logf("recording ran %v commands; the longest calls: %v; %d took over %v", recording, longest, slow, limit)
+			w.Assert(recording <= 1000 && slow <= size/100, "the server was blocked")
 		})
 	}
 }

@@ -72,7 +72,9 @@ func TestHandOversStayOffTheClusterBus(t *testing.T) {
 				w.untilSharded(name)
 			}
 			for _, node := range w.live {
-				w.Assert(!node.ReplyContains("errorstat_ERR", "info", "errorstats") || node.Stat("errorstat_ERR:count=") < 20, "%s", node.Do("info", "errorstats"))
+				// On each new connection, go-redis itself tries up to three commands that a server may lack.
+				expected := 3*node.Stat("total_connections_received:") + 4
+				w.Assert(node.Stat("total_error_replies:") <= expected, "want at most %v errors: %s", expected, node.Do("info", "errorstats"))
 			}
 		})
 	}
