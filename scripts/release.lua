@@ -23,7 +23,7 @@ if has_thin_lock and fence == CLOCK_HAS_PASSED then
   return 'done'
 end
 --include clock
-if has_thin_lock and fence > 0 and fence < now then
+if has_thin_lock and fence < now and tonumber(match(value, '%d+', #own + 1)) < now then
   call('DEL', key)
   return 'done'
 end

@@ -110,7 +110,12 @@ func (l *lab) explore(t *rapid.T) {
 		"one": one(allSteps), "another": one(allSteps), "a third": one(allSteps), "a fourth": one(allSteps), "short of steps": one(1),
 		"late attempt": func(t *rapid.T) {
 			if len(l.history) > 0 {
-				l.step(t, pick(t, "attempt", l.history...), allSteps)
+				req := pick(t, "attempt", l.history...)
+				if _, isRelease := req.op.(*wire.Release); isRelease && len(req.args) == 2 {
+					// A release leaves out its fence only on a server whose clock moves between any two calls.
+					l.pass(t, time.Microsecond)
+				}
+				l.step(t, req, allSteps)
 			}
 		},
 		"time passes": func(t *rapid.T) {

@@ -1,6 +1,7 @@
 package redistest
 
 import (
+	"context"
 	"encoding/binary"
 	"os"
 	"os/exec"
@@ -55,10 +56,24 @@ func StartWithClock(t T) (s *Server, setBehind func(time.Duration)) {
 	file, err := os.Create(filepath.Join(dir, "behind"))
 	check(err)
 	t.Cleanup(func() { _ = file.Close() })
-	setBehind = func(d time.Duration) {
+	write := func(d time.Duration) {
 		_, err := file.WriteAt(binary.NativeEndian.AppendUint64(nil, uint64(d.Microseconds())), 0)
 		check(err)
 	}
-	setBehind(0)
-	return launch(t, []string{"env", "LD_PRELOAD=" + library, "CLOCK_FILE=" + file.Name(), server}, ""), setBehind
+	write(0)
+	s = launch(t, []string{"env", "LD_PRELOAD=" + library, "CLOCK_FILE=" + file.Name(), server}, "")
+	return s, func(d time.Duration) {
+		write(d)
+		// A server may cache the time, so the step is not always there for its next command.
+		for limit := time.Now().Add(WaitLimit); ; {
+			before := time.Now()
+			now, err := s.Admin.Time(context.Background()).Result()
+			check(err)
+			if shown := now.Add(d); shown.After(before.Add(-time.Millisecond)) && shown.Before(time.Now().Add(time.Millisecond)) {
+				return
+			} else if before.After(limit) {
+				t.Fatalf("the server's clock is %v behind, and not %v", before.Sub(now), d)
+			}
+		}
+	}
 }
