@@ -75,6 +75,9 @@ func TestAnExplicitWaitOutlastsAnOutage(t *testing.T) {
 	w.Server.Restart()
 	patient.prints("ran").exits(0)
 
+	if w.Server.IsRedis6() {
+		return
+	}
 	// Here Redis answers when the command connects, and refuses the lock.
 	w.Server.Do("config", "set", "min-replicas-to-write", 1)
 	patient = s.start("run", "--wait", "10m", "--once", "1h", "job", "--", "echo", "ran")

@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -85,6 +86,9 @@ func TestClusterIsListedWholeOrNotAtAll(t *testing.T) {
 		rule = append(rule, word)
 	}
 	cluster := redistest.StartCluster(t, false)
+	if cluster.Primaries[0].IsRedis6() {
+		rule = slices.DeleteFunc(rule, func(word any) bool { return word == "+spublish" || word == "+ssubscribe" || word == "+sunsubscribe" })
+	}
 	onEveryNode := func(command ...any) {
 		for _, node := range cluster.Nodes() {
 			node.Do(command...)

@@ -6,7 +6,9 @@ if call('TYPE', key).ok == 'zset' then
   if holder and sub(holder, TOKEN_END + 2, TOKEN_END + 2) == RELEASED and sub(holder, 2, TIME_END) > now_text
     and string.find(holder, DONE_NOTE, TOKEN_END, true) and not string.find(members[3], token_prefix, 1, true) then
     local result = call('ZRANGEBYLEX', key, '[x', '(x:')[1]
-    if result and (max_text == 0 or #result - TIME_END <= max_text) then
+    if result and max_text > 0 and #result - TIME_END > max_text then
+      return format(REPLY_FORMAT, 'large', flags, now, #result - TIME_END, 0, 0)
+    elseif result then
       return 'record ' .. flags .. ' ' .. now_text .. ' 0 0 0 ' .. sub(result, TIME_END + 1)
     end
   end

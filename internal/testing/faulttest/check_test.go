@@ -104,9 +104,17 @@ func TestCheckFindsBadSettings(t *testing.T) {
 	w.Assert(err != nil, "a dead server was checked")
 }
 
+func worldWithoutWrites(t *testing.T) *locktest.World {
+	w := locktest.RealWorld(t, "--min-replicas-to-write", "1")
+	if w.Server.IsRedis6() {
+		t.Skip("scripts ignore min-replicas-to-write")
+	}
+	return w
+}
+
 func TestCheckReportsAServerThatTakesNoWritesOnce(t *testing.T) {
 	t.Parallel()
-	w := locktest.RealWorld(t, "--min-replicas-to-write", "1")
+	w := worldWithoutWrites(t)
 	checked(w, w.Node()).has(1, "ERROR").has(1, "ERROR commands", "min-replicas-to-write").has(0, "allows it")
 }
 

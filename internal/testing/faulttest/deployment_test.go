@@ -101,7 +101,7 @@ func aclRule(w *locktest.World) (command []any) {
 	page, err := os.ReadFile("../../../docs/deployment.md")
 	w.OK(err)
 	rule := regexp.MustCompile(`(?m)^ACL SETUSER .*`).FindString(string(page))
-	if w.Server.ReplyContains("redis_version:6.", "info", "server") {
+	if w.Server.IsRedis6() {
 		rule = strings.Replace(rule, "+spublish +ssubscribe +sunsubscribe", "", 1)
 	}
 	for word := range strings.FieldsSeq(rule) {

@@ -72,7 +72,7 @@ func TestFaultEachOutageIsLoggedOnce(t *testing.T) {
 
 func TestFaultRefusingEveryWriteIsAnOutage(t *testing.T) {
 	t.Parallel()
-	w := locktest.RealWorld(t, "--min-replicas-to-write", "1")
+	w := worldWithoutWrites(t)
 	log := make(outageLog, 100)
 	n := w.Node(log.option())
 	call := w.Do(func(ctx context.Context) error { return n.Election("x").Run(ctx, "", noWork) })

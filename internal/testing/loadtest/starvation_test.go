@@ -136,7 +136,8 @@ func TestLargeResultsArriveAndCostNoLease(t *testing.T) {
 			w.Together(n+1, func(i int) error {
 				if i == n {
 					time.Sleep(time.Second)
-					return c.Mutex("free", interlock.WithMaxWait(time.Second)).WithLock(background, locktest.NoWork)
+					// It waits for the acquires that came before it, but not for their results, which take six times as long.
+					return c.Mutex("free", interlock.WithMaxWait(time.Duration(*scale)*time.Second)).WithLock(background, locktest.NoWork)
 				}
 				got, ran, err := c.Once(fmt.Sprint(i), time.Hour).Do(background, func(context.Context) ([]byte, error) { return result, nil })
 				if err == nil && (ran != writing || !bytes.Equal(got, result)) {

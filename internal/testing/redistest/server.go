@@ -221,3 +221,6 @@ func Until(t T, what string, reached func() bool) {
 		time.Sleep(pause)
 	}
 }
+
+// IsRedis6 reports whether the server is one that has no sharded pub/sub, and whose scripts ignore min-replicas-to-write.
+func (s *Server) IsRedis6() bool { return s.ReplyContains("redis_version:6.", "info", "server") }
