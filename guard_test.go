@@ -118,19 +118,24 @@ func TestGuardedWriteFollowsChangesOfMode(t *testing.T) {
 	})
 }
 
-func TestGuardedWriteDuringAnUpgradeCostsNoLease(t *testing.T) {
+func TestGuardedWriteDuringAChangeOfModeCostsNoLease(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
 		n := w.Ready(longTTL)
 		rw := n.RWMutex("x")
 		lease := w.Lock(rw.RLocker())
-		trap := n.Proxy.Trap("interlock:x", redistest.StallReply)
-		upgrade := w.Do(func(ctx context.Context) error { return rw.Upgrade(ctx, lease) })
-		w.Wait(trap.Caught, "the upgrade")
-		w.Invalid(lease.Do(background, "incr", "data").Err(), "change of mode")
-		w.ReleaseTrap(trap, redistest.StallReply)
-		w.OK(upgrade.Result())
-		w.OK(lease.Do(background, "incr", "data").Err())
-		hasValue(w, "data", "1")
+		for _, change := range []func(context.Context, *interlock.Lease) error{rw.Upgrade, rw.Downgrade} {
+			// The trap only tells when the change has begun. All traffic is stalled, since a repeat would complete the change.
+			n.Proxy.Stall(true)
+			trap := n.Proxy.Trap("interlock:x", redistest.StallRequest)
+			changing := w.Do(func(ctx context.Context) error { return change(ctx, lease) })
+			w.Wait(trap.Caught, "the change of mode")
+			w.Invalid(lease.Do(w.Timeout(time.Second), "incr", "data").Err(), "change of mode")
+			trap.Release()
+			n.Proxy.Stall(false)
+			w.OK(changing.Result())
+			w.OK(lease.Do(background, "incr", "data").Err())
+		}
+		hasValue(w, "data", "2")
 	})
 }
 

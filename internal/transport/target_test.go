@@ -149,3 +149,18 @@ func TestPrimariesOfACluster(t *testing.T) {
 		expectList(t, "ports of the primaries", ports, c.want...)
 	}
 }
+
+func TestScriptArgsLetTheCallerReuseItsBuffer(t *testing.T) {
+	rdb := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0"}) // It never connects.
+	defer rdb.Close()
+	target, err := transport.Open(rdb)
+	if err != nil {
+		t.Fatal(err)
+	}
+	buffer := []byte("old")
+	args := target.ScriptArgs([]any{buffer})
+	copy(buffer, "new")
+	if got, _ := args[0].([]byte); string(got) != "old" {
+		t.Errorf("the argument is %q", got)
+	}
+}
