@@ -124,7 +124,8 @@ func TestGuardedWriteDuringAChangeOfModeCostsNoLease(t *testing.T) {
 		rw := n.RWMutex("x")
 		lease := w.Lock(rw.RLocker())
 		for _, change := range []func(context.Context, *interlock.Lease) error{rw.Upgrade, rw.Downgrade} {
-			// The trap only tells when the change has begun. All traffic is stalled, since a repeat would complete the change.
+			// Stalling one request is not enough, because the client would ask again on another connection and
+			// complete the change. So all traffic is stalled, and the trap only shows that the change has begun.
 			n.Proxy.Stall(true)
 			trap := n.Proxy.Trap("interlock:x", redistest.StallRequest)
 			changing := w.Do(func(ctx context.Context) error { return change(ctx, lease) })

@@ -151,16 +151,9 @@ func TestPrimariesOfACluster(t *testing.T) {
 }
 
 func TestScriptArgsLetTheCallerReuseItsBuffer(t *testing.T) {
-	rdb := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0"}) // It never connects.
-	defer rdb.Close()
-	target, err := transport.Open(rdb)
-	if err != nil {
-		t.Fatal(err)
-	}
 	buffer := []byte("old")
-	args := target.ScriptArgs([]any{buffer})
+	args := open(t, newIdleClient(t)).ScriptArgs([]any{buffer})
 	copy(buffer, "new")
-	if got, _ := args[0].([]byte); string(got) != "old" {
-		t.Errorf("the argument is %q", got)
-	}
+	got, _ := args[0].([]byte)
+	expect(t, "the argument", string(got), "old")
 }
