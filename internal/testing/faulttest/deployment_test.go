@@ -55,6 +55,13 @@ func exerciseJobs(w *locktest.World, a, b *locktest.Node) {
 	caller.Got("first")
 	w.OK(b.Once("once", time.Hour).Forget(background))
 
+	failing := w.Runner(a.Once("once", time.Hour, longTTL, interlock.WithRunTimeout(time.Hour), interlock.WithRetryAfter(time.Hour)))
+	caller = b.EnqueueOnce(b.Once("once", time.Hour, longTTL), "third")
+	declined := errors.New("declined")
+	w.Is(failing.Return("", declined).Result(), declined)
+	w.Is(caller.Result(), interlock.ErrRunFailed)
+	w.OK(b.Once("once", time.Hour).Forget(background))
+
 	observer, candidate := w.Observe(b.Election("election")), w.RunForElection(a.Election("election", longTTL), "a")
 	observer.Sees(candidate.Elected().Fence())
 	w.OK(candidate.Resign(nil))
@@ -225,7 +232,8 @@ func TestDeploymentSentinelFailover(t *testing.T) {
 		return s.Sentinel.ReplyContains(s.Replica.Port, "sentinel", "get-master-addr-by-name", s.Name)
 	})
 	scenario.finish()
-	w.Lock(b.Mutex("held"))
+	w.OK(w.Lock(b.Mutex("held")).Do(background, "set", "data", "guarded").Err())
+	w.Assert(s.Replica.Do("get", "data") == "guarded", "the guarded write is not on the new primary")
 	w.Until("messages flow again", func() bool { return b.Gauges().Listening })
 	w.Is(errorOf(a.Mutex("job", interlock.WithReplicas(1, 50*ms)).Lock(background)), interlock.ErrNotReplicated)
 }
