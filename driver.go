@@ -190,3 +190,21 @@ func (c *Client) gauges() (g introspect.Gauges) {
 func init() {
 	introspect.Of = func(client io.Closer) introspect.Gauges { return client.(*Client).gauges() }
 }
+
+// interruptible runs a go-redis call on another goroutine, because go-redis does not
+// return when ctx ends. After an error, fn may still be running.
+func (c *Client) interruptible(ctx context.Context, fn func(context.Context) error) error {
+	if err := c.check(ctx, nil); err != nil {
+		return err
+	}
+	result := make(chan error, 1)
+	go func() { result <- fn(context.WithoutCancel(ctx)) }()
+	select {
+	case err := <-result:
+		return err
+	case <-ctx.Done():
+		return contextError(ctx)
+	case <-c.running.Done():
+		return ErrClosed
+	}
+}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/transport"
 )
 
@@ -14,28 +14,28 @@ import (
 var (
 	// ErrLocked means that Redis said that others hold the lock. A wait that ran
 	// out matches both it and the context's error. An outage alone never matches it.
-	ErrLocked = hold.ErrLocked
+	ErrLocked = lockerr.ErrLocked
 	// ErrLeaseLost means that a lease expired, was broken or evicted, was cut off
 	// from Redis, or reached its maximum hold.
-	ErrLeaseLost = hold.ErrLeaseLost
+	ErrLeaseLost = lockerr.ErrLeaseLost
 	// ErrNotHeld means that a lease was already unlocked or detached.
-	ErrNotHeld = hold.ErrNotHeld
+	ErrNotHeld = lockerr.ErrNotHeld
 	// ErrDeadlock means that the call would wait for itself.
-	ErrDeadlock = hold.ErrDeadlock
+	ErrDeadlock = lockerr.ErrDeadlock
 	// ErrQueueFull means that the queue is as long as [WithMaxWaiters] allows.
-	ErrQueueFull = hold.ErrQueueFull
+	ErrQueueFull = lockerr.ErrQueueFull
 	// ErrNotReplicated means that the replicas of [WithReplicas] did not answer in time.
-	ErrNotReplicated = hold.ErrNotReplicated
+	ErrNotReplicated = lockerr.ErrNotReplicated
 	// ErrClosed means that the [Client] is shutting down or closed.
-	ErrClosed = hold.ErrClosed
+	ErrClosed = lockerr.ErrClosed
 	// ErrInvalid means that an argument or option is out of range or misused.
-	ErrInvalid = hold.ErrInvalid
+	ErrInvalid = lockerr.ErrInvalid
 	// ErrWrongKey means that the lock's key holds something else, or a lock in a
 	// newer format. The key is left untouched.
-	ErrWrongKey = hold.ErrWrongKey
+	ErrWrongKey = lockerr.ErrWrongKey
 	// ErrRunFailed means that the function of a [Once] has failed. Other callers get
 	// it, with the text of the failure, if the run had [WithRetryAfter].
-	ErrRunFailed = hold.ErrRunFailed
+	ErrRunFailed = lockerr.ErrRunFailed
 )
 
 // An AcquireError is any failure to acquire a lock. Work under a lock may return
@@ -94,7 +94,7 @@ func quote(name string) string {
 	return fmt.Sprintf("%q", name)
 }
 
-var withReason, joinErrors = hold.WithReason, hold.Join
+var withReason, joinErrors = lockerr.WithReason, lockerr.Join
 
 // contextError returns why ctx cannot be used, or nil.
 func contextError(ctx context.Context) error {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -168,9 +169,9 @@ func (t *Table) onQueued(h *hold, req *acquireRequest, r *wire.Result, message *
 func (t *Table) onRefusal(h *hold, req *acquireRequest, r *wire.Result) {
 	switch {
 	case r.Status == wire.DuplicateServer:
-		t.failCalls(h, req.asked, ErrDuplicateServer)
+		t.failCalls(h, req.asked, lockerr.ErrDuplicateServer)
 	case r.Status == wire.Wrong:
-		t.failCalls(h, req.asked, WrongKey(h.spec.Key, r.Text))
+		t.failCalls(h, req.asked, lockerr.WrongKey(h.spec.Key, r.Text))
 	case r.Status == wire.Foreign:
 		// Another library's lock has no queue, and its holder will publish nothing.
 		t.acquireAgain(h, min(pollInterval, max(r.Until(r.NextChange), 0)+time.Millisecond))
@@ -180,7 +181,7 @@ func (t *Table) onRefusal(h *hold, req *acquireRequest, r *wire.Result) {
 	default:
 		t.onLocked(h.queue, req.asked, r)
 		if req.waits && h.queue != nil {
-			t.failCalls(h, req.asked, fmt.Errorf("%w: the limit is %d waiters", ErrQueueFull, h.spec.MaxWaiters))
+			t.failCalls(h, req.asked, fmt.Errorf("%w: the limit is %d waiters", lockerr.ErrQueueFull, h.spec.MaxWaiters))
 		} else {
 			t.acquireAgain(h, 0)
 		}

@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/interlock/interlock/internal/lockerr"
 )
 
 // CloseTimeout is a little less than the 2 s within which Close promises to return.
 const CloseTimeout = 1900 * time.Millisecond
 
-var errReleasedByClose = Join(ErrClosed, ErrNotHeld)
+var errReleasedByClose = lockerr.Join(lockerr.ErrClosed, lockerr.ErrNotHeld)
 
 // closing is how far the client has got in closing, and who waits for that.
 type closing struct {
@@ -32,17 +34,17 @@ func (t *Table) Drain() *Task {
 	t.closing.phase = max(t.closing.phase, draining)
 	for _, h := range sortedValues(t.holds) {
 		if h.queue != nil {
-			h.queue.endCalls(t.lastSerial, func(l *Lease) { t.failCall(l, ErrClosed) })
+			h.queue.endCalls(t.lastSerial, func(l *Lease) { t.failCall(l, lockerr.ErrClosed) })
 		}
 		for _, l := range slices.Clone(h.leases) {
 			if l.state == Offered {
-				t.failCall(l, ErrClosed)
+				t.failCall(l, lockerr.ErrClosed)
 			} else if !l.InBackground {
-				t.stop(l, cmp.Or(l.err, ErrClosed))
+				t.stop(l, cmp.Or(l.err, lockerr.ErrClosed))
 			}
 		}
 		if h.state == upgrading {
-			t.finish(&h.upgrade.task, ErrClosed)
+			t.finish(&h.upgrade.task, lockerr.ErrClosed)
 		}
 		if h.turn.phase == turnOpen {
 			t.endTurn(h)
@@ -61,7 +63,7 @@ func (t *Table) Close() *Task {
 	for _, h := range sortedValues(t.holds) {
 		for _, l := range slices.Clone(h.leases) {
 			if l.InBackground {
-				t.stop(l, cmp.Or(l.err, ErrClosed))
+				t.stop(l, cmp.Or(l.err, lockerr.ErrClosed))
 			} else if !l.InWithLock {
 				t.checkValid(h)
 				l.end(errReleasedByClose)

@@ -3,6 +3,7 @@ package hold
 import (
 	"time"
 
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -34,9 +35,9 @@ func (h *hold) checkDetachable() error {
 	case len(h.leases) > 1:
 		return errShared
 	case h.leases[0].InWithLock:
-		return WithReason(ErrInvalid, "a lease cannot be detached inside WithLock")
+		return lockerr.WithReason(lockerr.ErrInvalid, "a lease cannot be detached inside WithLock")
 	case h.state == upgrading:
-		return WithReason(ErrInvalid, "the lease is being upgraded")
+		return lockerr.WithReason(lockerr.ErrInvalid, "the lease is being upgraded")
 	}
 	return nil
 }
@@ -79,9 +80,9 @@ func (t *Table) Resume(l *Lease, handle wire.Handle) {
 	}
 	switch {
 	case t.closing.phase != running:
-		t.failCall(l, ErrClosed)
+		t.failCall(l, lockerr.ErrClosed)
 	case len(from) > maxGivingBack:
-		t.failCall(l, ErrNoAnswer)
+		t.failCall(l, lockerr.ErrNoAnswer)
 	default:
 		q := t.queueFor(l)
 		q.add(l)

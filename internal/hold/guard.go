@@ -1,6 +1,9 @@
 package hold
 
-import "github.com/interlock/interlock/internal/wire"
+import (
+	"github.com/interlock/interlock/internal/lockerr"
+	"github.com/interlock/interlock/internal/wire"
+)
 
 // Guard returns what Redis must have of a lease for a guarded write.
 func (t *Table) Guard(l *Lease) (wire.Guard, error) {
@@ -10,11 +13,11 @@ func (t *Table) Guard(l *Lease) (wire.Guard, error) {
 	}
 	if h.spec.Turn > 0 {
 		// Redis sees one holder for the whole turn, so it would accept a late write of the previous caller.
-		return wire.Guard{}, WithReason(ErrInvalid, "the lease is part of a turn, whose callers Redis cannot tell apart")
+		return wire.Guard{}, lockerr.WithReason(lockerr.ErrInvalid, "the lease is part of a turn, whose callers Redis cannot tell apart")
 	}
 	if h.state == upgrading || h.renewal.syncedSequence != h.grant.info.Sequence {
 		// Redis may have either mode and either fence, so the check could fail although the lease is held.
-		return wire.Guard{}, WithReason(ErrInvalid, "the lease is in the middle of a change of mode")
+		return wire.Guard{}, lockerr.WithReason(lockerr.ErrInvalid, "the lease is in the middle of a change of mode")
 	}
 	return wire.Guard{Key: h.spec.Key, Token: h.token, Mode: h.heldMode(), Fence: l.Fence()}, nil
 }
@@ -26,6 +29,6 @@ func (t *Table) OnGuardFailed(l *Lease, absent bool) {
 	case absent:
 		t.lose(l.hold, errNotInRedis)
 	default:
-		t.lose(l.hold, WithReason(ErrLeaseLost, "its mode or fence changed while a guarded write was on its way"))
+		t.lose(l.hold, lockerr.WithReason(lockerr.ErrLeaseLost, "its mode or fence changed while a guarded write was on its way"))
 	}
 }

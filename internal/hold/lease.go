@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -95,23 +96,23 @@ func (t *Table) Take(l *Lease) (LeaseState, error) {
 
 // Cancel ends a call that has not taken its lease. After that, l.Task waits briefly for the release.
 func (t *Table) Cancel(l *Lease, cause error) {
-	refusal := ErrLocked
+	refusal := lockerr.ErrLocked
 	switch l.state {
 	case Waiting:
-		refusal, cause = cmp.Or(l.queue.refusal, refusal), Join(cause, l.queue.hold.lastErr)
+		refusal, cause = cmp.Or(l.queue.refusal, refusal), lockerr.Join(cause, l.queue.hold.lastErr)
 	case Offered:
 	default:
 		return
 	}
 	if l.toldToWait {
-		cause = Join(refusal, cause)
+		cause = lockerr.Join(refusal, cause)
 	}
 	t.failCall(l, cause)
 }
 
 // failCall ends a call with an error, and releases its hold if nobody else wants that.
 func (t *Table) failCall(l *Lease, err error) {
-	l.state, l.err, l.unlockErr = Ended, err, ErrNotHeld
+	l.state, l.err, l.unlockErr = Ended, err, lockerr.ErrNotHeld
 	l.Task.Done = false // After an offer it is done already, and now it waits for the release.
 	q := l.queue
 	if q == nil {
@@ -136,15 +137,15 @@ func (t *Table) Reenter(outer, l *Lease, reentrant bool) (shared bool, err error
 	h := outer.hold
 	switch has, wants := h.heldMode(), l.Spec.Mode; {
 	case t.closing.phase != running:
-		return false, ErrClosed
+		return false, lockerr.ErrClosed
 	case has == wire.Read && wants == wire.Read, has == wire.Exclusive && wants != wire.Permits && reentrant:
 		l.state, l.group = Live, outer.group
 		h.addLease(l)
 		return true, nil
 	case has == wire.Read && wants == wire.Exclusive:
-		return false, WithReason(ErrDeadlock, "the caller holds a read lease on this lock; use Upgrade")
+		return false, lockerr.WithReason(lockerr.ErrDeadlock, "the caller holds a read lease on this lock; use Upgrade")
 	case has == wire.Exclusive || wants == wire.Exclusive:
-		return false, WithReason(ErrDeadlock, "the caller holds this lock already; see WithReentry")
+		return false, lockerr.WithReason(lockerr.ErrDeadlock, "the caller holds this lock already; see WithReentry")
 	}
 	return false, nil
 }
@@ -166,7 +167,7 @@ func (t *Table) Unlock(l *Lease, timeout time.Duration) *Task {
 	if task.Err != nil {
 		timeout = min(timeout, CleanupWait) // The lease may have been lost because Redis does not answer.
 	}
-	l.end(ErrNotHeld)
+	l.end(lockerr.ErrNotHeld)
 	t.removeLease(l, task, timeout)
 	return task
 }

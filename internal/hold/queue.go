@@ -3,6 +3,7 @@ package hold
 import (
 	"slices"
 
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -52,7 +53,7 @@ func (l *Lease) setPosition(position int) { l.position = position }
 func (t *Table) enqueue(l *Lease) {
 	l.state, l.Task.Done, l.hold = Waiting, false, nil
 	if t.closing.phase != running {
-		t.failCall(l, ErrClosed)
+		t.failCall(l, lockerr.ErrClosed)
 		return
 	}
 	q := t.queueFor(l)

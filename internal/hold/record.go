@@ -4,13 +4,14 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
 var (
-	errEndedBeforeRecord = WithReason(ErrLeaseLost, "it ended before its result could be recorded")
-	errRecordUnknown     = WithReason(ErrLeaseLost, "Redis no longer has it, and the result may or may not have been recorded")
-	errRecordExpired     = WithReason(ErrLeaseLost, "it expired, and the result may or may not have been recorded")
+	errEndedBeforeRecord = lockerr.WithReason(lockerr.ErrLeaseLost, "it ended before its result could be recorded")
+	errRecordUnknown     = lockerr.WithReason(lockerr.ErrLeaseLost, "Redis no longer has it, and the result may or may not have been recorded")
+	errRecordExpired     = lockerr.WithReason(lockerr.ErrLeaseLost, "it expired, and the result may or may not have been recorded")
 )
 
 // maxRecordFailures is after how many failed attempts to record a hold is no longer renewed.
@@ -25,19 +26,19 @@ type Outcome struct {
 // Record ends the lease of a Once by turning its hold into a record that lasts for ttl. That is retried for as long as the lease is valid.
 func (t *Table) Record(l *Lease, outcome Outcome, ttl time.Duration) *Task {
 	if l.unlockErr != nil {
-		return finished(Join(errEndedBeforeRecord, l.err))
+		return finished(lockerr.Join(errEndedBeforeRecord, l.err))
 	}
 	if t.Err(l) != nil {
 		return t.Unlock(l, CleanupWait)
 	}
 	h := l.hold
 	for _, nested := range h.leases {
-		nested.end(ErrNotHeld)
-		t.stop(nested, ErrNotHeld)
+		nested.end(lockerr.ErrNotHeld)
+		t.stop(nested, lockerr.ErrNotHeld)
 	}
 	h.leases = nil
 	h.release = &release{task: &Task{}, event: t.deferEvent(h, l.group), began: t.Now}
-	t.stopRenewing(h, ErrNotHeld)
+	t.stopRenewing(h, lockerr.ErrNotHeld)
 	t.setState(h, recording)
 	h.renewal.background = nil
 	t.continueRecording(h)
@@ -55,7 +56,7 @@ func (t *Table) Record(l *Lease, outcome Outcome, ttl time.Duration) *Task {
 // for longer than a TTL behind others. If the record keeps failing, the hold is left to expire.
 func (t *Table) continueRecording(h *hold) {
 	if !t.Now.Before(h.grant.validUntil) {
-		t.failRecord(h, Join(errRecordExpired, unfinished(h.lastErr)))
+		t.failRecord(h, lockerr.Join(errRecordExpired, unfinished(h.lastErr)))
 		return
 	}
 	if h.release.failures < maxRecordFailures {
@@ -135,7 +136,7 @@ func (t *Table) deliver(l *Lease, outcome Outcome) {
 	l.queue.remove(l)
 	l.state, l.Result = Recorded, outcome.Text
 	if outcome.Failed {
-		l.state, l.err = Ended, fmt.Errorf("%w: %q", ErrRunFailed, outcome.Text)
+		l.state, l.err = Ended, fmt.Errorf("%w: %q", lockerr.ErrRunFailed, outcome.Text)
 	}
 	t.finish(&l.Task, nil)
 }

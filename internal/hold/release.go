@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -25,7 +26,7 @@ func (t *Table) startRelease(h *hold, r *release) {
 	}
 	h.release, r.began = r, t.Now
 	t.rememberRelease(h)
-	t.stopRenewing(h, ErrNotHeld)
+	t.stopRenewing(h, lockerr.ErrNotHeld)
 	if handle := h.entry.handleToken; handle != "" {
 		t.givingBack[handle] = append(t.givingBack[handle], h)
 	}

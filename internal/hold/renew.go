@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -44,13 +45,13 @@ func (t *Table) checkValid(h *hold) bool {
 func (t *Table) expiryCause(h *hold) error {
 	switch {
 	case h.atMaxHold():
-		return fmt.Errorf("%w: it reached its maximum hold of %v", ErrLeaseLost, h.spec.MaxHold)
+		return fmt.Errorf("%w: it reached its maximum hold of %v", lockerr.ErrLeaseLost, h.spec.MaxHold)
 	case h.lastErr != nil:
-		return fmt.Errorf("%w: it could not be renewed: %w", ErrLeaseLost, h.lastErr)
+		return fmt.Errorf("%w: it could not be renewed: %w", lockerr.ErrLeaseLost, h.lastErr)
 	case t.wantsRenewal(h):
-		return WithReason(ErrLeaseLost, "it could not be renewed in time")
+		return lockerr.WithReason(lockerr.ErrLeaseLost, "it could not be renewed in time")
 	}
-	return WithReason(ErrLeaseLost, "it expired")
+	return lockerr.WithReason(lockerr.ErrLeaseLost, "it expired")
 }
 
 // atMaxHold reports whether no renewal can move the deadline any more.
@@ -220,7 +221,7 @@ func (t *Table) checkUsable(l *Lease) error {
 	if err := t.Err(l); err != nil || t.closing.phase != closed {
 		return err
 	}
-	return ErrClosed
+	return lockerr.ErrClosed
 }
 
 // Extend asks for a lease to last d from now, as far as its maximum hold allows.

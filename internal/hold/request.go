@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -130,7 +131,7 @@ func (t *Table) Abandon(task *Task, cause error) {
 	if task.Done {
 		return
 	}
-	cause = Join(cause, task.lastErr)
+	cause = lockerr.Join(cause, task.lastErr)
 	if req := task.request; req != nil && req.handler != nil {
 		handler := req.handler
 		t.withdraw(req)

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -52,7 +53,7 @@ func (t *Table) serveFromHold(q *localQueue, h *hold) {
 	for _, l := range slices.Clone(q.pruneUnqueued()) {
 		// In an idle turn, the first call waits only for the next fence, which is microseconds away.
 		if isNext := turn.phase == turnOpen && len(h.leases) == 0 && l == q.calls[0]; !isNext {
-			t.tellToWait(q, l, ErrLocked)
+			t.tellToWait(q, l, lockerr.ErrLocked)
 		}
 	}
 	if h.state.isHeld() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"time"
 
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -13,7 +14,7 @@ type upgrade struct {
 	waits   bool
 	started time.Time
 	fence   int64 // the new one, once Redis has granted it
-	refusal error // ErrLocked, once Redis has said that others read
+	refusal error // lockerr.ErrLocked, once Redis has said that others read
 }
 
 // changeMode sets the mode that the hold asks for. The sequence number makes Redis ignore late
@@ -39,11 +40,11 @@ func (t *Table) checkChangeable(l *Lease) error {
 	case err != nil:
 		return err
 	case l.hold.spec.Turn > 0:
-		return WithReason(ErrInvalid, "the lease is part of a turn")
+		return lockerr.WithReason(lockerr.ErrInvalid, "the lease is part of a turn")
 	case !l.IsOnlyLease():
 		return errShared
 	case l.hold.state == detaching:
-		return WithReason(ErrInvalid, "the lease is being detached")
+		return lockerr.WithReason(lockerr.ErrInvalid, "the lease is being detached")
 	}
 	return nil
 }
@@ -55,11 +56,11 @@ func (t *Table) Upgrade(l *Lease, waits bool) (*Task, error) {
 	case err != nil:
 		return nil, err
 	case t.closing.phase != running:
-		return nil, ErrClosed
+		return nil, lockerr.ErrClosed
 	case h.state == upgrading:
-		return nil, WithReason(ErrDeadlock, "the lease is already being upgraded")
+		return nil, lockerr.WithReason(lockerr.ErrDeadlock, "the lease is already being upgraded")
 	case h.heldMode() != wire.Read:
-		return nil, WithReason(ErrInvalid, "only a read lease can be upgraded")
+		return nil, lockerr.WithReason(lockerr.ErrInvalid, "only a read lease can be upgraded")
 	}
 	t.setState(h, upgrading)
 	h.upgrade = &upgrade{waits: waits, started: t.Now}
@@ -97,7 +98,7 @@ func (t *Table) onUpgradeReply(h *hold, req *Request, r *wire.Result) {
 	case r.Err != nil:
 		t.finish(&u.task, r.Err)
 	case r.Status == wire.UpgradeRefused:
-		t.finish(&u.task, WithReason(ErrDeadlock, "another reader is upgrading"))
+		t.finish(&u.task, lockerr.WithReason(lockerr.ErrDeadlock, "another reader is upgrading"))
 	case r.Status == wire.Held && !r.Replicated:
 		t.finish(&u.task, h.spec.errNotReplicated())
 	case r.Status == wire.Held:
@@ -106,10 +107,10 @@ func (t *Table) onUpgradeReply(h *hold, req *Request, r *wire.Result) {
 	case !u.waits && r.More: // The other readers may all have expired.
 		t.pollUpgrade(h)
 	case !u.waits:
-		t.finish(&u.task, ErrLocked)
+		t.finish(&u.task, lockerr.ErrLocked)
 	case u.refusal == nil:
 		// This reply does not say when the other readers expire, but a heartbeat's does.
-		u.refusal = ErrLocked
+		u.refusal = lockerr.ErrLocked
 		t.addWaiter(h, r, false)
 		t.scheduleHeartbeat(h.wait.waiters, t.Now)
 	}
@@ -121,11 +122,11 @@ func (t *Table) EndUpgrade(l *Lease, cause error) *Task {
 	h := l.hold
 	loss := t.Err(l)
 	if h.state != upgrading {
-		return finished(cmp.Or(loss, ErrNotHeld))
+		return finished(cmp.Or(loss, lockerr.ErrNotHeld))
 	}
 	u := h.upgrade
 	if cause != nil {
-		cause = Join(u.refusal, cause)
+		cause = lockerr.Join(u.refusal, cause)
 	}
 	err := cmp.Or(loss, u.task.Err, cause)
 	if err == nil && !l.IsOnlyLease() {
@@ -156,11 +157,11 @@ func (t *Table) Downgrade(l *Lease) *Task {
 	case err != nil:
 		return finished(err)
 	case h.spec.Once:
-		return finished(WithReason(ErrInvalid, "the lease of a Once cannot be downgraded"))
+		return finished(lockerr.WithReason(lockerr.ErrInvalid, "the lease of a Once cannot be downgraded"))
 	case h.heldMode() == wire.Exclusive:
 		t.reportModeChange(l, 0, func() { t.changeMode(h, wire.Read) })
 	case h.state == upgrading || h.renewal.syncedSequence == h.grant.info.Sequence:
-		return finished(WithReason(ErrInvalid, "only a write lease can be downgraded"))
+		return finished(lockerr.WithReason(lockerr.ErrInvalid, "only a write lease can be downgraded"))
 	default: // The caller repeats a Downgrade that did not reach Redis.
 	}
 	return t.renew(h, 0, wire.RetryBriefly, &Task{}).task

@@ -7,7 +7,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -41,7 +41,7 @@ func Read(key string) wire.Call {
 // Parse takes the result of that call.
 func Parse(key string, r *wire.Result) Reading {
 	if r.Status == wire.Wrong {
-		return Reading{Err: hold.WrongKey(key, r.Text)}
+		return Reading{Err: lockerr.WrongKey(key, r.Text)}
 	}
 	entries, _, err := r.Entries()
 	reading := Reading{Now: r.Now, Sent: r.Sent, Err: cmp.Or(r.Err, err)}

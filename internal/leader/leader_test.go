@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/leader"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -44,7 +44,7 @@ func TestWhoLeads(t *testing.T) {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
-	for want, r := range map[error]*wire.Result{hold.ErrWrongKey: {Reply: wire.Reply{Status: wire.Wrong}}, io.EOF: {Err: io.EOF}} {
+	for want, r := range map[error]*wire.Result{lockerr.ErrWrongKey: {Reply: wire.Reply{Status: wire.Wrong}}, io.EOF: {Err: io.EOF}} {
 		if got := leader.Parse("key", r); !errors.Is(got.Err, want) {
 			t.Errorf("got %+v, want %v", got, want)
 		}
@@ -125,8 +125,8 @@ func TestPermanentErrorIsYieldedEvenIfNobodyLed(t *testing.T) {
 	var w leader.Watch
 	o := w.NewObserver()
 	yields(&w, term(0), o)
-	yields(&w, leader.Reading{Err: hold.ErrWrongKey})
-	if r, ok := w.Next(o); !ok || !errors.Is(r.Err, hold.ErrWrongKey) {
+	yields(&w, leader.Reading{Err: lockerr.ErrWrongKey})
+	if r, ok := w.Next(o); !ok || !errors.Is(r.Err, lockerr.ErrWrongKey) {
 		t.Fatalf("got %+v, %t", r, ok)
 	}
 }

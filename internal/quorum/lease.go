@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 )
 
 // A Lease is a combined lease. It is to have Size parts, and is live while Need of them are.
@@ -33,10 +33,10 @@ func (l *Lease) MarkLost(cause error) { l.end = cmp.Or(l.end, cause) }
 
 // causeOfLoss turns the end of a part into the end of the combined lease.
 func causeOfLoss(partErr error) error {
-	if errors.Is(partErr, hold.ErrClosed) || errors.Is(partErr, hold.ErrLeaseLost) {
+	if errors.Is(partErr, lockerr.ErrClosed) || errors.Is(partErr, lockerr.ErrLeaseLost) {
 		return partErr
 	}
-	return hold.WithReason(hold.ErrLeaseLost, "a part was unlocked")
+	return lockerr.WithReason(lockerr.ErrLeaseLost, "a part was unlocked")
 }
 
 // Add gives a new part its index, or reports that it comes too late.
@@ -74,7 +74,7 @@ func (l *Lease) OnPartStopped(index int, cause error) (Reaction, error) {
 		l.stopped = append(l.stopped, index)
 	}
 	enough := l.parts-len(l.stopped) >= l.Need
-	switch closing := errors.Is(cause, hold.ErrClosed); {
+	switch closing := errors.Is(cause, lockerr.ErrClosed); {
 	case !enough && closing:
 		return StopWork, cause
 	case !enough:
@@ -92,7 +92,7 @@ func (l *Lease) Unlock() *Release {
 	}
 	r := &Release{Loss: l.end, lease: l, parts: l.parts, held: l.parts}
 	l.unlocked = true
-	l.MarkLost(hold.ErrNotHeld)
+	l.MarkLost(lockerr.ErrNotHeld)
 	return r
 }
 
@@ -111,7 +111,7 @@ func (r *Release) Add(err error) (free bool) {
 	switch {
 	case err == nil:
 		r.held--
-	case errors.Is(err, hold.ErrLeaseLost), errors.Is(err, hold.ErrNotHeld):
+	case errors.Is(err, lockerr.ErrLeaseLost), errors.Is(err, lockerr.ErrNotHeld):
 		r.held, r.lost = r.held-1, r.lost+1
 		if r.parts-r.lost < r.lease.Need {
 			r.Loss = cmp.Or(r.Loss, causeOfLoss(err))
@@ -141,7 +141,7 @@ func (e *Extension) Add(err error) {
 	e.Pending--
 	if err == nil {
 		e.Need--
-	} else if e.Failure == nil || errors.Is(e.Failure, hold.ErrLeaseLost) {
+	} else if e.Failure == nil || errors.Is(e.Failure, lockerr.ErrLeaseLost) {
 		e.Failure = err // Any other error is more useful, since the loss of a part need not be the loss of the lease.
 	}
 }

@@ -5,12 +5,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/quorum"
 )
 
 var (
-	errLost     = hold.WithReason(hold.ErrLeaseLost, "it expired")
+	errLost     = lockerr.WithReason(lockerr.ErrLeaseLost, "it expired")
 	errCanceled = errors.New("context canceled")
 	errDown     = errors.New("connection refused")
 	start       = time.Unix(1_800_000_000, 0)
@@ -45,8 +45,8 @@ func TestLeaseIsLiveWhileEnoughPartsAre(t *testing.T) {
 	expect(t, l.Err([]error{nil, errLost, errLost}), errLost)
 	expect(t, l.Err([]error{nil, nil, nil}), errLost) // It does not come back.
 
-	expect(t, newLease(t, 2, 2, 2).Err([]error{hold.ErrClosed, nil}), hold.ErrClosed)
-	expect(t, newLease(t, 2, 2, 2).Err([]error{hold.ErrNotHeld, nil}), hold.ErrLeaseLost)
+	expect(t, newLease(t, 2, 2, 2).Err([]error{lockerr.ErrClosed, nil}), lockerr.ErrClosed)
+	expect(t, newLease(t, 2, 2, 2).Err([]error{lockerr.ErrNotHeld, nil}), lockerr.ErrLeaseLost)
 }
 
 func TestLeaseHasTheDeadlineOfThePartsThatItNeeds(t *testing.T) {
@@ -75,8 +75,8 @@ func TestReactionToAPartThatStops(t *testing.T) {
 	}
 	for name, stops := range map[string][]stop{
 		"two are lost":        {{0, errLost, quorum.Continue, nil}, {0, errLost, quorum.Continue, nil}, {1, errLost, quorum.LoseAll, errLost}},
-		"two shut down":       {{0, hold.ErrClosed, quorum.ReleasePart, nil}, {0, hold.ErrClosed, quorum.Continue, nil}, {1, hold.ErrClosed, quorum.StopWork, hold.ErrClosed}},
-		"a user unlocks some": {{2, hold.ErrNotHeld, quorum.Continue, nil}, {1, hold.ErrNotHeld, quorum.LoseAll, hold.ErrLeaseLost}},
+		"two shut down":       {{0, lockerr.ErrClosed, quorum.ReleasePart, nil}, {0, lockerr.ErrClosed, quorum.Continue, nil}, {1, lockerr.ErrClosed, quorum.StopWork, lockerr.ErrClosed}},
+		"a user unlocks some": {{2, lockerr.ErrNotHeld, quorum.Continue, nil}, {1, lockerr.ErrNotHeld, quorum.LoseAll, lockerr.ErrLeaseLost}},
 	} {
 		l := newLease(t, 3, 2, 3)
 		for i, s := range stops {
@@ -98,7 +98,7 @@ func TestUnlock(t *testing.T) {
 		"it fails after the others": {[]error{nil, nil, errDown}, 2, nil},
 		"two servers are down":      {[]error{errDown, nil, errDown}, 4, errDown},
 		"one part was lost":         {[]error{errLost, nil, nil}, 2, nil},
-		"two parts were gone":       {[]error{errLost, hold.ErrNotHeld, nil}, 2, hold.ErrLeaseLost},
+		"two parts were gone":       {[]error{errLost, lockerr.ErrNotHeld, nil}, 2, lockerr.ErrLeaseLost},
 	} {
 		l := newLease(t, 3, 2, 3)
 		release := l.Unlock()
@@ -110,7 +110,7 @@ func TestUnlock(t *testing.T) {
 		if !errors.Is(release.Err(), c.want) || l.Unlock() != nil {
 			t.Errorf("%s: got %v", name, release.Err())
 		}
-		expect(t, l.Err(nil), hold.ErrNotHeld)
+		expect(t, l.Err(nil), lockerr.ErrNotHeld)
 	}
 
 	l := newLease(t, 1, 1, 1)
@@ -144,22 +144,22 @@ func TestExtensionEndsAsSoonAsItsOutcomeIsKnown(t *testing.T) {
 
 func TestCallStartsAgainFiveTimesUnlessItWaitsForOthers(t *testing.T) {
 	restart := quorum.Restart(errLost)
-	if errors.Is(restart, hold.ErrLeaseLost) {
+	if errors.Is(restart, lockerr.ErrLeaseLost) {
 		t.Error("a restart looks like the loss of the caller's lease")
 	}
 	for _, c := range []struct {
 		call    quorum.Call
 		forEver bool
-	}{{quorum.Call{}, false}, {quorum.Call{Waits: true}, false}, {quorum.Call{Locked: hold.ErrLocked}, false}, {quorum.Call{Waits: true, Locked: hold.ErrLocked}, true}} {
+	}{{quorum.Call{}, false}, {quorum.Call{Waits: true}, false}, {quorum.Call{Locked: lockerr.ErrLocked}, false}, {quorum.Call{Waits: true, Locked: lockerr.ErrLocked}, true}} {
 		for i := 1; i < 10; i++ {
 			if again := c.call.Check(restart, nil) == nil; again != (i < 5 || c.forEver) {
 				t.Errorf("%+v: after %d tries, again is %t", c.call, i, again)
 			}
 		}
 	}
-	call := quorum.Call{Waits: true, Locked: hold.ErrLocked}
+	call := quorum.Call{Waits: true, Locked: lockerr.ErrLocked}
 	expect(t, call.Check(errDown, nil), errDown)
-	expect(t, call.Check(restart, errCanceled), hold.ErrLocked, errCanceled)
+	expect(t, call.Check(restart, errCanceled), lockerr.ErrLocked, errCanceled)
 }
 
 func TestOutcomeOfAll(t *testing.T) {
@@ -167,8 +167,8 @@ func TestOutcomeOfAll(t *testing.T) {
 	expect(t, call.FinishAll(nil, nil, nil))
 	expect(t, call.FinishAll(errDown, nil, nil), errDown)
 	expect(t, call.Locked)
-	expect(t, call.FinishAll(errCanceled, hold.ErrClosed, nil), hold.ErrClosed)
+	expect(t, call.FinishAll(errCanceled, lockerr.ErrClosed, nil), lockerr.ErrClosed)
 	expect(t, call.FinishAll(errCanceled, errLost, errCanceled), errCanceled)
-	expect(t, call.FinishAll(hold.ErrLocked, errLost, nil), quorum.ErrRestart)
-	expect(t, call.Locked, hold.ErrLocked)
+	expect(t, call.FinishAll(lockerr.ErrLocked, errLost, nil), quorum.ErrRestart)
+	expect(t, call.Locked, lockerr.ErrLocked)
 }

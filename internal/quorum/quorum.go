@@ -9,7 +9,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 )
 
 // Outcome is the state of anything that needs a number of successes.
@@ -46,7 +46,7 @@ func (c *Call) Check(err, ctxErr error) error {
 		return err
 	}
 	if ctxErr != nil {
-		return hold.Join(c.Locked, ctxErr)
+		return lockerr.Join(c.Locked, ctxErr)
 	}
 	c.restarts++
 	if c.restarts >= maxRestarts && (!c.Waits || c.Locked == nil) {
@@ -58,11 +58,11 @@ func (c *Call) Check(err, ctxErr error) error {
 // FinishAll returns the outcome of taking the parts of an All. takeErr is why one could not be taken, and
 // stopCause is why the combined lease has ended meanwhile. That cancels the wait, so it takes precedence over takeErr.
 func (c *Call) FinishAll(takeErr, stopCause, ctxErr error) error {
-	if errors.Is(takeErr, hold.ErrLocked) {
-		c.Locked = hold.ErrLocked
+	if errors.Is(takeErr, lockerr.ErrLocked) {
+		c.Locked = lockerr.ErrLocked
 	}
 	switch {
-	case errors.Is(stopCause, hold.ErrClosed):
+	case errors.Is(stopCause, lockerr.ErrClosed):
 		return stopCause
 	case stopCause != nil && ctxErr == nil:
 		return Restart(stopCause)

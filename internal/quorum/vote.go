@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 )
 
 // A call brings the same ticket to every server. So all queues have the same order, and all servers
@@ -121,11 +122,11 @@ func (v *Vote[P]) Finish() (parts []P) {
 // return, because only those know whether they were waiting behind another library's lock, which has no queue.
 func (v *Vote[P]) Canceled(ctxErr error) error {
 	for _, s := range v.servers {
-		if errors.Is(s.err, hold.ErrLocked) {
-			v.call.Locked = cmp.Or(v.call.Locked, hold.ErrLocked)
+		if errors.Is(s.err, lockerr.ErrLocked) {
+			v.call.Locked = cmp.Or(v.call.Locked, lockerr.ErrLocked)
 		}
 	}
-	return hold.Join(v.call.Locked, ctxErr)
+	return lockerr.Join(v.call.Locked, ctxErr)
 }
 
 // Step is called at the start, after each event, when a part stops, and at WakeAt.
@@ -180,15 +181,15 @@ func (v *Vote[P]) count(t *tally, s *server[P]) {
 	switch {
 	case s.part != none:
 		t.granted++
-	case s.state == callQueued || errors.Is(s.err, hold.ErrLocked):
-		t.refused, t.refusal = t.refused+1, cmp.Or(s.err, t.refusal, hold.ErrLocked)
+	case s.state == callQueued || errors.Is(s.err, lockerr.ErrLocked):
+		t.refused, t.refusal = t.refused+1, cmp.Or(s.err, t.refusal, lockerr.ErrLocked)
 	case s.err != nil:
 		t.failed++
-		if v.env.IsPermanent(s.err) || errors.Is(s.err, hold.ErrQueueFull) {
+		if v.env.IsPermanent(s.err) || errors.Is(s.err, lockerr.ErrQueueFull) {
 			t.unusable++
 		}
 		// A duplicate server is reported first. Then comes an error that may end by itself, so that callers try again.
-		if t.failure == nil || errors.Is(s.err, hold.ErrDuplicateServer) || v.env.IsPermanent(t.failure) && !errors.Is(t.failure, hold.ErrDuplicateServer) {
+		if t.failure == nil || errors.Is(s.err, lockerr.ErrDuplicateServer) || v.env.IsPermanent(t.failure) && !errors.Is(t.failure, lockerr.ErrDuplicateServer) {
 			t.failure = s.err
 		}
 	case s.silentSince.After(t.silentSince):
@@ -201,7 +202,7 @@ func (v *Vote[P]) decide(now time.Time, t tally, requeuing bool) (until time.Tim
 	need, waits := len(v.servers)/2+1, v.call.Waits
 	spare := len(v.servers) - need
 	switch {
-	case errors.Is(t.failure, hold.ErrDuplicateServer):
+	case errors.Is(t.failure, lockerr.ErrDuplicateServer):
 		return now, t.failure
 	case t.granted >= need && v.AwaitAll:
 		return t.silentSince.Add(hold.CleanupWait), nil

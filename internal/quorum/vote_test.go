@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/quorum"
 )
 
@@ -31,7 +31,7 @@ func newPoll(t *testing.T, servers int, waits bool, silence map[int]time.Duratio
 	p.Vote = quorum.NewVote(&quorum.Call{Waits: waits}, servers, quorum.Env[string]{
 		StopCause:   func(part string) error { return p.stopped[part] },
 		Silence:     func(server int) time.Duration { return p.silence[server] },
-		IsPermanent: func(err error) bool { return errors.Is(err, errPassword) || errors.Is(err, hold.ErrInvalid) },
+		IsPermanent: func(err error) bool { return errors.Is(err, errPassword) || errors.Is(err, lockerr.ErrInvalid) },
 		Jitter:      func(d time.Duration) time.Duration { return d },
 	})
 	var calls string
@@ -85,8 +85,8 @@ func (p *poll) expect(want string) {
 }
 
 func TestDecision(t *testing.T) {
-	locked, byBob, full := hold.ErrLocked, fmt.Errorf("%w by bob", hold.ErrLocked), hold.ErrQueueFull
-	duplicate := "lost: " + hold.ErrDuplicateServer.Error()
+	locked, byBob, full := lockerr.ErrLocked, fmt.Errorf("%w by bob", lockerr.ErrLocked), lockerr.ErrQueueFull
+	duplicate := "lost: " + lockerr.ErrDuplicateServer.Error()
 	for _, c := range []struct {
 		answers   []error
 		try, lock string
@@ -109,8 +109,8 @@ func TestDecision(t *testing.T) {
 		{[]error{errDown, errDown, queued}, "", "wait 100ms"},
 		{[]error{errPassword, full, queued}, "", "lost: no majority: 2 of 3 servers failed: queue full"},
 		{[]error{errDown, errPassword, nil}, "lost: no majority: 2 of 3 servers failed: connection refused", ""},
-		{[]error{errDown, hold.ErrDuplicateServer, errDown}, duplicate, duplicate},
-		{[]error{granted, granted, hold.ErrDuplicateServer}, duplicate, duplicate},
+		{[]error{errDown, lockerr.ErrDuplicateServer, errDown}, duplicate, duplicate},
+		{[]error{granted, granted, lockerr.ErrDuplicateServer}, duplicate, duplicate},
 	} {
 		for waits, want := range map[bool]string{false: c.try, true: c.lock} {
 			if want == "" {
@@ -137,7 +137,7 @@ func TestFirstVoteWaitsAMomentForADuplicateServer(t *testing.T) {
 
 func TestTryLockWaitsForTheDecidingVoteOnlyWhileItsServerMayAnswer(t *testing.T) {
 	p := newPoll(t, 5, false, map[int]time.Duration{3: 100 * ms, 4: 200 * ms})
-	p.answer(granted, granted, hold.ErrLocked)
+	p.answer(granted, granted, lockerr.ErrLocked)
 	p.expect("wait 150ms")
 	p.after(150 * ms).expect("lost: locked")
 }
@@ -201,9 +201,9 @@ func TestPartsThatComeAfterTheVote(t *testing.T) {
 func TestCanceledVoteSaysWhetherOthersHadTheLock(t *testing.T) {
 	p := newPoll(t, 3, true, nil)
 	p.answer(errCanceled)
-	if err := p.Canceled(errCanceled); errors.Is(err, hold.ErrLocked) {
+	if err := p.Canceled(errCanceled); errors.Is(err, lockerr.ErrLocked) {
 		t.Fatalf("got %v", err)
 	}
-	p.answer(nil, hold.Join(hold.ErrLocked, errCanceled))
-	expect(t, p.Canceled(errCanceled), hold.ErrLocked, errCanceled)
+	p.answer(nil, lockerr.Join(lockerr.ErrLocked, errCanceled))
+	expect(t, p.Canceled(errCanceled), lockerr.ErrLocked, errCanceled)
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -61,11 +61,11 @@ func (r Reader) readRest(ctx context.Context, name string, page *wire.Result, wa
 		case page.Status == wire.Foreign:
 			return Lock{Name: name, FirstPage: page}, nil
 		case page.Status != wire.Paged:
-			return lock, hold.WrongKey(r.Prefix+name, page.Text)
+			return lock, lockerr.WrongKey(r.Prefix+name, page.Text)
 		}
 		entries, cursor, err := page.Entries()
 		if err != nil {
-			return lock, hold.WrongKey(r.Prefix+name, err.Error())
+			return lock, lockerr.WrongKey(r.Prefix+name, err.Error())
 		}
 		for _, e := range entries {
 			if e.State == wire.StateWaiting && !waiters {
@@ -92,7 +92,7 @@ func (r Reader) Each(ctx context.Context, names []string, visit func(Lock) bool)
 	}
 	for i, page := range r.Query(ctx, calls...) {
 		switch lock, err := r.readRest(ctx, names[i], page, true); {
-		case errors.Is(err, hold.ErrWrongKey), err == nil && len(lock.Entries) == 0 && page.CapacityEnds == 0:
+		case errors.Is(err, lockerr.ErrWrongKey), err == nil && len(lock.Entries) == 0 && page.CapacityEnds == 0:
 		case err != nil || !visit(lock):
 			return false, err
 		}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/interlocktest"
-	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/testing/locktest"
 	"github.com/interlock/interlock/internal/testing/redistest"
 )
@@ -222,7 +222,7 @@ func (v pausingVoter) TryLock(context.Context) (*interlock.Lease, error) {
 func (v *pausingVoter) Error() string { return "no vote" }
 
 func (v *pausingVoter) Is(target error) bool {
-	if target == hold.ErrDuplicateServer {
+	if target == lockerr.ErrDuplicateServer {
 		v.pause()
 	}
 	return false

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -338,13 +339,13 @@ func (c *caller) unlock(then func(error)) {
 // Stop implements [hold.Holder].
 func (c *caller) Stop(cause error) {
 	c.log("must stop", cause)
-	if c.stopCause == nil || errors.Is(c.stopCause, hold.ErrClosed) {
+	if c.stopCause == nil || errors.Is(c.stopCause, lockerr.ErrClosed) {
 		c.stopCause = cause
 	}
-	if errors.Is(cause, hold.ErrLeaseLost) {
+	if errors.Is(cause, lockerr.ErrLeaseLost) {
 		c.w.seen["loses its lease"]++
 	}
-	if c.lease.InBackground && errors.Is(cause, hold.ErrClosed) && !c.client.closed {
+	if c.lease.InBackground && errors.Is(cause, lockerr.ErrClosed) && !c.client.closed {
 		c.w.fail("Shutdown stops %s, which runs in the background", c.name)
 	}
 	c.w.checkHealthy(c.name, "the lease", cause)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/testing/model"
 	"github.com/interlock/interlock/internal/wire"
 )
@@ -54,11 +55,11 @@ func (c *caller) relies() bool {
 		return false
 	case c.stopCause == nil && p.isRunning():
 		return true
-	case c.stopCause == nil, errors.Is(c.stopCause, hold.ErrClosed) && c.lease.State() == hold.Live:
+	case c.stopCause == nil, errors.Is(c.stopCause, lockerr.ErrClosed) && c.lease.State() == hold.Live:
 		return p.clock().Before(c.lease.ValidUntil())
 	}
 	// Close may release a lease at once, but not under WithLock.
-	return errors.Is(c.stopCause, hold.ErrClosed) && c.lease.InWithLock && p.clock().Before(c.lease.ValidUntil())
+	return errors.Is(c.stopCause, lockerr.ErrClosed) && c.lease.InWithLock && p.clock().Before(c.lease.ValidUntil())
 }
 
 // checkLeases is exclusion: Redis has every lease that is relied on, and no two of them conflict.
@@ -231,7 +232,7 @@ func (w *world) checkHealthy(who, what string, err error) {
 	if err == nil || !w.healthy() {
 		return
 	}
-	for _, expected := range []error{errCanceled, hold.ErrLocked, hold.ErrNotHeld, hold.ErrClosed, hold.ErrQueueFull, hold.ErrInvalid, hold.ErrDeadlock, hold.ErrRunFailed} {
+	for _, expected := range []error{errCanceled, lockerr.ErrLocked, lockerr.ErrNotHeld, lockerr.ErrClosed, lockerr.ErrQueueFull, lockerr.ErrInvalid, lockerr.ErrDeadlock, lockerr.ErrRunFailed} {
 		if errors.Is(err, expected) {
 			return
 		}
@@ -239,7 +240,7 @@ func (w *world) checkHealthy(who, what string, err error) {
 	for _, c := range w.callers {
 		outer := c.outermost()
 		mayExpire := !outer.lease.Spec.Renewal || outer.lease.Spec.MaxHold > 0 || outer.resumed || c.client.closed
-		if c.name == who && errors.Is(err, hold.ErrLeaseLost) && mayExpire {
+		if c.name == who && errors.Is(err, lockerr.ErrLeaseLost) && mayExpire {
 			return
 		}
 	}

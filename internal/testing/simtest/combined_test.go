@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/quorum"
 	"github.com/interlock/interlock/internal/wire"
 )
@@ -134,7 +135,7 @@ func (l *combinedLease) vote(key, tokenPrefix string, ticket int64) {
 	vote := quorum.NewVote(&c.call, c.size, quorum.Env[*caller]{
 		StopCause:   func(part *caller) error { return part.stopCause },
 		Silence:     func(int) time.Duration { return 0 },
-		IsPermanent: func(err error) bool { return errors.Is(err, hold.ErrClosed) || errors.Is(err, errPassword) },
+		IsPermanent: func(err error) bool { return errors.Is(err, lockerr.ErrClosed) || errors.Is(err, errPassword) },
 		Jitter:      func(d time.Duration) time.Duration { return d/2 + w.within(d/2) },
 	})
 	vote.AwaitAll = w.chance(0.5)
@@ -302,7 +303,7 @@ func (l *combinedLease) extend() {
 func (l *combinedLease) unlock() {
 	c := l.caller
 	loss := l.err()
-	l.stop(hold.ErrNotHeld)
+	l.stop(lockerr.ErrNotHeld)
 	tally, pending := l.state.Unlock(), len(l.parts)
 	for _, part := range l.parts {
 		part.unlock(func(err error) {

@@ -6,6 +6,7 @@ import (
 
 	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/leader"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -115,7 +116,7 @@ func (w *watch) read() {
 	task := c.table.Query(leader.Read(key))
 	c.await(task, 0, func() {
 		w.reading = false
-		if r := leader.Parse(key, task.Result); r.Err == nil || errors.Is(r.Err, hold.ErrWrongKey) {
+		if r := leader.Parse(key, task.Result); r.Err == nil || errors.Is(r.Err, lockerr.ErrWrongKey) {
 			w.step = w.state.OnRead(c.clock(), r)
 			c.table.ExpectMessage(w.step.MessageSince, leader.ReadInterval)
 		}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/testing/model"
 	"github.com/interlock/interlock/internal/wire"
 )
@@ -103,13 +104,13 @@ func (c *caller) checkFresh(runner string) {
 
 // checkFailure checks that the error of a call is its own.
 func (c *caller) checkFailure(err error) {
-	if errors.Is(err, hold.ErrRunFailed) {
+	if errors.Is(err, lockerr.ErrRunFailed) {
 		c.w.note(c.name, "gets a failure")
 		_, quoted, _ := strings.Cut(err.Error(), ": ")
 		runner, _ := strconv.Unquote(quoted) // If this fails, there is no such runner.
 		c.checkFresh(runner)
 	}
-	if errors.Is(err, hold.ErrQueueFull) && c.queuedAt > 0 {
+	if errors.Is(err, lockerr.ErrQueueFull) && c.queuedAt > 0 {
 		c.w.fail("%s has waited, and is then refused by a full queue", c.name)
 	}
 }

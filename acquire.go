@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/interlock/interlock/internal/deadlock"
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/quorum"
 )
 
@@ -285,11 +288,39 @@ func (s *singleLease) markLost(cause error) {
 
 func (s *singleLease) unlock(timeout time.Duration) error {
 	err := s.client.complete(context.Background(), func(t *hold.Table) *hold.Task { return t.Unlock(&s.state, timeout) }).Err
-	if errors.Is(err, hold.ErrNoAnswer) {
+	if errors.Is(err, lockerr.ErrNoAnswer) {
 		err = joinErrors(err, context.DeadlineExceeded)
 	}
-	if errors.Is(err, hold.ErrNoAnswer) || errors.Is(err, hold.ErrRefused) {
+	if errors.Is(err, lockerr.ErrNoAnswer) || errors.Is(err, lockerr.ErrRefused) {
 		s.client.reporter.warn("the release is being retried", s.lock.name, err)
 	}
 	return err
+}
+
+// maxNotedHolds bounds the holds that a waiter notes.
+const maxNotedHolds = 16
+
+// deadlockNote names the holds that the caller cannot release while it waits.
+func (s *singleLease) deadlockNote() string {
+	var held []*singleLease
+	own := func(other *singleLease) bool { return other.client == s.client }
+	if s.part != nil && s.part.parent != nil {
+		parts := s.part.parent.Parts()
+		for _, part := range slices.Backward(parts[max(len(parts)-maxNotedHolds, 0):]) {
+			held = part.appendSingles(held, own)
+		}
+	}
+	for outer := s.lease.outer; outer != nil && len(held) < maxNotedHolds; outer = outer.outer {
+		held = outer.appendSingles(held, own)
+	}
+	if len(held) == 0 {
+		return ""
+	}
+	var ids []string
+	s.client.update(func(*hold.Table) {
+		for _, outer := range held[:min(len(held), maxNotedHolds)] {
+			ids = append(ids, deadlock.HoldID(outer.lock.key, outer.state.Stamp()))
+		}
+	})
+	return deadlock.Note(ids)
 }

@@ -1,11 +1,9 @@
 package interlock
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"strconv"
-	"time"
 
 	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/wire"
@@ -71,57 +69,4 @@ func (c *Client) breakHolders(ctx context.Context, name string, anyFence bool, c
 	// They have left, or been resumed under a new token.
 	more, err := c.breakHolders(ctx, name, false, func(e wire.Entry) bool { return missed[e.Fence] != "" && missed[e.Fence] != e.Token })
 	return broken + more, err
-}
-
-// SetCapacity replaces, for d (10 ms to 30 days), the capacity that every request for
-// permits of that name was built with, those already waiting included. It takes 0 to
-// 1,000,000,000. Raising it admits waiters at once. Lowering it takes nothing from
-// holders, and 0 pauses. A request for more than a positive capacity runs alone.
-//
-// After an error the setting may have been made or not.
-func (c *Client) SetCapacity(ctx context.Context, name string, capacity int64, d time.Duration) error {
-	invalid := cmp.Or(checkCount("capacity", capacity, 0, maxCapacity), checkDuration("duration", d, minLease, maxLease))
-	return named(name, c.setCapacity(ctx, name, &wire.Capacity{Capacity: capacity, Length: d}, invalid))
-}
-
-// ResetCapacity ends what [Client.SetCapacity] set, if anything.
-func (c *Client) ResetCapacity(ctx context.Context, name string) error {
-	return named(name, c.setCapacity(ctx, name, &wire.Capacity{}, nil))
-}
-
-func (c *Client) setCapacity(ctx context.Context, name string, op *wire.Capacity, invalid error) error {
-	if err := c.check(ctx, cmp.Or(checkName(name), invalid)); err != nil {
-		return err
-	}
-	key := c.prefix + name
-	op.Token = wire.NewToken()
-	r := c.query(ctx, wire.Call{Key: key, Op: op, Priority: wire.PriorityAcquire})[0]
-	if r.MayHaveRun {
-		r.Err = c.leaveTombstone(ctx, key, op.Token, r.Err)
-	}
-	switch {
-	case r.Err != nil:
-		return r.Err
-	case r.Status == wire.Foreign:
-		return hold.WrongKey(key, "another library's lock")
-	case r.Status == wire.Wrong:
-		return hold.WrongKey(key, r.Text)
-	}
-	return nil
-}
-
-// leaveTombstone is called when an attempt to set a capacity got no answer. That attempt could arrive later and
-// undo the next setting. If the call has failed with err, or fails now, the tombstone is retried in the background.
-func (c *Client) leaveTombstone(ctx context.Context, key, token string, err error) error {
-	call := wire.Call{Key: key, Op: &wire.Release{Token: token, Tombstone: true}, Priority: wire.PriorityRelease}
-	if err == nil {
-		err = c.query(ctx, call)[0].Err
-	}
-	if err != nil {
-		call.Retry = wire.RetryTransient
-		task := c.post(call, hold.CleanupWait)
-		// By then no attempt can do anything any more.
-		time.AfterFunc(wire.TombstoneTTL, func() { c.update(func(t *hold.Table) { t.Abandon(task, hold.ErrNoAnswer) }) })
-	}
-	return err
 }
