@@ -1,4 +1,4 @@
-package interlock_test
+package docs_test
 
 import (
 	"encoding/json"
@@ -47,10 +47,10 @@ var (
 `
 
 func manual(w *locktest.World) map[string]string {
-	files, err := filepath.Glob("docs/*.md")
+	files, err := filepath.Glob("../docs/*.md")
 	w.OK(err)
 	pages := map[string]string{}
-	for _, file := range append(files, "README.md", "CONTRIBUTING.md") {
+	for _, file := range append(files, "../README.md", "../CONTRIBUTING.md") {
 		text, err := os.ReadFile(file)
 		w.OK(err)
 		pages[file] = string(text)

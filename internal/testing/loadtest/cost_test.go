@@ -1,4 +1,4 @@
-package interlock_test
+package loadtest_test
 
 import (
 	"context"
@@ -99,7 +99,7 @@ func TestManyNamesOnTwoConnections(t *testing.T) {
 	w.Together(names, func(i int) (err error) {
 		l := locktest.Kinds[i%4].Make(waiter, fmt.Sprint(i))
 		leases[i], err = locktest.Kinds[i%4].Make(holder, l.Name()).Lock(background)
-		waits[i] = w.Do(func(ctx context.Context) error { return l.WithLock(ctx, noWork) })
+		waits[i] = w.Do(func(ctx context.Context) error { return l.WithLock(ctx, locktest.NoWork) })
 		return err
 	})
 	waiter.Await(interlock.EventQueued, names)

@@ -1,4 +1,4 @@
-package interlock_test
+package formattest_test
 
 import (
 	"context"

@@ -1,4 +1,4 @@
-package interlock_test
+package loadtest_test
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/testing/locktest"
 	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
@@ -19,7 +20,7 @@ func farFromLocks(tb testing.TB, n int, roundTrip time.Duration) (*interlock.Cli
 	tb.Helper()
 	server := redistest.Start(tb)
 	// The locks are copies of two keys, so that this process's heap does not hold a lease for each.
-	originals := interlock.New(server.Admin, longTTL, interlock.WithPrefix("original:"))
+	originals := interlock.New(server.Admin, locktest.LongTTL, interlock.WithPrefix("original:"))
 	defer originals.Close()
 	for _, lock := range []interlock.Locker{originals.Mutex("0"), originals.Semaphore("1", 2)} {
 		if _, err := lock.Lock(background); err != nil {
