@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/interlock/interlock/internal/deadlock"
-	"github.com/interlock/interlock/internal/introspect"
 	"github.com/interlock/interlock/internal/scan"
 	"github.com/interlock/interlock/internal/wire"
 )
@@ -64,7 +63,7 @@ func (c *Client) findCycles(ctx context.Context) ([][]deadlock.Link, error) {
 	if err := c.check(ctx, nil); err != nil {
 		return nil, err
 	}
-	if err := c.readAll(introspect.OnlyContended(ctx), "", gather); err != nil {
+	if err := c.readAll(ctx, "", scan.Contended, gather); err != nil {
 		return nil, err
 	}
 	_, stuck := deadlock.Find(locks)

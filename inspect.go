@@ -11,7 +11,6 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
-	"github.com/interlock/interlock/internal/introspect"
 	"github.com/interlock/interlock/internal/scan"
 	"github.com/interlock/interlock/internal/wire"
 )
@@ -45,8 +44,9 @@ type Entry struct {
 	Owner    string            `json:"owner"`
 	Status   Status            `json:"status"`
 	Mode     Mode              `json:"mode"`
-	Permits  int64             `json:"permits,omitempty"` // ModePermits only
-	Fence    int64             `json:"fence,omitempty"`   // holders only
+	Permits  int64             `json:"permits,omitempty"`  // ModePermits only
+	Capacity int64             `json:"capacity,omitempty"` // ModePermits only: the capacity that it asked for
+	Fence    int64             `json:"fence,omitempty"`    // holders only
 	Since    time.Time         `json:"since,omitzero"`
 	Expires  time.Time         `json:"expires"` // unless it is renewed
 	Metadata map[string]string `json:"metadata,omitempty"`
@@ -92,7 +92,7 @@ func (c *Client) Inspect(ctx context.Context, name string) (State, error) {
 	if err != nil {
 		return State{}, named(name, err)
 	}
-	return stateOf(ctx, r), nil
+	return stateOf(r), nil
 }
 
 // read returns the holders of a lock, and its waiters if they are wanted.
@@ -104,34 +104,53 @@ func (c *Client) read(ctx context.Context, name string, waiters bool) (scan.Lock
 }
 
 func (c *Client) reader() scan.Reader {
-	return scan.Reader{Prefix: c.prefix, Query: c.query, Run: c.interruptible, IsName: func(name string) bool { return checkName(name) == nil }}
+	return scan.Reader{
+		Prefix: c.prefix,
+		Query:  c.query,
+		Run:    c.interruptible,
+		IsName: func(name string) bool { return checkName(name) == nil },
+	}
 }
 
-func stateOf(ctx context.Context, r scan.Lock) State {
-	first := slices.IndexFunc(r.Entries, func(e wire.Entry) bool { return e.Mode == wire.Permits })
-	if capacities := introspect.Capacities(ctx); capacities != nil && first >= 0 {
-		capacities[r.Name] = r.Entries[first].Capacity
+func stateOf(lock scan.Lock) State {
+	state := State{Name: lock.Name, Holders: []Entry{}, Waiters: []Entry{}}
+	page := lock.FirstPage
+	if page.Status == wire.Foreign {
+		state.Holders = append(state.Holders, Entry{
+			Status:  StatusHolding,
+			Mode:    ModeExclusive,
+			Expires: time.UnixMicro(page.NextChange),
+		})
 	}
-	s := State{Name: r.Name, Holders: []Entry{}, Waiters: []Entry{}}
-	if r.FirstPage.Status == wire.Foreign {
-		s.Holders = append(s.Holders, Entry{Status: StatusHolding, Mode: ModeExclusive, Expires: time.UnixMicro(r.FirstPage.NextChange)})
+	if page.CapacityEnds > 0 {
+		capacity := page.Capacity
+		state.Capacity = &capacity
+		state.CapacityExpires = time.UnixMicro(page.CapacityEnds)
 	}
-	if capacity := r.FirstPage.Capacity; r.FirstPage.CapacityEnds > 0 {
-		s.Capacity, s.CapacityExpires = &capacity, time.UnixMicro(r.FirstPage.CapacityEnds)
-	}
-	for _, stored := range r.Entries {
-		e := Entry{
-			Owner: stored.Owner, Status: statusOf(stored), Mode: modes[stored.Mode], Permits: stored.Permits, Fence: stored.Fence,
-			Since: time.UnixMicro(stored.Stamp), Expires: time.UnixMicro(stored.Deadline), Metadata: stored.Metadata,
-		}
-		if e.Status == StatusWaiting {
-			s.Waiters = append(s.Waiters, e)
+	for _, stored := range lock.Entries {
+		entry := entryOf(stored)
+		if entry.Status == StatusWaiting {
+			state.Waiters = append(state.Waiters, entry)
 		} else {
-			s.Holders = append(s.Holders, e)
+			state.Holders = append(state.Holders, entry)
 		}
 	}
-	slices.SortFunc(s.Holders, func(a, b Entry) int { return cmp.Compare(a.Fence, b.Fence) })
-	return s
+	slices.SortFunc(state.Holders, func(a, b Entry) int { return cmp.Compare(a.Fence, b.Fence) })
+	return state
+}
+
+func entryOf(stored wire.Entry) Entry {
+	return Entry{
+		Owner:    stored.Owner,
+		Status:   statusOf(stored),
+		Mode:     modes[stored.Mode],
+		Permits:  stored.Permits,
+		Capacity: stored.Capacity,
+		Fence:    stored.Fence,
+		Since:    time.UnixMicro(stored.Stamp),
+		Expires:  time.UnixMicro(stored.Deadline),
+		Metadata: stored.Metadata,
+	}
 }
 
 func statusOf(e wire.Entry) Status {
@@ -154,26 +173,50 @@ func statusOf(e wire.Entry) Status {
 // skips keys that are not this library's locks. An error ends the sequence.
 // If it cannot be sure to reach every primary, that is an error.
 func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[State, error] {
+	return c.list(ctx, pattern, scan.InUse)
+}
+
+// ListContended is [Client.List] for only the locks that have waiters. It scans the same keys, but
+// does not read the holders of the other locks, so it costs Redis much less than filtering a List.
+func (c *Client) ListContended(ctx context.Context, pattern string) iter.Seq2[State, error] {
 	return func(yield func(State, error) bool) {
-		if err := c.readAll(ctx, pattern, func(r scan.Lock) bool { return yield(stateOf(ctx, r), nil) }); err != nil {
+		for state, err := range c.list(ctx, pattern, scan.Contended) {
+			// The scan also finds locks whose waiters have all expired, or where a holder waits to upgrade.
+			if err == nil && len(state.Waiters) == 0 {
+				continue
+			}
+			if !yield(state, err) {
+				return
+			}
+		}
+	}
+}
+
+func (c *Client) list(ctx context.Context, pattern string, filter scan.Filter) iter.Seq2[State, error] {
+	return func(yield func(State, error) bool) {
+		err := c.readAll(ctx, pattern, filter, func(lock scan.Lock) bool {
+			return yield(stateOf(lock), nil)
+		})
+		if err != nil {
 			yield(State{}, fmt.Errorf("interlock: list %q: %w", pattern, err))
 		}
 	}
 }
 
-// readAll reads each lock in use that matches a pattern, until visit returns false.
-func (c *Client) readAll(ctx context.Context, pattern string, visit func(scan.Lock) bool) error {
+// readAll reads each lock that matches a pattern and a filter, until visit returns false.
+func (c *Client) readAll(ctx context.Context, pattern string, filter scan.Filter, visit func(scan.Lock) bool) error {
 	var primaries []redis.UniversalClient
-	if err := c.interruptible(ctx, func(ctx context.Context) (err error) {
+	err := c.interruptible(ctx, func(ctx context.Context) (err error) {
 		if !c.transport.Known() {
 			return errUnknownClient("List")
 		}
 		primaries, err = c.transport.Primaries(ctx)
 		return err
-	}); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	reader := c.reader()
-	reader.Contended = introspect.WantsContended(ctx)
+	reader.Filter = filter
 	return reader.All(ctx, primaries, pattern, visit)
 }

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/introspect"
 )
 
 // A selection is the locks that ls shows, and their order.
@@ -71,23 +70,23 @@ func list(s *server, flags *flag.FlagSet, args []string) error {
 	if *watch {
 		return watchLocks(c, chosen)
 	}
-	capacities := map[string]int64{}
-	states, err := chosen.read(introspect.WithCapacities(context.Background(), capacities), c)
+	states, err := chosen.read(context.Background(), c)
 	switch {
 	case err != nil:
 		return err
 	case asJSON:
 		return printJSON(states)
 	}
-	return printTable(lockRows(states, capacities, c.now()))
+	return printTable(lockRows(states, c.now()))
 }
 
 func (chosen selection) read(ctx context.Context, c *connection) ([]interlock.State, error) {
 	states := []interlock.State{}
+	list := c.List
 	if chosen.waiting {
-		ctx = introspect.OnlyContended(ctx)
+		list = c.ListContended
 	}
-	for state, err := range c.List(ctx, chosen.pattern) {
+	for state, err := range list(ctx, chosen.pattern) {
 		if err != nil {
 			return nil, err
 		}
@@ -101,9 +100,6 @@ func (chosen selection) read(ctx context.Context, c *connection) ([]interlock.St
 }
 
 func (chosen selection) has(state interlock.State) bool {
-	if chosen.waiting && len(state.Waiters) == 0 {
-		return false
-	}
 	status := interlock.Status(chosen.status)
 	if status == paused {
 		if state.Capacity == nil || *state.Capacity > 0 {
@@ -121,7 +117,7 @@ func (chosen selection) has(state interlock.State) bool {
 
 // lockRows returns the headings and then a row for each lock. Add new columns at the end, so that
 // users' scripts keep working.
-func lockRows(states []interlock.State, capacities map[string]int64, now time.Time) [][]string {
+func lockRows(states []interlock.State, now time.Time) [][]string {
 	rows := [][]string{{"NAME", "MODE", "HOLDERS", "WAITERS", "OLDEST HOLDER", "AGE", "LEFT", "STATUS", "CAPACITY"}}
 	for _, state := range states {
 		var oldest interlock.Entry
@@ -131,7 +127,7 @@ func lockRows(states []interlock.State, capacities map[string]int64, now time.Ti
 		status, capacity := statuses(state.Holders), ""
 		if state.Capacity != nil {
 			capacity = strconv.FormatInt(*state.Capacity, 10)
-		} else if ordinary, ok := capacities[state.Name]; ok {
+		} else if ordinary := ordinaryCapacity(state); ordinary > 0 {
 			capacity = strconv.FormatInt(ordinary, 10)
 		}
 		if status == "" && capacity == "0" {
@@ -143,6 +139,16 @@ func lockRows(states []interlock.State, capacities map[string]int64, now time.Ti
 		})
 	}
 	return rows
+}
+
+// ordinaryCapacity returns the capacity that the first entry with permits asked for, or 0 if there is none.
+func ordinaryCapacity(state interlock.State) int64 {
+	for _, entry := range slices.Concat(state.Holders, state.Waiters) {
+		if entry.Mode == interlock.ModePermits {
+			return entry.Capacity
+		}
+	}
+	return 0
 }
 
 // statuses returns the holders' status if all have the same. Otherwise it returns a count for each

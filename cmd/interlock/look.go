@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/introspect"
 )
 
 // parseWithJSON parses the arguments of a command that has --json. A "--" may go before a NAME with a dash.
@@ -30,8 +29,7 @@ func inspect(s *server, flags *flag.FlagSet, args []string) error {
 		return err
 	}
 	defer c.close()
-	capacities := map[string]int64{}
-	state, err := c.Inspect(introspect.WithCapacities(context.Background(), capacities), words[0])
+	state, err := c.Inspect(context.Background(), words[0])
 	switch {
 	case err != nil:
 		return err
@@ -50,7 +48,7 @@ func inspect(s *server, flags *flag.FlagSet, args []string) error {
 		rows = append(rows, entryRow(fmt.Sprint("waiter ", i+1), waiter, c.now()))
 	}
 	err = printTable(rows)
-	if ordinary, ok := capacities[state.Name]; ok {
+	if ordinary := ordinaryCapacity(state); ordinary > 0 {
 		err = cmp.Or(err, printLine("ordinary capacity %d", ordinary))
 	}
 	if state.Capacity != nil {

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/introspect"
 )
 
 const (
@@ -25,10 +24,9 @@ const (
 
 // A listing is the result of one scan of the locks, or its error.
 type listing struct {
-	states     []interlock.State
-	capacities map[string]int64
-	at         time.Time // by the server's clock
-	err        error
+	states []interlock.State
+	at     time.Time // by the server's clock
+	err    error
 }
 
 // watchLocks draws the locks until a signal ends the process. Like top it leaves its last frame
@@ -75,14 +73,13 @@ func watchLocks(c *connection, chosen selection) error {
 func pollLocks(ctx context.Context, c *connection, chosen selection, listings chan<- listing) {
 	for {
 		began := time.Now()
-		capacities := map[string]int64{}
-		states, err := chosen.read(introspect.WithCapacities(ctx, capacities), c)
+		states, err := chosen.read(ctx, c)
 		pause := minPause
 		if err == nil {
 			pause = max(pause, time.Since(began))
 		}
 		select {
-		case listings <- listing{states, capacities, c.now(), err}:
+		case listings <- listing{states: states, at: c.now(), err: err}:
 			time.Sleep(pause)
 		case <-ctx.Done():
 			return
@@ -142,7 +139,7 @@ func (l listing) lines(order string, width, height int) []string {
 	if len(states) > room {
 		states = states[:room-1]
 	}
-	rows := lockRows(states, l.capacities, l.at)
+	rows := lockRows(states, l.at)
 	if width < fullWidth {
 		rows = withoutColumn(withoutColumn(rows, "MODE"), "LEFT")
 	}

@@ -29,9 +29,18 @@ type Reader struct {
 	// Run calls a function that uses go-redis, and returns early when ctx ends.
 	Run    func(context.Context, func(context.Context) error) error
 	IsName func(string) bool
-	// Contended leaves out the locks for which nobody waits.
-	Contended bool
+	Filter Filter
 }
+
+// A Filter says which locks a Reader reads.
+type Filter uint8
+
+const (
+	// InUse is every lock that has an entry or a set capacity.
+	InUse Filter = iota
+	// Contended leaves out the locks for which nobody waits.
+	Contended
+)
 
 // A Lock is a lock as Redis has it, including what users are not shown.
 type Lock struct {
@@ -42,7 +51,7 @@ type Lock struct {
 }
 
 func (r Reader) page(name, cursor string) wire.Call {
-	return wire.Call{Key: r.Prefix + name, Op: &wire.Page{Cursor: cursor, Size: pageSize, Contended: r.Contended}, Priority: wire.PriorityAcquire}
+	return wire.Call{Key: r.Prefix + name, Op: &wire.Page{Cursor: cursor, Size: pageSize, Contended: r.Filter == Contended}, Priority: wire.PriorityAcquire}
 }
 
 // One returns the holders of a lock, and its waiters if they are wanted.
