@@ -2,7 +2,6 @@
 package inbox
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -69,7 +68,15 @@ type Inbox struct {
 // New returns an Inbox that does nothing until Add.
 func New(rdb redis.UniversalClient, kind Kind, owner Owner) *Inbox {
 	ctx, cancel := context.WithCancel(context.Background())
-	return &Inbox{rdb: rdb, kind: kind, owner: owner, ctx: ctx, cancel: cancel, changed: make(chan struct{}, 1), channels: map[string]bool{}}
+	return &Inbox{
+		rdb:      rdb,
+		kind:     kind,
+		owner:    owner,
+		ctx:      ctx,
+		cancel:   cancel,
+		changed:  make(chan struct{}, 1),
+		channels: map[string]bool{},
+	}
 }
 
 // Add subscribes to a channel in the background, unless it is already subscribed or subscribing.
@@ -125,6 +132,7 @@ func (in *Inbox) Close(ctx context.Context) {
 	}
 }
 
+// run connects again after each failure, with a growing pause, until the inbox is closed or not needed.
 func (in *Inbox) run(stopped chan struct{}) {
 	defer close(stopped)
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
@@ -153,7 +161,8 @@ func (in *Inbox) shouldStop() bool {
 	needed := in.owner.Needed()
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	needed, in.added = needed || in.added, false
+	needed = needed || in.added // An Add since Needed returned has not started a goroutine, because this one runs.
+	in.added = false
 	if !needed {
 		in.stopped = nil
 	}
@@ -178,17 +187,30 @@ func (in *Inbox) listen() (worked bool, err error) {
 		return false, err
 	}
 	go in.syncChannels(ctx, drop, pubsub, subscribed)
-	timeout, expectsReply := replyTimeout+time.Since(started), true
+	worked, err = in.receive(ctx, pubsub, replyTimeout+time.Since(started))
+	if cause := context.Cause(ctx); cause != nil { // The read failed only because the connection was dropped for this cause.
+		err = cause
+	}
+	return worked, err
+}
+
+// receive reads from a connection until it fails, and reports whether a subscription was confirmed on it.
+//
+// A dead connection looks the same as a quiet one. So when a connection to a Cluster has been quiet for the
+// timeout, receive sends a command. If the reply does not come within the timeout either, the connection has failed.
+func (in *Inbox) receive(ctx context.Context, pubsub *redis.PubSub, timeout time.Duration) (worked bool, err error) {
+	expectsReply := true
 	for err == nil {
 		limit := timeout
 		if in.kind == Plain && !expectsReply {
-			limit = 0
+			limit = 0 // No limit.
 		}
 		// Receive, unlike Channel, reports errors such as NOPERM.
 		received, failure := pubsub.ReceiveTimeout(ctx, limit)
 		switch received := received.(type) {
 		case *redis.Subscription:
-			worked, expectsReply = true, false
+			worked = true
+			expectsReply = false
 			err = in.onSubscription(received)
 		case *redis.Message:
 			expectsReply = false
@@ -196,12 +218,13 @@ func (in *Inbox) listen() (worked bool, err error) {
 		}
 		if os.IsTimeout(failure) && !expectsReply {
 			// Leaving a channel that it never had tests the connection as PING would, and needs no further permission.
-			expectsReply, err = true, pubsub.Unsubscribe(ctx, "")
+			err = pubsub.Unsubscribe(ctx, "")
+			expectsReply = true
 		} else if failure != nil {
 			err = failure
 		}
 	}
-	return worked, cmp.Or(context.Cause(ctx), err)
+	return worked, err
 }
 
 func (in *Inbox) onSubscription(s *redis.Subscription) error {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
 	"github.com/interlock/interlock/internal/transport"
 )
 
@@ -19,7 +20,8 @@ const (
 	// A channel is dropped when it has not been wanted for between one and two of these.
 	idleTime = 15 * time.Second
 	// After a failure, a primary is left alone for retryPause. After a refusal, all are for refusalPause.
-	retryPause, refusalPause = 500 * time.Millisecond, time.Minute
+	retryPause   = 500 * time.Millisecond
+	refusalPause = time.Minute
 )
 
 // ShardOwner holds the callbacks of [Shards]. They are not called under its mutex.
@@ -89,6 +91,7 @@ func (s *Shards) WantAnnouncements(key string) {
 	}
 }
 
+// want subscribes to a channel on the primary of key. If it cannot, it does nothing, and messages come by plain pub/sub.
 func (s *Shards) want(channel, key string) {
 	node := s.owner.Primary(key)
 	s.mu.Lock()
@@ -99,7 +102,10 @@ func (s *Shards) want(channel, key string) {
 		return
 	}
 	s.remove(channel) // If it is there, its slot has moved.
-	if node == nil || s.closed || len(s.channels) >= maxShardChannels || p != nil && time.Since(p.failedAt) < retryPause {
+	if node == nil || s.closed || len(s.channels) >= maxShardChannels {
+		return
+	}
+	if p != nil && time.Since(p.failedAt) < retryPause {
 		return
 	}
 	if p == nil || !p.failedAt.IsZero() {
@@ -115,8 +121,10 @@ func (s *Shards) want(channel, key string) {
 func (s *Shards) connect(node *redis.Client) *primary {
 	p := &primary{}
 	p.inbox = New(node, Sharded, Owner{
-		Message: s.owner.Message, Subscribed: func(string) {}, Needed: func() bool { return false },
-		Failed: func(err error) { s.onFailed(p, err) },
+		Message:    s.owner.Message,
+		Subscribed: func(string) {},
+		Needed:     func() bool { return false },
+		Failed:     func(err error) { s.onFailed(p, err) },
 	})
 	s.primaries[node] = p
 	return p
@@ -155,7 +163,8 @@ func (s *Shards) sweep() {
 	inUse := map[*primary]bool{}
 	for channel, c := range s.channels {
 		if c.wanted {
-			c.wanted, inUse[c.primary] = false, true
+			c.wanted = false
+			inUse[c.primary] = true
 		} else {
 			s.remove(channel)
 		}

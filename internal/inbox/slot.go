@@ -9,15 +9,21 @@ const slots = 16384
 
 // checksum continues the CRC-16 (XMODEM) from which Redis Cluster computes slots.
 func checksum(crc uint16, text string) uint16 {
+	const polynomial = 0x1021
 	for i := range len(text) {
 		crc ^= uint16(text[i]) << 8
 		for range 8 {
-			crc = crc<<1 ^ 0x1021*(crc>>15)
+			carry := crc >> 15
+			crc <<= 1
+			if carry == 1 {
+				crc ^= polynomial
+			}
 		}
 	}
 	return crc
 }
 
+// slotOf returns a key's slot. If the key has a hash tag, which is text between its first braces, only that counts.
 func slotOf(key string) uint16 {
 	_, rest, _ := strings.Cut(key, "{")
 	if tag, _, closed := strings.Cut(rest, "}"); closed && tag != "" {
@@ -45,5 +51,6 @@ var suffixes = sync.OnceValue(func() (table *[slots]string) {
 // It needs no search, because the checksum is linear: that of the whole name is the XOR of
 // that of the suffix, and that of the channel followed by zeros.
 func suffixFor(channel, key string) string {
-	return suffixes()[checksum(checksum(0, channel), "\x00\x00\x00")%slots^slotOf(key)]
+	withZeros := checksum(checksum(0, channel), "\x00\x00\x00") % slots
+	return suffixes()[withZeros^slotOf(key)]
 }

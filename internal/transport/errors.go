@@ -33,7 +33,10 @@ func containsAny(err error, texts ...string) bool {
 // isConnectionRefused reports whether err may be how a server at maxclients answers a new connection. It sends
 // an error and closes the connection, and go-redis may report that error, or any failure to write or read.
 func isConnectionRefused(err error) bool {
-	return err != nil && !isErrorReply(err) && !os.IsTimeout(err) || redis.IsMaxClientsError(err)
+	if redis.IsMaxClientsError(err) {
+		return true
+	}
+	return err != nil && !isErrorReply(err) && !os.IsTimeout(err)
 }
 
 func isReadOnly(err error) bool { return isErrorReply(err) && containsAny(err, "READONLY ") }
@@ -48,14 +51,21 @@ func provesNotRun(err error) bool {
 	if containsAny(err, "OOM command not allowed", "READONLY ", "MISCONF ", "NOREPLICAS ", "ERR max number of clients", noTime) {
 		return true
 	}
+	if strings.HasPrefix(err.Error(), "ERR unknown command") {
+		return true
+	}
+	// These prove it only if they come from Redis itself. An error that names user_script was raised inside the script.
 	code, _, _ := strings.Cut(err.Error(), " ")
 	before := []string{"NOSCRIPT", "LOADING", "BUSY", "MOVED", "ASK", "TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN", "NOAUTH", "NOPERM"}
-	return slices.Contains(before, code) && !containsAny(err, "user_script") || strings.HasPrefix(err.Error(), "ERR unknown command")
+	return slices.Contains(before, code) && !containsAny(err, "user_script")
 }
 
 // Permanent reports whether err will not end by itself.
 func Permanent(err error) bool {
-	return errors.Is(err, redis.ErrClosed) || redis.IsAuthError(err) || redis.IsPermissionError(err) || isErrorReply(err) &&
+	if errors.Is(err, redis.ErrClosed) || redis.IsAuthError(err) || redis.IsPermissionError(err) {
+		return true
+	}
+	return isErrorReply(err) &&
 		containsAny(err, noTime, "The user executing the script can't", "ACL failure in script",
 			"unknown command", "Unknown Redis command", "unsupported command", "not supported")
 }

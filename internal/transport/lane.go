@@ -9,13 +9,6 @@ import (
 )
 
 const (
-	// With two batches in flight, Redis works on one while the other's replies are read. A long link needs more.
-	shortWindow, longWindow = 2, 4
-	longLink                = 2 * time.Millisecond
-	// A slow batch no longer counts towards the window, until maxSlow batches are in flight. After that,
-	// one more is sent for each timeout, so that a lane whose connections are all dead still finds a live one.
-	maxSlow, maxInFlight = 6, 12
-
 	// sparingTime is for how long a lane keeps to the connections that are open, after one has failed.
 	sparingTime = time.Second
 	// timePerByte is added to the timeouts of large calls. It allows for a link of 2 Mbit/s.
@@ -31,7 +24,7 @@ type lane struct {
 
 	backlog  backlog
 	inFlight []*batch
-	senders  int  // that are about to look at the queues
+	senders  int  // goroutines that are about to call fillBatch
 	probing  bool // the pool's idle connections are being tested
 	timer    *time.Timer
 	timerDue time.Time // zero while the timer is not set
@@ -55,13 +48,20 @@ type server struct {
 }
 
 func newLane(t *Transport, to destination, now time.Time) *lane {
-	connections := t.poolSize(to.node) / 2
+	connections := t.poolSize(to.node) / 2 // The other half is for the application's own commands.
 	if to.replicas.Count > 0 || to.large { // These keep their connections for long.
 		connections = min(connections/2, shortWindow)
 	}
 	return &lane{
-		destination: to, transport: t, connections: max(connections, 1), lastBatch: now,
-		budget: retryBudget{baseBudget, now}, server: &server{ServerInfo: wire.ServerInfo{InCluster: t.cluster != nil}, loaded: map[*scripts.Script]bool{}},
+		destination: to,
+		transport:   t,
+		connections: max(connections, 1),
+		lastBatch:   now,
+		budget:      retryBudget{attempts: baseBudget, refilled: now},
+		server: &server{
+			ServerInfo: wire.ServerInfo{InCluster: t.cluster != nil},
+			loaded:     map[*scripts.Script]bool{},
+		},
 	}
 }
 
@@ -76,34 +76,29 @@ func (ln *lane) silence(now time.Time) time.Duration {
 	return now.Sub(ln.silentSince)
 }
 
-// maySend reports whether a batch may start now. If one may start later without any other event, it sets the timer.
-func (ln *lane) maySend(now time.Time) bool {
-	window, inFlight := shortWindow, len(ln.inFlight)
-	if ln.sizer.needsRTTSample(now) {
-		window = 1
-	} else if ln.rtt.mean > longLink {
-		window = longWindow
+// state returns what [nextStart] needs to know.
+func (ln *lane) state(now time.Time) laneState {
+	return laneState{
+		waiting:     ln.backlog.len(),
+		ready:       ln.backlog.ready(now),
+		probing:     ln.probing,
+		inFlight:    ln.inFlight,
+		lastBatch:   ln.lastBatch,
+		connections: ln.connectionLimit(now),
+		rtt:         ln.rtt,
+		link:        ln.sizer.link,
+		needsSample: ln.sizer.needsRTTSample(now),
 	}
-	var at time.Time
-	switch {
-	case ln.backlog.len() == 0 || ln.probing || inFlight >= maxInFlight:
-		return false
-	case ln.backlog.ready(now) == 0:
-		at = now.Add(pollPause)
-	case inFlight >= ln.connectionLimit(now):
-		at = ln.lastBatch.Add(ln.rtt.timeout() + ln.inFlight[inFlight-1].extraTime())
-	case inFlight >= window:
-		oldest := ln.inFlight[inFlight-window]
-		at = oldest.started.Add(ln.rtt.usual() + oldest.extraTime())
-	}
-	// On a long link the batches of a full window would bunch together, and a new call would then wait a whole round trip.
-	if spread := ln.lastBatch.Add(ln.sizer.link / longWindow); window == longWindow && inFlight >= shortWindow && spread.After(at) {
-		at = spread
-	}
-	if at.After(now) {
+}
+
+// sendNowOrSetTimer reports whether a batch may start now. If one may start later without any other event, it sets the timer.
+func (ln *lane) sendNowOrSetTimer(now time.Time) bool {
+	at, ok := nextStart(ln.state(now), now)
+	if ok && at.After(now) {
 		ln.wakeBy(at, now)
+		return false
 	}
-	return !at.After(now)
+	return ok
 }
 
 // connectionLimit is how many batches may be in flight, unless they time out.
@@ -116,7 +111,7 @@ func (ln *lane) connectionLimit(now time.Time) int {
 
 // dispatch makes sure that a sender will take the waiting calls.
 func (ln *lane) dispatch(now time.Time) {
-	if ln.senders == 0 && ln.maySend(now) {
+	if ln.senders == 0 && ln.sendNowOrSetTimer(now) {
 		ln.senders++
 		ln.transport.startSender(ln)
 	}
@@ -125,7 +120,7 @@ func (ln *lane) dispatch(now time.Time) {
 // fillBatch is called by a sender. It returns the next batch, or nil if the lane does not need the sender.
 func (ln *lane) fillBatch(now time.Time) *batch {
 	ln.senders--
-	if !ln.maySend(now) {
+	if !ln.sendNowOrSetTimer(now) {
 		return nil
 	}
 	b := &batch{lane: ln, started: now, alone: len(ln.inFlight) == 0}
@@ -143,7 +138,8 @@ func (ln *lane) fillBatch(now time.Time) *batch {
 		timeout = min(timeout, ln.rtt.timeoutFor(c))
 	}
 	clear(calls)
-	ln.inFlight, ln.lastBatch = append(ln.inFlight, b), now
+	ln.inFlight = append(ln.inFlight, b)
+	ln.lastBatch = now
 	if ln.silentSince.IsZero() {
 		ln.silentSince = now
 	}
@@ -173,7 +169,8 @@ func (b *batch) lackedConnection() bool {
 	if isConnectionRefused(b.commands[0].Err()) {
 		return true
 	}
-	isPipeline, wasLate := len(b.commands) > 1 && b.pool == anyPool, b.sent().Sub(b.started) > minSlow
+	isPipeline := len(b.commands) > 1 && b.pool == anyPool
+	wasLate := b.sent().Sub(b.started) > minSlow
 	return isPipeline && wasLate && b.lane.poolWithIdleConnection() == mainPool
 }
 
@@ -233,7 +230,8 @@ func (b *batch) finish(now time.Time) {
 func (ln *lane) wakeBy(at, now time.Time) {
 	switch {
 	case ln.timer == nil:
-		ln.timerDue, ln.timer = at, time.AfterFunc(at.Sub(now), func() { ln.transport.locked(ln.onTimer) })
+		ln.timerDue = at
+		ln.timer = time.AfterFunc(at.Sub(now), func() { ln.transport.locked(ln.onTimer) })
 	case ln.timerDue.IsZero() || at.Before(ln.timerDue):
 		ln.timerDue = at
 		ln.timer.Reset(at.Sub(now))
@@ -253,6 +251,8 @@ func (ln *lane) onTimer(now time.Time) {
 	ln.dispatch(now)
 }
 
+// retryIfTimedOut queues another attempt if the call has waited too long for its reply. The attempt
+// in flight cannot be cancelled, so it goes on, and whichever reply comes first counts.
 func (ln *lane) retryIfTimedOut(b *batch, c *Call, now time.Time) {
 	timeout := ln.rtt.timeoutFor(c)
 	left := b.sent().Add(timeout + b.extraTime()).Sub(now)
@@ -267,7 +267,7 @@ func (ln *lane) retryIfTimedOut(b *batch, c *Call, now time.Time) {
 		ln.probePool(c.Key, now)
 		c.timeouts++
 		c.enqueue(now)
-	default:
+	default: // The budget for retries is used up.
 		ln.wakeBy(now.Add(timeout), now)
 	}
 }

@@ -10,8 +10,9 @@ import (
 )
 
 const (
-	maxProbes, maxRounds = 24, 16
-	minProbeTimeout      = 100 * time.Millisecond
+	maxProbes       = 24 // at once, in each pool
+	maxRounds       = 16
+	minProbeTimeout = 100 * time.Millisecond
 )
 
 // A probe is a write that changes nothing: a former primary refuses it.
@@ -42,7 +43,8 @@ func (ln *lane) probePool(key string, now time.Time) {
 			}
 		}
 		ln.transport.locked(func(now time.Time) {
-			ln.probing, ln.lastProbe = false, now
+			ln.probing = false
+			ln.lastProbe = now
 			ln.dispatch(now)
 		})
 	}()
@@ -59,7 +61,10 @@ func probeIdle(client *redis.Client, key string, timeout time.Duration) bool {
 		for range min(count, maxProbes) {
 			probes.Go(func() {
 				err := send(probe{redis.NewIntCmd(ctx, "zrem", key, "#interlock probe")})
-				if err != nil && (!isErrorReply(err) || isReadOnly(err)) {
+				if err == nil {
+					return
+				}
+				if !isErrorReply(err) || isReadOnly(err) {
 					failed.Store(true)
 				}
 			})

@@ -12,7 +12,8 @@ import (
 
 // executeWithWait sends cmds and then a WAIT, which covers only its own connection's writes.
 func executeWithWait(newPipeline func() redis.Pipeliner, node single, cmds []*command, b *batch, asking bool) {
-	ctx, replicas := context.Background(), b.lane.replicas.Count
+	ctx := context.Background()
+	replicas := b.lane.replicas.Count
 	// If this were rounded down, a call could end just short of its timeout, and be sent again for nothing.
 	timeout := (b.replicaWait + time.Millisecond - 1).Truncate(time.Millisecond)
 	send := func(pipe redis.Pipeliner, after ...redis.Cmder) {
@@ -44,7 +45,8 @@ func executeWithWait(newPipeline func() redis.Pipeliner, node single, cmds []*co
 // A cluster client would send the WAIT to any node, and a node's client skips the user's
 // hooks. So a command first goes through those, and is repeated as they left it.
 func (t *Transport) waitInCluster(cmds []*command, b *batch) {
-	originals, groups := map[*command]*command{}, map[*redis.Client][]*command{}
+	originals := map[*command]*command{} // by their repeats
+	groups := map[*redis.Client][]*command{}
 	for _, cmd := range cmds {
 		if cmd.Err() != nil {
 			continue
@@ -55,7 +57,8 @@ func (t *Transport) waitInCluster(cmds []*command, b *batch) {
 			continue
 		}
 		repeat := &command{StringCmd: *redis.NewStringCmd(context.Background(), cmd.Args()...)}
-		originals[repeat], groups[node] = cmd, append(groups[node], repeat)
+		originals[repeat] = cmd
+		groups[node] = append(groups[node], repeat)
 	}
 	for node, repeats := range groups {
 		executeWithWait(node.Pipeline, node, repeats, b, false)
@@ -100,7 +103,10 @@ func followRedirect(from *redis.Client, err error) (to *redis.Client, asking boo
 		host, _, _ = net.SplitHostPort(options.Addr)
 		addr = net.JoinHostPort(host, port)
 	}
-	options.Addr, options.MinIdleConns = addr, 0
-	options.PushNotificationProcessor, options.MaintNotificationsConfig = nil, nil
+	options.Addr = addr
+	options.MinIdleConns = 0
+	// These belong to the client that the options came from, and cannot be shared.
+	options.PushNotificationProcessor = nil
+	options.MaintNotificationsConfig = nil
 	return redis.NewClient(&options), asking
 }

@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"errors"
 	"math/rand/v2"
 	"time"
@@ -31,7 +30,8 @@ func (ln *lane) parseResult(cmd *command, now time.Time) wire.Result {
 	r := wire.Result{Sent: cmd.batch.sent(), Replicated: cmd.replicated || ln.replicas.Count == 0}
 	r.Reply, r.Err = wire.ParseReply(cmd.call.Op, cmd.Val(), cmd.Err())
 	if r.Err != nil {
-		r.MayHaveRun, r.Permanent = cmd.written.Load() && !provesNotRun(r.Err), Permanent(r.Err)
+		r.MayHaveRun = cmd.written.Load() && !provesNotRun(r.Err)
+		r.Permanent = Permanent(r.Err)
 		if isReadOnly(r.Err) {
 			ln.probePool(cmd.call.Key, now)
 		}
@@ -57,36 +57,54 @@ func (c *Call) onAttemptResult(cmd *command, r wire.Result, now time.Time) {
 	// Only the latest attempt may cause another. Otherwise each error would start a series of its own.
 	isLatest := c.state == sent && c.latest == cmd.batch
 	switch {
-	case c.state == finished:
-		return
+	case c.state == finished: // Another attempt has been answered.
 	case c.state != withdrawn && c.needsAnotherAttempt(cmd, &r, now):
 		c.mayHaveRun = c.mayHaveRun || r.Err == nil // An attempt that only lacks its replicas did run.
 		if r.Status == wire.Done {
 			done := r
 			c.unreplicated = &done
 		}
-		if keepsPlace := errors.Is(r.Err, errLate) || redis.HasErrorPrefix(r.Err, "NOSCRIPT"); isLatest && keepsPlace {
-			cmd.batch.again = append(cmd.batch.again, c)
-		} else if isLatest {
-			c.enqueue(now)
+		if isLatest {
+			c.repeat(cmd.batch, r.Err, now)
 		}
-		return
 	case r.Status == wire.Gone && c.unreplicated != nil: // What it wrote has expired while it waited for the replicas.
 		c.finishWith(cmd.batch, *c.unreplicated)
-		return
-	case r.Err == nil, c.state == withdrawn && c.inFlight == 0, c.state != withdrawn && c.givesUp(&r, now):
+	case c.endsWith(&r, now):
 		c.finishWith(cmd.batch, r)
-		return
-	case isLatest:
-		c.startBackOff(now)
+	default: // The caller learns of the error, and the call goes on.
+		if isLatest {
+			c.startBackOff(now)
+		}
+		cmd.batch.results = append(cmd.batch.results, callResult{call: c, result: r})
 	}
-	cmd.batch.results = append(cmd.batch.results, callResult{c, r})
+}
+
+// repeat queues the next attempt without a back-off. If the attempt in b did nothing only because it was
+// late or its script was missing, the call keeps its place before those that were made after it.
+func (c *Call) repeat(b *batch, err error, now time.Time) {
+	if errors.Is(err, errLate) || redis.HasErrorPrefix(err, "NOSCRIPT") {
+		b.again = append(b.again, c)
+		return
+	}
+	c.enqueue(now)
+}
+
+// endsWith reports whether r is the call's final result.
+func (c *Call) endsWith(r *wire.Result, now time.Time) bool {
+	switch {
+	case r.Err == nil:
+		return true
+	case c.state == withdrawn:
+		return c.inFlight == 0
+	}
+	return c.givesUp(r, now)
 }
 
 func (c *Call) finishWith(b *batch, r wire.Result) {
 	c.finish()
-	r.Final, r.MayHaveRun = true, c.mayHaveRun || c.inFlight > 0
-	b.results = append(b.results, callResult{c, r})
+	r.Final = true
+	r.MayHaveRun = c.mayHaveRun || c.inFlight > 0
+	b.results = append(b.results, callResult{call: c, result: r})
 }
 
 // needsAnotherAttempt reports whether to retry at once, without telling the caller: after
@@ -94,8 +112,11 @@ func (c *Call) finishWith(b *batch, r wire.Result) {
 func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) bool {
 	switch {
 	case r.Err == nil: // It may have time left to wait for replicas.
-		c.firstAnswered = cmp.Or(c.firstAnswered, r.Sent)
-		return !r.Replicated && (r.Holds() || r.Status == wire.Done) && now.Sub(c.firstAnswered) < c.Replicas.Timeout
+		if c.firstAnswered.IsZero() {
+			c.firstAnswered = r.Sent
+		}
+		needsReplicas := r.Holds() || r.Status == wire.Done
+		return needsReplicas && !r.Replicated && now.Sub(c.firstAnswered) < c.Replicas.Timeout
 	case redis.HasErrorPrefix(r.Err, "NOSCRIPT") && !cmd.withSource:
 		c.missedScript = true
 		return true
@@ -112,8 +133,13 @@ func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) 
 }
 
 func (c *Call) givesUp(r *wire.Result, now time.Time) bool {
-	return errors.Is(r.Err, redis.ErrClosed) || r.Permanent && c.Retry != wire.RetryAlways ||
-		c.Retry == wire.RetryBriefly && now.Sub(c.started) >= briefRetry
+	switch {
+	case errors.Is(r.Err, redis.ErrClosed):
+		return true
+	case r.Permanent:
+		return c.Retry != wire.RetryAlways
+	}
+	return c.Retry == wire.RetryBriefly && now.Sub(c.started) >= briefRetry
 }
 
 func (c *Call) startBackOff(now time.Time) {
@@ -122,7 +148,8 @@ func (c *Call) startBackOff(now time.Time) {
 		limit = min(limit, max(c.AttemptTimeout, firstBackoff))
 	}
 	d := min(firstBackoff<<min(c.failures, 10), limit)
-	c.state, c.failures = backingOff, c.failures+1
+	c.state = backingOff
+	c.failures++
 	c.backOff = time.AfterFunc(Jitter(d), func() {
 		c.transport.locked(func(now time.Time) {
 			if c.state == backingOff {

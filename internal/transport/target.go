@@ -46,10 +46,16 @@ func Open(rdb redis.UniversalClient) (*Target, error) {
 	t.bare, _ = rdb.(*redis.Client)
 	const maxFields = 256 // A wrapper may embed itself.
 	pending := []reflect.Value{reflect.ValueOf(rdb)}
-	for checked := 0; len(pending) > 0 && checked < maxFields; checked, pending = checked+1, pending[1:] {
-		v := pending[0]
-		if !v.IsValid() || v.Kind() == reflect.Pointer && v.IsNil() {
-			if checked == 0 || v.IsValid() && v.Type().Implements(universal) {
+	if rdb == nil {
+		return t, errNilClient
+	}
+	for checked := 0; checked < min(len(pending), maxFields); checked++ {
+		v := pending[checked]
+		if !v.IsValid() { // An embedded interface is nil, and it is not a client.
+			continue
+		}
+		if v.Kind() == reflect.Pointer && v.IsNil() {
+			if v.Type().Implements(universal) {
 				return t, errNilClient
 			}
 			continue
@@ -105,7 +111,8 @@ func embedded(v reflect.Value) (fields []reflect.Value) {
 	}
 	for i := range v.NumField() {
 		field := v.Type().Field(i)
-		if !field.Anonymous && (v.Type() != reflect.TypeFor[redis.AutoPipeliner]() || field.Name != "pipeliner") {
+		isPipelinersClient := v.Type() == reflect.TypeFor[redis.AutoPipeliner]() && field.Name == "pipeliner"
+		if !field.Anonymous && !isPipelinersClient {
 			continue
 		}
 		// Through its address, an unexported field can be read like any other.

@@ -8,7 +8,9 @@ const (
 	minTimeout   = 500 * time.Millisecond
 	maxTimeout   = 4 * time.Second
 	// A batch that takes longer than usual, and at least minSlow, no longer holds up the others.
-	minSlow, firstSlow = 5 * time.Millisecond, 50 * time.Millisecond
+	minSlow = 5 * time.Millisecond
+	// firstSlow serves until a round trip has been measured.
+	firstSlow = 50 * time.Millisecond
 	// connectTimeouts is how many timeouts an attempt gets before it is written. A new connection takes several round trips.
 	connectTimeouts = 5
 )
@@ -21,7 +23,7 @@ type rttEstimate struct {
 
 func (r *rttEstimate) add(sample time.Duration) {
 	if !r.measured {
-		*r = rttEstimate{sample, sample / 4, sample, true}
+		*r = rttEstimate{mean: sample, deviation: sample / 4, latest: sample, measured: true}
 		return
 	}
 	sample = min(sample, r.timeout()) // One stall must not make the timeouts long.
@@ -50,9 +52,13 @@ func (r *rttEstimate) timeout() time.Duration {
 func (r *rttEstimate) timeoutFor(c *Call) time.Duration {
 	d := r.timeout()
 	if c.AttemptTimeout > 0 && r.measured {
-		d = min(d, max(c.AttemptTimeout, 2*min(r.latest, r.mean), 4*minSlow))
+		// However little time the call has, a reply needs a round trip.
+		shortest := max(2*min(r.latest, r.mean), 4*minSlow)
+		d = min(d, max(c.AttemptTimeout, shortest))
 	}
-	return min(d<<min(max(c.timeouts-1, 0), 8), maxTimeout)
+	// The first timeout is usually one dead connection, so the doubling starts with the second.
+	doublings := min(max(c.timeouts-1, 0), 8)
+	return min(d<<doublings, maxTimeout)
 }
 
 // A retryBudget limits the attempts that timeouts cause, so that they cannot multiply the load on a slow
@@ -63,8 +69,10 @@ type retryBudget struct {
 }
 
 const (
-	baseBudget, maxBudget               = 64, 1024
-	attemptsPerSecond, attemptsPerReply = 20, 0.1
+	baseBudget        = 64   // time alone fills the budget up to this
+	maxBudget         = 1024 // and replies up to this
+	attemptsPerSecond = 20
+	attemptsPerReply  = 0.1
 )
 
 func (b *retryBudget) earn(replies int) {
@@ -72,7 +80,10 @@ func (b *retryBudget) earn(replies int) {
 }
 
 func (b *retryBudget) spend(now time.Time) bool {
-	b.attempts = max(b.attempts, min(b.attempts+now.Sub(b.refilled).Seconds()*attemptsPerSecond, baseBudget))
+	if b.attempts < baseBudget {
+		earned := now.Sub(b.refilled).Seconds() * attemptsPerSecond
+		b.attempts = min(b.attempts+earned, baseBudget)
+	}
 	b.refilled = now
 	if b.attempts < 1 {
 		return false
@@ -82,7 +93,8 @@ func (b *retryBudget) spend(now time.Time) bool {
 }
 
 const (
-	minBatch, maxBatch = 32, 1024
+	minBatch = 32
+	maxBatch = 1024
 	// callTime is about what a healthy Redis needs for a call.
 	callTime = 25 * time.Microsecond
 	// maxQueueing is how much longer than twice the link's round trip a full batch may take.
@@ -114,14 +126,20 @@ func (s *sizer) needsRTTSample(now time.Time) bool {
 	return s.slow && now.Sub(s.measured) > max(linkSampleLifetime, 40*s.link)
 }
 
+// learn adjusts the limit after a batch. One that was not full says nothing about how many calls would fit.
 func (s *sizer) learn(b *batch, took time.Duration, now time.Time) {
-	if s.measured.IsZero() || b.alone && len(b.commands) <= minBatch {
-		s.link, s.measured = took, now
+	isSample := b.alone && len(b.commands) <= minBatch
+	if isSample || s.measured.IsZero() {
+		s.link = took
+		s.measured = now
 	}
 	s.link = min(s.link, took)
 	allowed := 2*s.link + maxQueueing
 	s.slow = b.full && took > allowed
 	if b.full {
-		s.limit = min(len(b.commands)*int(allowed.Microseconds())/int(max(took, allowed/2).Microseconds()), maxBatch)
+		// The limit is as many calls as would have taken the allowed time, but it at most doubles.
+		took = max(took, allowed/2)
+		fitting := len(b.commands) * int(allowed.Microseconds()) / int(took.Microseconds())
+		s.limit = min(fitting, maxBatch)
 	}
 }

@@ -107,8 +107,13 @@ func (t *Transport) locked(fn func(now time.Time)) {
 // Send queues a call and returns at once. onResult gets each error, and then the final result. It must not block.
 func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
 	c := &Call{
-		Call: call, transport: t, onResult: onResult, started: time.Now(),
-		priority: call.Priority, deadline: call.Deadline, replySize: call.ReplySize,
+		Call:      call,
+		transport: t,
+		onResult:  onResult,
+		started:   time.Now(),
+		priority:  call.Priority,
+		deadline:  call.Deadline,
+		replySize: call.ReplySize,
 	}
 	t.locked(c.enqueue)
 	return c
@@ -125,7 +130,8 @@ func (c *Call) enqueue(now time.Time) {
 func (c *Call) lane(now time.Time) *lane {
 	to := c.transport.destinationOf(c.Key)
 	request, _ := wire.Size(c.Op)
-	to.replicas, to.large = c.Replicas, c.replySize > maxSmallText || request > maxSmallRequest
+	to.replicas = c.Replicas
+	to.large = c.replySize > maxSmallText || request > maxSmallRequest
 	return c.transport.laneTo(to, now)
 }
 
@@ -142,6 +148,7 @@ func (t *Transport) Primary(key string) (node *redis.Client) {
 	return node
 }
 
+// laneTo returns the lane to a destination. Making a new one is rare, so that is also when unused lanes are dropped.
 func (t *Transport) laneTo(to destination, now time.Time) *lane {
 	if t.lanes[to] == nil {
 		maps.DeleteFunc(t.lanes, func(_ destination, old *lane) bool { return old.isUnused(now) })
@@ -173,7 +180,8 @@ func (c *Call) Withdraw() wire.Result {
 // Promote makes the call an acquire without a deadline. If it waits as a poll or at the end of a backlog, it moves forward.
 func (c *Call) Promote() {
 	c.transport.locked(func(now time.Time) {
-		c.deadline, c.priority = time.Time{}, min(c.priority, wire.PriorityAcquire)
+		c.deadline = time.Time{}
+		c.priority = min(c.priority, wire.PriorityAcquire)
 		if ln := c.lane(now); c.state == waiting && c.queue != &ln.backlog.queues[c.priority] {
 			c.queue.Remove(c.element)
 			c.enqueue(now)
@@ -188,7 +196,8 @@ func (c *Call) finish() {
 	case backingOff:
 		c.backOff.Stop()
 	}
-	c.state, c.latest = finished, nil // A lease that is kept must not keep a whole batch in memory.
+	c.state = finished
+	c.latest = nil // A lease that is kept must not keep a whole batch in memory.
 }
 
 // Silence returns for how long the calls to a key's server have had no answer at all.
@@ -204,7 +213,8 @@ func (t *Transport) Close() {
 	for _, wake := range t.idleSenders {
 		close(wake)
 	}
-	t.idleSenders, t.closed = nil, true
+	t.idleSenders = nil
+	t.closed = true
 }
 
 // startSender wakes an idle sender goroutine for ln, or starts one.
@@ -241,6 +251,8 @@ func (t *Transport) runSender(ln *lane) {
 }
 
 func (t *Transport) sendBatch(b *batch) {
+	// A cluster client loads its slots at the first use. That is I/O, so it is done here and not under the mutex.
+	// Until it has succeeded, all calls share one lane.
 	if t.cluster != nil && b.lane.node == nil {
 		if _, err := t.cluster.MasterForKey(context.Background(), b.commands[0].call.Key); err == nil {
 			t.locked(func(time.Time) { t.slotsKnown = true })
