@@ -15,7 +15,6 @@ var (
 	background = context.Background()
 	longTTL    = locktest.LongTTL
 	errorOf    = locktest.ErrorOf
-	noWork     = locktest.NoWork
 )
 
 func TestMain(m *testing.M) { locktest.Main(m.Run) }
