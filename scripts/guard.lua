@@ -1,4 +1,4 @@
--- Goes before a caller's script, and ends the call unless every lease is a live holder. It writes nothing.
+-- Runs a caller's script if every lease is a live holder. The guard itself changes nothing.
 --
 -- It takes these off the end of KEYS and ARGV, so that the caller's script sees only its own:
 --
@@ -8,12 +8,21 @@
 -- This is the one call with several keys. The locks go last, because a sharding proxy sends a script
 -- to the server of its first key. So it runs where the data is, and a lock on another shard is absent.
 --
--- Errors   INTERLOCK <token> absent    this server has no live holder with the token
---          INTERLOCK <token> changed   it has one, with another mode or fence
--- It is never repeated. Cost: O(log n) for each lock.
+-- Replies  {token, 'refused', 'absent'}    this server has no live holder with the token
+--          {token, 'refused', 'changed'}   it has one, with another mode or fence
+--          {token, 'error', text}          the script ran, and returned or raised an error
+--          anything else                   the script's own reply
+--
+-- The script's errors are not error replies, because clients act on those: after one that begins with MOVED
+-- or LOADING, they would run it again. So an error reply always means that nothing was written.
+--
+-- It runs at most once. Cost: O(log n) for each lock.
 --
 -- scripts.go joins it into one line, which keeps the line numbers of the
 -- caller's script. So a comment here must have a line of its own.
+
+-- The caller's script is defined outside of the block, so that it cannot see the guard's locals.
+local interlock_run
 
 do
   --include format
@@ -43,16 +52,65 @@ do
     end
   end
 
+  -- Only a write shows this, and the one here finds nothing to remove.
+  local function is_replica(lock_key)
+    local refusal = redis.pcall('ZREM', lock_key, '')
+    if type(refusal) ~= 'table' then
+      return false
+    end
+    if match(refusal.err, 'non local key') then
+      -- This is Valkey's answer in a Cluster. A primary gives it too, for a key that has moved, but then also to a read.
+      return not redis.pcall('TYPE', lock_key).err
+    end
+    return match(refusal.err, 'READONLY ') ~= nil
+  end
+
+  local function failure(lock_key, token, kind, detail)
+    if is_replica(lock_key) then
+      -- Nothing was written, and this copy of the lock may be old. The error sends the client to the new primary.
+      return redis.error_reply("READONLY You can't write against a read only replica.")
+    end
+    return { token, kind, detail }
+  end
+
+  -- Turns what the script has raised into an error with its line, as Redis would.
+  local function describe(raised)
+    if type(raised) ~= 'table' or type(raised.err) ~= 'string' then
+      raised = { err = 'ERR ' .. tostring(raised) }
+    end
+    -- Level 4 is the script: above it are the function that raised the error, this one, and pcall.
+    local _, position = pcall(error, '', 4)
+    position = match(position, 'user_script:%d+')
+    if not position then
+      return raised
+    end
+    return { err = raised.err .. ' script: on @' .. position .. '.' }
+  end
+
+  -- After the loop these belong to the first lock, which is the one that a script's error names.
+  local lock_key, token
   for _ = 1, tonumber(table.remove(ARGV)) do
     local fence = table.remove(ARGV)
     local mode = table.remove(ARGV)
-    local token = table.remove(ARGV)
-    local held_mode, held_fence = live_hold(table.remove(KEYS), token)
+    token = table.remove(ARGV)
+    lock_key = table.remove(KEYS)
+    local held_mode, held_fence = live_hold(lock_key, token)
     if not held_mode then
-      return redis.error_reply('INTERLOCK ' .. token .. ' absent')
+      return failure(lock_key, token, 'refused', 'absent')
     end
     if tonumber(held_fence) ~= tonumber(fence) or held_mode ~= mode then
-      return redis.error_reply('INTERLOCK ' .. token .. ' changed')
+      return failure(lock_key, token, 'refused', 'changed')
     end
   end
+
+  interlock_run = function(script)
+    local _, reply = xpcall(script, describe)
+    if type(reply) == 'table' and type(reply.err) == 'string' then
+      return failure(lock_key, token, 'error', reply.err)
+    end
+    return reply
+  end
 end
+
+-- wire.Guarded puts the caller's script in place of the inner call.
+return interlock_run(function() GO.CallersScript() end)

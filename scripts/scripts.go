@@ -71,7 +71,10 @@ var (
 // Check is the source of the script behind Client.Check.
 var Check = load("check").Source
 
-// Guard is the code that goes before a caller's script. It has no line break.
+// Command is the source of the script behind Lease.Do.
+var Command = load("command").Source
+
+// Guard is the code that goes around a caller's script. It has no line break.
 var Guard = strings.ReplaceAll(load("guard").Source, "\n", " ")
 
 func load(name string) *Script {

@@ -23,6 +23,9 @@ func checksum(crc uint16, text string) uint16 {
 	return crc
 }
 
+// SameSlot reports whether two keys are in one slot of a Cluster.
+func SameSlot(a, b string) bool { return slotOf(a) == slotOf(b) }
+
 // slotOf returns a key's slot. If the key has a hash tag, which is text between its first braces, only that counts.
 func slotOf(key string) uint16 {
 	_, rest, _ := strings.Cut(key, "{")

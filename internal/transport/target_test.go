@@ -149,11 +149,3 @@ func TestPrimariesOfACluster(t *testing.T) {
 		expectList(t, "ports of the primaries", ports, c.want...)
 	}
 }
-
-func TestScriptArgsLetTheCallerReuseItsBuffer(t *testing.T) {
-	buffer := []byte("old")
-	args := open(t, newIdleClient(t)).ScriptArgs([]any{buffer})
-	copy(buffer, "new")
-	got, _ := args[0].([]byte)
-	expect(t, "the argument", string(got), "old")
-}

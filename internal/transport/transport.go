@@ -77,6 +77,8 @@ type Transport struct {
 	// Outages may be nil. Set it before the first call.
 	Outages *Outages
 
+	direct direct
+
 	mu          sync.Mutex
 	lanes       map[destination]*lane
 	outages     map[*redis.Client]*outage // by node

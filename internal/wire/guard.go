@@ -16,7 +16,9 @@ type Guard struct {
 
 // Guarded returns the EVAL command that runs a script if every guard holds. There must be at least one guard.
 func Guarded(guards []Guard, script string, keys []string, args []any) []any {
-	command := []any{"eval", scripts.Pad(scripts.Guard + script), len(keys) + len(guards)}
+	// The line break ends a comment on the script's last line.
+	source := strings.Replace(scripts.Guard, "GO.CallersScript()", script+"\n", 1)
+	command := []any{"eval", scripts.Pad(source), len(keys) + len(guards)}
 	for _, key := range keys {
 		command = append(command, key)
 	}
@@ -30,14 +32,40 @@ func Guarded(guards []Guard, script string, keys []string, args []any) []any {
 	return append(command, len(guards))
 }
 
-// FailedGuard returns the index of the guard that caused err, or -1. absent means that the server that
-// ran the script has no such hold. Otherwise it has the hold, with another mode or fence.
-func FailedGuard(guards []Guard, err error) (index int, absent bool) {
-	if err == nil {
-		return -1, false
-	}
-	// The caller's script does not know the token, so its own errors cannot look like this.
-	_, text, _ := strings.Cut(err.Error(), "INTERLOCK ")
-	token, reason, _ := strings.Cut(text, " ")
-	return slices.IndexFunc(guards, func(g Guard) bool { return g.Token == token }), strings.HasPrefix(reason, "absent")
+// A GuardedReply is the outcome of a command from [Guarded].
+type GuardedReply struct {
+	// Refused is the index of the guard that failed, or -1 if the script ran.
+	Refused int
+	// Absent means that the server has no such hold. Otherwise it has the hold, with another mode or fence.
+	Absent bool
+	// Value and Err are what the script returned or raised.
+	Value any
+	Err   error
 }
+
+// ParseGuarded reads a reply of guard.lua.
+func ParseGuarded(guards []Guard, reply any) GuardedReply {
+	// The caller's script is not given the tokens, so its own replies do not look like those of the guard.
+	index := -1
+	fields, _ := reply.([]any)
+	if len(fields) == 3 {
+		index = slices.IndexFunc(guards, func(g Guard) bool { return fields[0] == g.Token })
+	}
+	switch {
+	case index < 0:
+		return GuardedReply{Refused: -1, Value: reply}
+	case fields[1] == "error":
+		text, _ := fields[2].(string)
+		return GuardedReply{Refused: -1, Err: scriptError(text)}
+	}
+	return GuardedReply{Refused: index, Absent: fields[2] == "absent"}
+}
+
+// A scriptError is an error of the caller's script or command. It is a redis.Error, as that of a plain EVAL is.
+type scriptError string
+
+// Error returns one line, as Redis does in an error reply.
+func (e scriptError) Error() string {
+	return strings.NewReplacer("\r", " ", "\n", " ").Replace(string(e))
+}
+func (scriptError) RedisError() {}
