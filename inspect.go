@@ -162,7 +162,7 @@ func statusOf(e wire.Entry) Status {
 		return StatusDone
 	case e.State == wire.StateReleased:
 		return StatusReleased
-	case e.Notes[wire.NoteDetached] == e.Client:
+	case e.Detached():
 		return StatusDetached
 	}
 	return StatusHolding

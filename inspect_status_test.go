@@ -14,7 +14,7 @@ import (
 func TestStatusTellsLiveHoldersFromTheRest(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
 		// Users' metadata must not be mistaken for the library's own notes.
-		metadata := map[string]string{"!done": "", "x": "&!done=&!detached="}
+		metadata := map[string]string{"!done": "", "x": "&!done=&!detachment=1"}
 		n := w.Ready(longTTL, interlock.WithMetadata(metadata))
 		w.Lock(n.Mutex("holding"))
 		w.Unlock(w.Lock(n.Mutex("released", interlock.WithMinHold(time.Hour))))

@@ -27,45 +27,69 @@
 
 --include format
 --include clock
-local token, params, ttl, not_after, form = ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]), ARGV[8] or 'thin'
+
+-- The model check replaces this line, to run without the fast paths too.
+local use_fast_paths = true
+
+local key = KEYS[1]
+local token = ARGV[2]
+local params = ARGV[3]
+local ttl = ARGV[4]
+local not_after = tonumber(ARGV[5])
+local form = ARGV[8] or 'thin'
 local once = ARGV[10] == '1'
 
-if FAST_PATHS and once and form ~= 'probe' then
-  local max_text, token_prefix = tonumber(ARGV[11] or 0), sub(token, 1, TOKEN_PREFIX_LENGTH)
+local now, clock_error = read_clock()
+if not now then
+  return clock_error
+end
+
+if use_fast_paths and once and form ~= 'probe' then
   --include fast_record
+  local answer = fast_record(key, now, format(DIGITS, now), token, tonumber(ARGV[11] or 0))
+  if answer then
+    return answer
+  end
 end
 
--- To turn a string into a set, a script must delete the key first. A cluster node that is migrating
--- the key's slot refuses every command after that. So cluster nodes get no thin locks.
+local flags = NO_FLAGS
 if form == 'probe' then
-  local refusal = redis.pcall('ASKING').err or ''
-  local standalone = string.find(refusal, 'cluster support disabled') or string.find(refusal, 'Unknown .*command')
-  -- Without GET, a thin lock could be taken but neither renewed nor released.
-  local value = standalone and redis.pcall('GET', key)
-  if standalone and (type(value) ~= 'table' or string.find(value.err, 'WRONGTYPE')) then
-    form, flags = 'thin', '-s'
+  --include probe
+  if allows_thin_locks(key) then
+    form = 'thin'
+    flags = '-s'
   end
 end
-if form == 'thin' and now < not_after then
-  local value = thin_value(token, now_text, format(DIGITS, now + ttl * 1000), params)
-  local set = redis.pcall('SET', key, value, 'NX', 'PX', ttl)
-  if set and set.ok then
-    return flags == '-' and now or format(REPLY_FORMAT, 'held', flags, now, now, now, now + ttl * 1000)
-  elseif set then
-    flags = '-' -- The user may not SET.
+if form == 'thin' then
+  --include thin_acquire
+  local answer, may_not_set = thin_acquire(key, now, token, params, ttl, not_after)
+  if answer and flags == NO_FLAGS then
+    return answer
+  elseif answer then
+    -- The short reply has no room for the flag of the probe.
+    return format(REPLY_FORMAT, 'held', flags, now, now, now, now + ttl * 1000)
+  elseif may_not_set then
+    flags = NO_FLAGS
   end
 end
 
-local key_length, limit = tonumber(ARGV[6]), ARGV[9] and tonumber(ARGV[9]) or DEFAULT_LIMIT
-local max_text, echo, since = (ARGV[11] or 0) + 0, ARGV[7] == '1', (ARGV[12] or 0) + 0
-local ticket, head_start = (ARGV[13] or 0) + 0, (ARGV[14] or 0) + 0
-local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
+-- The other arguments are read only now, because a thin lock does not need them.
+-- Adding 0 turns text into a number, and costs less than a call to tonumber.
+local key_length = ARGV[6] + 0
+local echo = ARGV[7] == '1'
+local limit = (ARGV[9] or DEFAULT_LIMIT) + 0
+local max_text = (ARGV[11] or 0) + 0
+local since = (ARGV[12] or 0) + 0
+local ticket = (ARGV[13] or 0) + 0
+local head_start = (ARGV[14] or 0) + 0
 
 --include common
-if FAST_PATHS and now < not_after and since == 0 and flags == '-' then
+if use_fast_paths and since == 0 and flags == NO_FLAGS then
   --include fast_acquire
-  local lock, tombstones_end = read_lock(call('TYPE', key).ok)
-  local answer = lock and acquire(lock, tombstones_end)
+  -- Only the engine gives a waiter a rank of its own, and tests its channel.
+  local joins_plainly = ticket == 0 and head_start == 0 and not echo and #key == key_length
+  local fast_limit = joins_plainly and limit or 0
+  local answer = fast_acquire(key, now, format(DIGITS, now), token, params, ttl, not_after, fast_limit)
   if answer then
     return answer
   end
@@ -76,19 +100,24 @@ end
 --include echo
 --include record
 
+local lock, refusal = open_lock(key, now, flags)
+if not lock then
+  return refusal
+end
+local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
 local requested = new_entry(token, params)
 
 -- Reports whether another client has an entry for the same call to a Majority.
 -- Two of the Majority's servers are then one and the same.
 local function has_duplicate_server()
-  local pointers = stored_members('t' .. token_prefix)
-  if lock.thin and sub(first_holder().token, 1, TOKEN_PREFIX_LENGTH) == token_prefix then
-    return first_holder().client ~= requested.client
+  local pointers = stored_members(lock, 't' .. token_prefix)
+  if lock.thin and sub(first_holder(lock).token, 1, TOKEN_PREFIX_LENGTH) == token_prefix then
+    return first_holder(lock).client ~= requested.client
   elseif #pointers == 0 then
     lock.entries[token] = false -- The token has no entry, so get_entry need not look.
   end
   for _, pointer in ipairs(pointers) do
-    if get_entry(match(pointer, '^t(%S+)')).client ~= requested.client then
+    if get_entry(lock, match(pointer, '^t(%S+)')).client ~= requested.client then
       return true
     end
   end
@@ -100,8 +129,9 @@ local function is_full()
   if lock.waiters < limit then
     return false
   end
-  local live, bound = 0, 512
-  local members = range('[s', '(t', format('%d', bound))
+  local live = 0
+  local bound = 512
+  local members = range(lock, '[s', '(t', format('%d', bound))
   for _, member in ipairs(members) do
     local session = parse_session(member)
     if session.deadline > now then
@@ -111,50 +141,55 @@ local function is_full()
   return live >= limit or #members == bound
 end
 
+-- Reports whether the request ranks before every waiter. One that does not wait (limit 0) never overtakes.
 local function goes_first()
-  return lock.waiters == 0
-    or limit > 0 and ticket > 0 and format('q%016d%s', ticket, token) < sub(first_waiter().member, 1, TOKEN_END)
+  if lock.waiters == 0 then
+    return true
+  end
+  return limit > 0 and ticket > 0 and format('q%016d%s', ticket, token) < sub(first_waiter(lock).member, 1, TOKEN_END)
 end
 
 local function enqueue()
   if ticket > 0 and goes_first() then
     -- A client assumes that its waiters have left the queue if their tickets are below the head's.
     -- This request lowers the head's ticket, so the trailer stores the previous one as overtaken.
-    local trailer = get_trailer()
-    trailer.overtaken = max(trailer.overtaken, lock.waiters > 0 and first_waiter().stamp or max(lock.last, now))
-    trailer.overtaken_at, trailer.changed = now, true
+    local trailer = get_trailer(lock)
+    local previous_head = lock.waiters > 0 and first_waiter(lock).stamp or max(lock.last, now)
+    trailer.overtaken = max(trailer.overtaken, previous_head)
+    trailer.overtaken_at = now
+    trailer.changed = true
   end
-  requested.stamp = ticket > 0 and ticket or next_stamp()
+  requested.stamp = ticket > 0 and ticket or next_stamp(lock)
   lock.last = max(lock.last, requested.stamp)
-  put_entry(requested)
-  local session = get_session(requested.client) or { first = requested.stamp, waiters = 0 }
-  session.deadline, session.first = now + SESSION_TTL, min(session.first, requested.stamp)
+  put_entry(lock, requested)
+  local session = get_session(lock, requested.client) or { waiters = 0 }
+  session.deadline = now + SESSION_TTL
   session.waiters = session.waiters + 1
-  put_session(requested.client, session)
+  put_session(lock, requested.client, session)
 end
 
 local function refuse(status, rank, position)
-  if lock.exclusive and record_kind(first_holder()) then
-    flags = flags .. 'r'
+  if lock.exclusive and record_kind(first_holder(lock)) then
+    lock.flags = lock.flags .. 'r'
   end
-  return finish(status, rank, next_change(), position, lock.holders > 0 and first_holder().owner)
+  return finish(lock, status, rank, next_change(lock), position, lock.holders > 0 and first_holder(lock).owner)
 end
 
 lock.is_new_request = true
 if has_duplicate_server() then
-  return reply('duplicate')
+  return reply(lock, 'duplicate')
 end
-advance()
-local entry = live_entry(token)
+advance(lock)
+local entry = live_entry(lock, token)
 
 -- Returns the status, the time and the member of the record that a Once should get, if there is one.
 local function find_record()
-  local live = lock.exclusive and record_kind(first_holder())
+  local live = lock.exclusive and record_kind(first_holder(lock))
   if live then
-    return live.status, 0, record_member(live, 0)
+    return live.status, 0, record_member(lock, live, 0)
   end
   for _, kind in ipairs(since > 0 and { RESULT, FAILURE } or {}) do
-    local member = record_member(kind, since)
+    local member = record_member(lock, kind, since)
     if member then
       return kind.status, tonumber(sub(member, 2, TIME_END)), member
     end
@@ -164,26 +199,29 @@ end
 if once and lock.header then
   local status, made_at, member = find_record()
   if member and max_text > 0 and #member - TIME_END > max_text then
-    return finish('large', #member - TIME_END)
+    return finish(lock, 'large', #member - TIME_END)
   elseif member then
     if entry and entry.state ~= RELEASED then
-      remove(entry)
-      advance()
+      remove(lock, entry)
+      advance(lock)
     end
-    return finish(status, made_at, 0, 0, sub(member, TIME_END + 1))
+    return finish(lock, status, made_at, 0, 0, sub(member, TIME_END + 1))
   end
 end
 
 if not entry then
-  if is_late(token, not_after) then
-    return finish('late')
+  if is_late(lock, token, not_after) then
+    return finish(lock, 'late')
   end
   entry = requested
   if ticket > 0 or head_start > 0 then
-    ticket = max(min(ticket > 0 and ticket or now - head_start, max(lock.last, now)), 1)
+    local wanted = ticket > 0 and ticket or now - head_start
+    -- A ticket from the future would move the lock's stamps ahead of the clock, and 0 would mean no ticket.
+    local latest = max(lock.last, now)
+    ticket = max(min(wanted, latest), 1)
   end
-  if fits(entry) and goes_first() then
-    grant(entry)
+  if fits(lock, entry) and goes_first() then
+    grant(lock, entry)
   elseif limit == 0 then
     return refuse('locked')
   elseif is_full() then
@@ -193,15 +231,16 @@ if not entry then
   end
 end
 if entry.state == RELEASED then
-  return finish('gone')
+  return finish(lock, 'gone')
 elseif entry.state ~= WAITING then
-  return finish('held', entry.stamp, entry.fence, entry.deadline)
+  return finish(lock, 'held', entry.stamp, entry.fence, entry.deadline)
 end
 
+-- A new request without a ticket is the last waiter. The position of any other must be counted.
 local position = lock.waiters
 if entry ~= requested or ticket > 0 then
-  flush()
+  flush(lock)
   position = call('ZLEXCOUNT', key, '[q', '[' .. entry.member)
 end
-test_channel(requested, key_length, echo)
+test_channel(lock, requested, key_length, echo)
 return refuse('queued', entry.stamp, position)

@@ -3,10 +3,19 @@
 --
 -- Replies done, foreign or wrong. A repeat continues further. Cost: O(log n) for each step.
 
---include format
 --include clock
---include common
 --include admission
 
-advance()
-return finish('done')
+local key = KEYS[1]
+
+local now, clock_error = read_clock()
+if not now then
+  return clock_error
+end
+local lock, refusal = open_lock(key, now, NO_FLAGS)
+if not lock then
+  return refusal
+end
+
+advance(lock)
+return finish(lock, 'done')

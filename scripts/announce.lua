@@ -7,5 +7,8 @@
 
 --include announce
 
-announce(ARGV[2], ARGV[3])
+local channel = ARGV[2]
+local sharded = ARGV[3]
+
+announce(channel, sharded)
 return 'done'

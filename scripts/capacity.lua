@@ -7,21 +7,34 @@
 --
 -- Replies done, late, foreign or wrong. A repeat sets it again from its own time. Cost: O(log n).
 
---include format
 --include clock
---include common
 --include admission
 --include late
 
-local token, not_after, capacity, length = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), tonumber(ARGV[5])
+local key = KEYS[1]
+local token = ARGV[2]
+local not_after = tonumber(ARGV[3])
+local capacity = tonumber(ARGV[4])
+local length = tonumber(ARGV[5])
 
-if is_late(token, not_after) then
-  return reply('late')
+local now, clock_error = read_clock()
+if not now then
+  return clock_error
 end
-local trailer = get_trailer()
+local lock, refusal = open_lock(key, now, NO_FLAGS)
+if not lock then
+  return refusal
+end
+
+if is_late(lock, token, not_after) then
+  return reply(lock, 'late')
+end
+local trailer = get_trailer(lock)
 if length > 0 or trailer.capacity_ends > 0 then
-  trailer.capacity, trailer.capacity_ends, trailer.changed = capacity, now + length, true
+  trailer.capacity = capacity
+  trailer.capacity_ends = now + length
+  trailer.changed = true
   lock.changes_soon = length > 0 and length < HEARTBEAT_INTERVAL
 end
-advance()
-return finish('done')
+advance(lock)
+return finish(lock, 'done')

@@ -5,7 +5,8 @@
 -- Replies with a list: the key as Redis got it, the server's time in microseconds or 0, and
 -- then the name and the error of each command that failed. It may be repeated. Cost: O(1).
 
-local key, channel = KEYS[1], ARGV[1]
+local key = KEYS[1]
+local channel = ARGV[1]
 local reply = { key, '0' }
 
 local function try(name, ...)

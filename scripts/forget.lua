@@ -6,21 +6,30 @@
 --
 -- Replies done, foreign or wrong. A repeat changes nothing. Cost: O(log n).
 
---include format
 --include clock
---include common
 --include admission
 --include record
 
-local token, stamp = ARGV[2], tonumber(ARGV[3])
+local key = KEYS[1]
+local token = ARGV[2]
+local stamp = tonumber(ARGV[3])
 
-local entry = live_entry(token)
-if entry and entry.stamp == stamp and record_kind(entry) then
-  remove_with_record(entry)
-elseif entry and entry.stamp == stamp and entry.state == HOLDING and not has_note(entry, FORGOTTEN) then
-  unlink_entry(entry)
-  entry.params = entry.params .. FORGOTTEN
-  put_entry(entry)
+local now, clock_error = read_clock()
+if not now then
+  return clock_error
 end
-advance()
-return finish('done')
+local lock, refusal = open_lock(key, now, NO_FLAGS)
+if not lock then
+  return refusal
+end
+
+local entry = live_entry(lock, token)
+if entry and entry.stamp == stamp and record_kind(entry) then
+  remove_with_record(lock, entry)
+elseif entry and entry.stamp == stamp and entry.state == HOLDING and not has_note(entry, FORGOTTEN) then
+  unlink_entry(lock, entry)
+  entry.params = entry.params .. FORGOTTEN
+  put_entry(lock, entry)
+end
+advance(lock)
+return finish(lock, 'done')

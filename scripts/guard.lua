@@ -27,6 +27,10 @@ local interlock_run
 do
   --include format
   --include clock
+  local now, clock_error = read_clock()
+  if not now then
+    return clock_error
+  end
 
   local function find_member(lock_key, prefix)
     return call('ZRANGEBYLEX', lock_key, '[' .. prefix, '(' .. prefix .. '~')[1] or ''

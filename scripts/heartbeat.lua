@@ -15,24 +15,39 @@
 -- have left if its ticket is at most <overtaken>, and it was last seen waiting no later than <overtaken at>.
 -- A repeat renews the session from its own time. Cost: O(log n), whatever the number of waiters.
 
---include format
 --include clock
---include common
 --include admission
 --include echo
 --include record
 
-local client, prefix, key_length, echo, notes = ARGV[2], ARGV[3], tonumber(ARGV[4]), ARGV[5] == '1', ARGV[6] or ''
-local session = get_session(client)
+local key = KEYS[1]
+local client = ARGV[2]
+local prefix = ARGV[3]
+local key_length = tonumber(ARGV[4])
+local echo = ARGV[5] == '1'
+local notes = ARGV[6] or ''
+
+local now, clock_error = read_clock()
+if not now then
+  return clock_error
+end
+local lock, refusal = open_lock(key, now, NO_FLAGS)
+if not lock then
+  return refusal
+end
+
+local session = get_session(lock, client)
 if session then
-  flags = session.deadline > now and '-' or '-l'
+  if session.deadline <= now then
+    lock.flags = lock.flags .. 'l'
+  end
   session.deadline = now + SESSION_TTL
-  put_session(client, session)
+  put_session(lock, client, session)
 end
-test_channel({ prefix = prefix, client = client, params = notes }, key_length, echo)
-advance()
-if lock.exclusive and record_kind(first_holder()) then
-  flags = flags .. 'r'
+test_channel(lock, { prefix = prefix, client = client, params = notes }, key_length, echo)
+advance(lock)
+if lock.exclusive and record_kind(first_holder(lock)) then
+  lock.flags = lock.flags .. 'r'
 end
-local head = session and session.waiters > 0 and sub(first_waiter().member, 2, TOKEN_END)
-return finish('alive', get_trailer().overtaken, next_change(), get_trailer().overtaken_at, head)
+local head = session and session.waiters > 0 and sub(first_waiter(lock).member, 2, TOKEN_END)
+return finish(lock, 'alive', get_trailer(lock).overtaken, next_change(lock), get_trailer(lock).overtaken_at, head)

@@ -15,36 +15,59 @@
 --include clock
 --include common
 
-local cursor, size, max_text, contended = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4]), ARGV[5] == '1'
+local key = KEYS[1]
+local cursor = ARGV[2]
+local size = tonumber(ARGV[3])
+local max_text = tonumber(ARGV[4])
+local contended = ARGV[5] == '1'
+
+local now, clock_error = read_clock()
+if not now then
+  return clock_error
+end
 
 if contended then
+  local nobody_waits = call('TYPE', key).ok ~= 'zset'
   local header = {}
-  if call('TYPE', key).ok ~= 'zset'
-    or read_header(header, call('ZRANGE', key, '0', '0')[1]) and header.waiters == 0 and not header.upgrader then
-    return format(REPLY_FORMAT, 'page', flags, now, 0, 0, 0)
+  if not nobody_waits and read_header(header, call('ZRANGE', key, '0', '0')[1]) then
+    nobody_waits = header.waiters == 0 and not header.upgrader
+  end
+  if nobody_waits then
+    return format(REPLY_FORMAT, 'page', NO_FLAGS, now, 0, 0, 0)
   end
 end
 
 --include store
 
-if lock.holders > 0 then
-  first_holder() -- This raises an error if a stray member sorts before the entries.
+local lock, refusal = open_lock(key, now, NO_FLAGS)
+if not lock then
+  return refusal
 end
-local members = lock.thin and { lock.first_holder_member } or range('(' .. cursor, '(r', ARGV[3])
-local lines = { lock.header and members[size] and sub(members[size], 1, TOKEN_END) .. '!' or '' }
+if lock.holders > 0 then
+  first_holder(lock) -- This raises an error if a stray member sorts before the entries.
+end
+local members = lock.thin and { lock.first_holder_member } or range(lock, '(' .. cursor, '(r', ARGV[3])
+-- Only a full page can have a next one. '!' sorts just after the space that follows the token, so the
+-- cursor is behind the last entry whatever its other fields become.
+local next_cursor = ''
+if lock.header and members[size] then
+  next_cursor = sub(members[size], 1, TOKEN_END) .. '!'
+end
+local lines = { next_cursor }
 for _, member in ipairs(members) do
-  local entry = entry_at(member)
-  local session = entry.state == WAITING and session_of(entry)
+  local entry = entry_at(lock, member)
+  local session = entry.state == WAITING and session_of(lock, entry)
   local deadline = session and session.deadline or entry.deadline
   if deadline > now then
-    lines[#lines + 1] = format('%s %s %d %d %d %s %s', entry.token, entry.token == lock.upgrader and 'u' or entry.state,
-      entry.stamp, entry.fence, deadline, entry.mode, entry.params)
+    local state = entry.token == lock.upgrader and 'u' or entry.state
+    lines[#lines + 1] = format('%s %s %d %d %d %s %s',
+      entry.token, state, entry.stamp, entry.fence, deadline, entry.mode, entry.params)
   end
 end
 local text = table.concat(lines, '\n')
 if max_text > 0 and #text > max_text then
-  return reply('large', #text)
+  return reply(lock, 'large', #text)
 end
-local trailer = get_trailer()
+local trailer = get_trailer(lock)
 local capacity_ends = trailer.capacity_ends > now and trailer.capacity_ends or 0
-return reply('page', trailer.capacity, capacity_ends, 0, text)
+return reply(lock, 'page', trailer.capacity, capacity_ends, 0, text)

@@ -11,9 +11,7 @@
 -- replies done, and writes again so that WAIT has something to wait for.
 -- Cost: O(log n), and a message for each of the first waiters.
 
---include format
 --include clock
---include common
 --include admission
 --include tombstones
 --include record
@@ -21,26 +19,45 @@
 -- A client has one waiter for all of its callers. Waiters further back learn of the record by their heartbeats.
 local MAX_NOTIFIED = '512'
 
-local token, stamp, ttl = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
-local wants_tombstone, kind, text = ARGV[5], ARGV[6] == '1' and FAILURE or RESULT, ARGV[7]
+local key = KEYS[1]
+local token = ARGV[2]
+local stamp = tonumber(ARGV[3])
+local ttl = tonumber(ARGV[4])
+local wants_tombstone = ARGV[5] == '1'
+local kind = ARGV[6] == '1' and FAILURE or RESULT
+local text = ARGV[7]
 
-local entry = live_entry(token)
+local now, clock_error = read_clock()
+if not now then
+  return clock_error
+end
+local lock, refusal = open_lock(key, now, NO_FLAGS)
+if not lock then
+  return refusal
+end
+
+local entry = live_entry(lock, token)
 local found = entry and entry.stamp == stamp and (entry.state == HOLDING or record_kind(entry))
 local forgotten = found and entry.state == HOLDING and has_note(entry, FORGOTTEN)
 if found and not forgotten then
-  local earlier = entry.state == HOLDING and not lock.thin and record_member(kind, 0)
-  unlink_entry(entry)
+  local earlier = entry.state == HOLDING and not lock.thin and record_member(lock, kind, 0)
+  unlink_entry(lock, entry)
   if entry.state == HOLDING then
-    entry.state, entry.deadline, entry.params = RELEASED, now + ttl, entry.params .. kind.note
-    replace(earlier, format('%s%016d', kind.letter, now) .. text)
+    entry.state = RELEASED
+    entry.deadline = now + ttl
+    entry.params = entry.params .. kind.note
+    replace(lock, earlier, format('%s%016d', kind.letter, now) .. text)
   end
-  put_holder(entry, entry.deadline)
-  for _, member in ipairs(lock.waiters > 0 and range('[q', '(r', MAX_NOTIFIED) or {}) do
-    notify(entry_at(member), 'record')
+  put_holder(lock, entry, entry.deadline)
+  for _, member in ipairs(lock.waiters > 0 and range(lock, '[q', '(r', MAX_NOTIFIED) or {}) do
+    notify(lock, entry_at(lock, member), 'record')
   end
 end
-if wants_tombstone == '1' then
-  add_tombstone(token)
+if wants_tombstone then
+  add_tombstone(lock, token)
 end
-advance()
-return finish(forgotten and 'forgotten' or found and 'done' or 'gone')
+advance(lock)
+if forgotten then
+  return finish(lock, 'forgotten')
+end
+return finish(lock, found and 'done' or 'gone')

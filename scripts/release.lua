@@ -1,39 +1,45 @@
 -- Gives up a hold or a place in the queue, and serves the queue.
 --
 --   token
---   fence        the last one that the holder used, or 0. In a turn it is above the grant's. The default says that
---                it is the grant's, and the client has just seen that the server's clock is past it
+--   fence        the last one that the holder used, or 0. In a turn it is above the grant's.
 --   tombstone    1 to refuse the token's late acquires
 --   not_before   a hold keeps others out until this time, but can no longer be renewed
 --
 -- Replies done, gone, foreign or wrong. A repeat changes nothing, and may reply gone. Cost: O(log n).
 
 --include format
-local CLOCK_HAS_PASSED = -1
-local token, fence = ARGV[2], tonumber(ARGV[3] or CLOCK_HAS_PASSED)
--- The arguments end here if there is neither a tombstone nor a minimum hold.
-local is_plain = FAST_PATHS and not ARGV[4]
-
--- A key must stay until the clock has passed its last fence, or that fence could be given again.
-local kind = call('TYPE', key).ok
-local value, own = is_plain and kind == 'string' and redis.pcall('GET', key), THIN_START .. token
-local has_thin_lock = type(value) == 'string' and sub(value, 1, #own) == own
-if has_thin_lock and fence == CLOCK_HAS_PASSED then
-  call('DEL', key)
-  return 'done'
-end
 --include clock
-if has_thin_lock and fence < now and tonumber(match(value, '%d+', #own + 1)) < now then
-  call('DEL', key)
-  return 'done'
+
+-- The model check replaces this line, to run without the fast paths too.
+local use_fast_paths = true
+
+local key = KEYS[1]
+local token = ARGV[2]
+local fence = (ARGV[3] or 0) + 0
+local wants_tombstone = ARGV[4] == '1'
+local not_before = (ARGV[5] or 0) + 0
+
+local now, clock_error = read_clock()
+if not now then
+  return clock_error
+end
+
+local is_plain = use_fast_paths and not wants_tombstone and not_before == 0
+local kind = is_plain and call('TYPE', key).ok
+if kind == 'string' then
+  --include thin_release
+  local answer = thin_release(key, now, token, fence)
+  if answer then
+    return answer
+  end
 end
 
 --include common
-if is_plain and fence < now then
+if kind == 'zset' then
   --include fast_release
-  local lock, tombstones_end, third_member = read_lock(kind)
-  if lock and release(lock, tombstones_end, third_member) then
-    return 'done'
+  local answer = fast_release(key, now, format(DIGITS, now), token, fence)
+  if answer then
+    return answer
   end
 end
 
@@ -41,20 +47,23 @@ end
 --include tombstones
 --include turn
 
-local wants_tombstone, not_before = ARGV[4] == '1', tonumber(ARGV[5] or 0)
+local lock, refusal = open_lock(key, now, NO_FLAGS)
+if not lock then
+  return refusal
+end
 
-local entry = live_entry(token)
+local entry = live_entry(lock, token)
 -- If Break ended a turn, its entry stays only until the holder has reported its last fence.
 if entry and (entry.state ~= RELEASED or turn_length(entry) > 0) then
-  remove(entry)
+  remove(lock, entry)
   lock.last = max(lock.last, fence)
   if entry.state == HOLDING and not_before > now then
     entry.state = RELEASED
-    put_holder(entry, not_before)
+    put_holder(lock, entry, not_before)
   end
 end
 if wants_tombstone then
-  add_tombstone(token)
+  add_tombstone(lock, token)
 end
-advance()
-return finish(entry and 'done' or 'gone')
+advance(lock)
+return finish(lock, entry and 'done' or 'gone')

@@ -23,76 +23,99 @@
 
 --include format
 --include clock
-local token, extension, stamp, start = ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4] or 0), tonumber(ARGV[5] or 0)
-local mode, max_hold, sequence = ARGV[6] or EXCLUSIVE, tonumber(ARGV[7] or 0), tonumber(ARGV[8] or 0)
-local fence, detachment, wants_tombstone = tonumber(ARGV[9] or 0), tonumber(ARGV[10] or 0), ARGV[11] == '1'
-
---include announce
+--include renewal
 --include office
+--include announce
 
--- Returns the deadline that a hold gets.
-local function renewed(granted, ttl, deadline)
-  local from = math.min(start > 0 and start or granted, now)
-  local wanted = math.max(from + ttl, now + extension)
-  return math.max(deadline, max_hold > 0 and math.min(wanted, from + max_hold) or wanted)
+-- The model check replaces this line, to run without the fast paths too.
+local use_fast_paths = true
+
+local key = KEYS[1]
+local token = ARGV[2]
+local extension = tonumber(ARGV[3])
+local stamp = tonumber(ARGV[4] or 0)
+local start = tonumber(ARGV[5] or 0)
+local mode = ARGV[6] or EXCLUSIVE
+local max_hold = tonumber(ARGV[7] or 0)
+local sequence = tonumber(ARGV[8] or 0)
+local fence = tonumber(ARGV[9] or 0)
+local detachment = tonumber(ARGV[10] or 0)
+local wants_tombstone = ARGV[11] == '1'
+local office_notes = ARGV[12]
+local channel = ARGV[13]
+local sharded = ARGV[14]
+
+local now, clock_error = read_clock()
+if not now then
+  return clock_error
 end
 
-if FAST_PATHS and mode == EXCLUSIVE and sequence + detachment == 0 and not wants_tombstone
-  and call('TYPE', key).ok == 'string' then
-  local value = redis.pcall('GET', key)
-  local holder, granted, old, params = match(type(value) == 'string' and value or '', THIN_PATTERN)
-  if holder == token and (stamp == 0 or stamp == tonumber(granted)) and tonumber(old) > now then
-    -- A thin lock got its full TTL with its grant.
-    local deadline, new_params, is_news = renewed(tonumber(granted), 0, tonumber(old)), set_office(params)
-    if redis.pcall('SET', key, thin_value(token, granted, format(DIGITS, deadline), new_params),
-      'PX', format('%d', math.ceil((deadline - now) / 1000))).ok then
-      announce_office(is_news)
-      return format(REPLY_FORMAT, 'held', flags, now, tonumber(granted), tonumber(granted), deadline)
-    end
+local is_plain = use_fast_paths and mode == EXCLUSIVE and sequence == 0 and detachment == 0 and not wants_tombstone
+if is_plain and call('TYPE', key).ok == 'string' then
+  --include thin_renew
+  local answer = thin_renew(key, now, token, extension, stamp, start, max_hold, office_notes, channel, sharded)
+  if answer then
+    return answer
   end
 end
 
---include common
 --include admission
 --include tombstones
 --include detached
 
-advance()
-local entry = live_entry(token)
-if not entry or entry.state == RELEASED or stamp > 0 and stamp ~= entry.stamp then
-  return finish('gone')
+local lock, refusal = open_lock(key, now, NO_FLAGS)
+if not lock then
+  return refusal
+end
+advance(lock)
+local entry = live_entry(lock, token)
+local is_other_grant = entry and stamp > 0 and stamp ~= entry.stamp
+if not entry or entry.state == RELEASED or is_other_grant then
+  return finish(lock, 'gone')
 elseif entry.state == WAITING then
-  return finish('queued', entry.stamp, next_change())
+  return finish(lock, 'queued', entry.stamp, next_change(lock))
 end
 
 local changing = sequence > entry.sequence
 if changing and lock.upgrader then
-  live_entry(lock.upgrader) -- This removes it if it has expired. advance may have stopped before it.
+  live_entry(lock, lock.upgrader) -- This removes it if it has expired. advance may have stopped before it.
 end
-unlink_entry(entry)
-local params, is_news = set_office(entry.params)
-entry.deadline, entry.params = renewed(entry.stamp, entry.ttl, entry.deadline), params
+unlink_entry(lock, entry)
+local params, is_news = with_office(entry.params, office_notes)
+entry.params = params
+local granted_at = start > 0 and start or entry.stamp
+entry.deadline = renewed_deadline(now, entry.deadline, granted_at, entry.ttl, extension, max_hold)
 if detachment > tonumber(match(entry.params, '&!detachment=(%d+)') or '0') then
-  set_detachment(entry, detachment, entry.client)
+  entry.params = with_detachment(entry.params, detachment)
 end
 if changing then
   -- Every change of mode passes through reading, so each upgrade gets a new fence.
-  entry.sequence, entry.mode, entry.fence = sequence, READ, fence
+  entry.sequence = sequence
+  entry.mode = READ
+  entry.fence = fence
   if mode == EXCLUSIVE then
     lock.upgrader = lock.upgrader or token
   elseif lock.upgrader == token then
     lock.upgrader = false
   end
 end
-put_entry(entry)
+put_entry(lock, entry)
 if wants_tombstone then
-  add_tombstone(token)
+  add_tombstone(lock, token)
 end
 if changing then
-  advance()
+  advance(lock)
 end
 
-local status = lock.upgrader == token and 'upgrading' or entry.mode == mode and 'held' or 'refused'
-local result = finish(status, entry.stamp, entry.fence, entry.deadline)
-announce_office(is_news)
+local status = 'held'
+if lock.upgrader == token then
+  status = 'upgrading'
+elseif entry.mode ~= mode then
+  status = 'refused'
+end
+local result = finish(lock, status, entry.stamp, entry.fence, entry.deadline)
+-- Observers read the lock when they are told, so it must have been written first.
+if is_news then
+  announce(channel, sharded)
+end
 return result

@@ -6,6 +6,11 @@
 // the script's name, for those who read MONITOR or SLOWLOG. The last arguments are left
 // out if they have their defaults, which are 0 or empty unless a header gives another.
 //
+// A script reads its arguments and the clock, tries its fast paths, and then opens the lock for the
+// general path, which is called the engine. An include only defines functions and constants. It takes
+// the key and the time as arguments, and includes whatever else it uses. Lua creates a function
+// each time that its definition runs, so a script includes a file only just before it needs it.
+//
 // It is public only so that the Lua is easy to find in the repository. It is not
 // part of the API.
 package scripts
@@ -78,9 +83,9 @@ var Command = load("command").Source
 var Guard = strings.ReplaceAll(load("guard").Source, "\n", " ")
 
 func load(name string) *Script {
-	source := Pad(inline(constants.Replace(join(name))))
+	source := Pad(inline(constants.Replace(join(name, map[string]bool{}))))
 	sum := sha1.Sum([]byte(source))
-	return &Script{name, source, hex.EncodeToString(sum[:])}
+	return &Script{Name: name, Source: source, SHA: hex.EncodeToString(sum[:])}
 }
 
 // Pad adds spaces to a script, up to a multiple of 16 bytes. twemproxy hangs up if one of its buffers ends just after
@@ -90,8 +95,14 @@ func Pad(source string) string {
 }
 
 // join returns a file without its comment lines, and with each line
-// "--include name" replaced by that file.
-func join(path string) string {
+// "--include name" replaced by that file. A file that is in joined is left out, so a script has each file once.
+// If that is inside a block, the code after the block cannot use it, and luacheck says so.
+func join(path string, joined map[string]bool) string {
+	if joined[path] {
+		return ""
+	}
+	joined[path] = true
+
 	text, err := files.ReadFile(path + ".lua")
 	if err != nil {
 		panic(err) // The files are compiled in.
@@ -100,7 +111,7 @@ func join(path string) string {
 	for line := range strings.Lines(string(text)) {
 		code := strings.TrimSpace(line)
 		if name, found := strings.CutPrefix(code, "--include "); found {
-			source.WriteString(join("include/" + name))
+			source.WriteString(join("include/"+name, joined))
 		} else if code != "" && !strings.HasPrefix(code, "--") {
 			source.WriteString(code + "\n")
 		}

@@ -9,39 +9,53 @@
 -- Replies held <stamp> <fence> <deadline>, gone, late, foreign or wrong.
 -- A repeat finds the new token, and replies held. Cost: O(log n) for each source.
 
---include format
 --include clock
---include common
 --include admission
 --include tombstones
 --include late
 --include detached
 
-local sources, token, params, not_after, wants_tombstone = ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]), ARGV[6]
+local key = KEYS[1]
+local sources = ARGV[2]
+local token = ARGV[3]
+local params = ARGV[4]
+local not_after = tonumber(ARGV[5])
+local wants_tombstone = ARGV[6] == '1'
+
+local now, clock_error = read_clock()
+if not now then
+  return clock_error
+end
+local lock, refusal = open_lock(key, now, NO_FLAGS)
+if not lock then
+  return refusal
+end
+
 local going_back = not_after == 0
--- The detachment of a hold that is back with its handle. It is higher than
--- that of any late renewal by the former holder.
+-- The detachment of a hold that is back with its handle. It is odd, so the hold waits for a Resume,
+-- and it is higher than that of any late renewal by the former holder.
 local GIVEN_BACK = 999999999
 
-local entry = live_entry(token)
-if not entry and not going_back and is_late(token, not_after) then
-  return finish('late')
+local entry = live_entry(lock, token)
+if not entry and not going_back and is_late(lock, token, not_after) then
+  return finish(lock, 'late')
 end
 for source in string.gmatch(sources, '%S+') do
-  entry = entry or live_entry(source)
+  entry = entry or live_entry(lock, source)
 end
-if wants_tombstone == '1' then
-  add_tombstone(match(sources, '%S+'))
+if wants_tombstone then
+  add_tombstone(lock, match(sources, '%S+'))
 end
 if not entry or entry.state ~= HOLDING then
-  return finish('gone')
+  return finish(lock, 'gone')
 end
 
-remove(entry)
-local holder, client, metadata = match(params, '^. %d+ %d+ (%d+ %d+ (%S+) %S*) (.*)')
+remove(lock, entry)
+-- The hold keeps its permits and capacity (size). The TTL, prefix, client and owner (holder) are the new ones.
+local holder, metadata = match(params, '^. %d+ %d+ (%d+ %d+ %S+ %S*) (.*)')
 local size, old_metadata = match(entry.params, '^(%d+ %d+) %d+ %d+ %S+ %S* (.*)')
 entry.token = token
 entry.params = size .. ' ' .. holder .. ' ' .. (metadata ~= '' and metadata or old_metadata)
-set_detachment(entry, going_back and GIVEN_BACK or 0, client)
-put_entry(entry)
-return finish('held', entry.stamp, entry.fence, entry.deadline)
+entry.params = with_detachment(entry.params, going_back and GIVEN_BACK or 0)
+put_entry(lock, entry)
+return finish(lock, 'held', entry.stamp, entry.fence, entry.deadline)

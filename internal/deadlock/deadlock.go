@@ -99,7 +99,7 @@ func build(all []*Lock) (locks []*lock) {
 			h := &holder{Entry: e, lock: k}
 			k.holders = append(k.holders, h)
 			// A released or detached hold has no caller, so no waiter can pin it.
-			if e.State != wire.StateReleased && e.Notes[wire.NoteDetached] != e.Client {
+			if e.State != wire.StateReleased && !e.Detached() {
 				holders[e.Client+HoldID(k.Key, e.Stamp)] = h
 			}
 			if e.State == wire.StateUpgrading {

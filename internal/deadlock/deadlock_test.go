@@ -98,7 +98,7 @@ func TestWhatUndoesACycle(t *testing.T) {
 	for name, change := range map[string]func(*Lock){
 		"a raised capacity": func(k *Lock) { k.Capacity = 2 },
 		"a release":         func(k *Lock) { k.Entries[0].State = wire.StateReleased },
-		"a detachment":      func(k *Lock) { k.Entries[0].Notes[wire.NoteDetached] = "client" },
+		"a detachment":      func(k *Lock) { k.Entries[0].Notes[wire.NoteDetachment] = "1" },
 		"another client":    func(k *Lock) { k.Entries[0].Client = "other" },
 		"another grant":     func(k *Lock) { k.Entries[0].Stamp++ },
 	} {

@@ -60,14 +60,14 @@ type NoteName string
 
 // The notes.
 const (
-	NoteTurn     NoteName = "turn"     // its length in microseconds
-	NoteLeader   NoteName = "leader"   // a candidate's value
-	NoteHolds    NoteName = "holds"    // the holds that a waiter's caller has
-	NoteDone     NoteName = "done"     // the entry is the record of a Once
-	NoteFailed   NoteName = "failed"   // the entry is the record of a Once whose run has failed
-	NoteOffice   NoteName = "office"   // whether a candidate is in office
-	NoteShard    NoteName = "shard"    // the end of the name of the client's channel in the key's slot
-	NoteDetached NoteName = "detached" // the client that detached the hold
+	NoteTurn       NoteName = "turn"       // its length in microseconds
+	NoteLeader     NoteName = "leader"     // a candidate's value
+	NoteHolds      NoteName = "holds"      // the holds that a waiter's caller has
+	NoteDone       NoteName = "done"       // the entry is the record of a Once
+	NoteFailed     NoteName = "failed"     // the entry is the record of a Once whose run has failed
+	NoteOffice     NoteName = "office"     // whether a candidate is in office
+	NoteShard      NoteName = "shard"      // the end of the name of the client's channel in the key's slot
+	NoteDetachment NoteName = "detachment" // see [Detachment]
 )
 
 // Note encodes a note, to be added to the end of the params.
@@ -104,6 +104,12 @@ type Entry struct {
 	Client, Owner          string
 	Metadata               map[string]string
 	Notes                  map[NoteName]string
+}
+
+// Detached reports whether the entry is a hold that waits for a Resume.
+func (e *Entry) Detached() bool {
+	count, err := strconv.ParseInt(e.Notes[NoteDetachment], 10, 64)
+	return err == nil && Detachment(count).Detached()
 }
 
 var errUnreadable = errors.New("a lock with an unreadable entry")

@@ -48,13 +48,33 @@ local string = setmetatable({ format = function(pattern, ...)
 end }, { __index = lenient })
 `
 
+// instrumented has each script behind the prelude, with its two switches set by the prelude's arguments.
 var instrumented = func() map[*scripts.Script]*redis.Script {
+	hasFastPaths := []*scripts.Script{scripts.Acquire, scripts.Renew, scripts.Release}
+	neverAdvances := []*scripts.Script{scripts.Transfer, scripts.Page, scripts.Announce}
+
 	all := map[*scripts.Script]*redis.Script{}
 	for _, script := range scripts.All {
-		all[script] = redis.NewScript(scriptPrelude + strings.NewReplacer("MAX_STEPS = 32", "MAX_STEPS = steps", "FAST_PATHS = true", "FAST_PATHS = fast").Replace(script.Source))
+		source := script.Source
+		if slices.Contains(hasFastPaths, script) {
+			source = mustReplace(source, "local use_fast_paths = true", "local use_fast_paths = fast")
+		}
+		if !slices.Contains(neverAdvances, script) {
+			source = mustReplace(source, "local max_steps = 32", "local max_steps = steps")
+		}
+		all[script] = redis.NewScript(scriptPrelude + source)
 	}
 	return all
 }()
+
+// mustReplace panics unless the source has old exactly once. Otherwise a change
+// to the scripts could leave the model check running without one of its switches.
+func mustReplace(source, old, replacement string) string {
+	if count := strings.Count(source, old); count != 1 {
+		panic(fmt.Sprintf("a script has %q %d times, and must have it once", old, count))
+	}
+	return strings.Replace(source, old, replacement, 1)
+}
 
 const labKey = "p:lock"
 
@@ -195,11 +215,10 @@ func (l *lab) loadMember(t *rapid.T, member string, members []string) {
 		p.Stamp, p.Fence, p.Sequence = integer(words[2]), integer(words[3]), integer(words[4])
 		k.Holders = append(k.Holders, p)
 	case 's':
-		// The format 1 release treats a waiter as dead if its ticket is below the first ticket of its session.
 		client := words[0][1:]
 		own := slices.DeleteFunc(slices.Clone(k.Waiters), func(w model.Entry) bool { return w.Client != client })
 		k.Sessions[client] = integer(words[1])
-		if len(own) == 0 || integer(words[3]) != int64(len(own)) || own[0].Stamp < integer(words[2]) {
+		if len(own) == 0 || integer(words[3]) != int64(len(own)) {
 			t.Fatalf("the session %q does not cover its waiters: %q", member, members)
 		}
 	case 'u':

@@ -65,27 +65,25 @@ func TestKeyOutlivesAHandOverAfterTheClockGoesBack(t *testing.T) {
 	})
 }
 
-// When a session expires, the format 1 release starts a new one, and leaves the old waiters in the queue.
-// They are dead, which only their tickets show: those are below the session's first.
-func TestHandOverSkipsAWaiterFromAnEarlierSession(t *testing.T) {
+// The model check would still pass if its limit on steps had no effect, so this shows that it has one.
+func TestLabCanRunShortOfSteps(t *testing.T) {
 	rdb := redistest.Start(t).Admin
 	rapid.Check(t, func(t *rapid.T) {
 		l := newLab(t, rdb, false)
-		request := wire.Params{Mode: wire.Exclusive, Prefix: len("p:"), Client: "a", TTL: time.Minute}
-		for i := range 3 {
-			l.pass(t, time.Millisecond)
-			token := fmt.Sprintf("%016d%06d", i, i)
-			l.run(t, l.encode(&wire.Acquire{Token: token, Params: request.Encode(), TTL: request.TTL, Limit: 100}), allSteps)
+		for i, mode := range []wire.Mode{wire.Exclusive, wire.Read, wire.Read} {
+			op := l.newRequest(t, mode)
+			op.Token = fmt.Sprintf("%016d%06d", i, i) // No two have the same prefix.
+			op.Limit = 100
+			l.run(t, l.encode(op), allSteps)
 		}
-		l.pass(t, time.Millisecond)
-		holder, alive := l.lock.Holders[0], l.lock.Waiters[1]
-		rdb.ZRemRangeByLex(background, labKey, "[s", "(t")
-		rdb.ZAdd(background, labKey, redis.Z{Member: fmt.Sprintf("sa %016d %016d 1", l.lock.Sessions["a"], alive.Stamp)})
 
-		l.run(t, l.encode(&wire.Release{Token: holder.Token, Stamp: holder.Stamp, Fence: holder.Fence}), allSteps)
-		messages := l.messages()
-		if len(messages) != 1 || messages[0].Token != alive.Token {
-			t.Fatalf("the lock went to %+v, and not to %s", messages, alive.Token)
+		reply := l.run(t, l.encode(&wire.Release{Token: l.asked[0].Token}), 1)
+		if !reply.More {
+			t.Fatal("a release with one step did not ask for an Advance")
+		}
+		l.load(t)
+		if len(l.lock.Holders) != 1 {
+			t.Fatalf("one step admitted %d readers", len(l.lock.Holders))
 		}
 	})
 }
@@ -107,15 +105,15 @@ func (l *lab) explore(t *rapid.T) {
 		}
 	}
 	t.Repeat(map[string]func(*rapid.T){
-		"one": one(allSteps), "another": one(allSteps), "a third": one(allSteps), "a fourth": one(allSteps), "short of steps": one(1),
+		// rapid picks each action equally often, so an action has several names to be picked more often.
+		"one":                  one(allSteps),
+		"another":              one(allSteps),
+		"a third":              one(allSteps),
+		"short of steps":       one(1),
+		"short of steps again": one(1),
 		"late attempt": func(t *rapid.T) {
 			if len(l.history) > 0 {
-				req := pick(t, "attempt", l.history...)
-				if _, isRelease := req.op.(*wire.Release); isRelease && len(req.args) == 2 {
-					// A release leaves out its fence only on a server whose clock moves between any two calls.
-					l.pass(t, time.Microsecond)
-				}
-				l.step(t, req, allSteps)
+				l.step(t, pick(t, "attempt", l.history...), allSteps)
 			}
 		},
 		"time passes": func(t *rapid.T) {
@@ -161,7 +159,7 @@ func (l *lab) drawAcquire(t *rapid.T, mode wire.Mode) wire.Op {
 func (l *lab) drawHot(t *rapid.T, mode wire.Mode) wire.Op {
 	if len(l.lock.Holders) > 0 && pick(t, "releases", false, false, true) {
 		h := pick(t, "holder", l.lock.Holders...)
-		return &wire.Release{Token: h.Token, Stamp: h.Stamp, Fence: h.Fence}
+		return &wire.Release{Token: h.Token, Fence: h.Fence}
 	}
 	op := l.newRequest(t, mode)
 	op.Limit = pick(t, "limit", 100, 100, 2)
@@ -190,7 +188,7 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 		return &again
 	case "release":
 		return &wire.Release{
-			Token: p.Token, Stamp: grant.Stamp, Fence: grant.Fence + min(p.Turn, pick[int64](t, "fences used", 0, 1500)),
+			Token: p.Token, Fence: grant.Fence + min(p.Turn, pick[int64](t, "fences used", 0, 1500)),
 			NotBefore: pick(t, "not before", 0, 0, 0, p.Stamp+700_000), Tombstone: rarely(t, "tombstone"),
 		}
 	case "heartbeat":

@@ -163,13 +163,8 @@ type Release struct {
 func (*Release) Script() *scripts.Script { return scripts.Release }
 
 // Encode implements [Op].
-func (op *Release) Encode(a *Args, at Attempt) {
-	const clockHasPassed = -1
-	fence := op.Fence
-	if op.Stamp > 0 && fence == op.Stamp && at.Server.hasPassed(fence, at.Now) {
-		fence = clockHasPassed
-	}
-	a.text(op.Token).numberOr(fence, clockHasPassed).flag(op.Tombstone).numberOr(op.NotBefore, 0)
+func (op *Release) Encode(a *Args, _ Attempt) {
+	a.text(op.Token).numberOr(op.Fence, 0).flag(op.Tombstone).numberOr(op.NotBefore, 0)
 }
 
 // Heartbeat keeps a client's waiters alive.

@@ -11,8 +11,6 @@ const (
 	maxDrift = 3 * time.Second
 	// probeInterval is long, because each probe counts as an error in the server's statistics.
 	probeInterval = 10 * time.Minute
-	// freshReading is for how long a reading of the server's clock is taken to be of the same server and clock.
-	freshReading = 10 * time.Millisecond
 )
 
 // ServerInfo is what the client has learnt from the replies of one primary. The zero value knows nothing.
@@ -47,14 +45,6 @@ func (s *ServerInfo) form(now time.Time) string {
 	}
 	s.nextProbe = now.Add(probeInterval)
 	return "probe"
-}
-
-// hasPassed reports whether a reply has just shown the server's clock to be past a time.
-//
-// Behind a proxy, that reply may be from another shard. So t must also come from a clock that counts
-// microseconds, which has moved on within any round trip. One that counts milliseconds may not have.
-func (s *ServerInfo) hasPassed(t int64, now time.Time) bool {
-	return s.clock > t && now.Sub(s.read) < freshReading && t%1000 != 0
 }
 
 // NotAfter is the server's time from which an attempt that is sent now does nothing.

@@ -1,11 +1,17 @@
--- What the fast paths and the engine have in common. Each keeps a table with the fields of the header.
+-- What the fast paths and the engine have in common. Each keeps a table, called lock, with the key, the time
+-- and the fields of the header.
+--include format
 
 -- Copies the fields of the header into lock. It returns nothing if the member is no header.
 local function read_header(lock, member)
   local last, exclusive, holders, permits, waiters, upgrader = match(member, HEADER_PATTERN)
   if last then
-    lock.header, lock.last, lock.exclusive = member, tonumber(last), exclusive == '1'
-    lock.holders, lock.permits, lock.waiters = tonumber(holders), tonumber(permits), tonumber(waiters)
+    lock.header = member
+    lock.last = tonumber(last)
+    lock.exclusive = exclusive == '1'
+    lock.holders = tonumber(holders)
+    lock.permits = tonumber(permits)
+    lock.waiters = tonumber(waiters)
     lock.upgrader = upgrader ~= '' and upgrader
     return true
   end
@@ -16,6 +22,8 @@ local function header_member(lock)
     lock.holders, lock.permits, lock.waiters, lock.upgrader or '')
 end
 
+-- The functions that build members take times as text. Formatting a number costs half as much as
+-- a command, so a caller formats each time once.
 local function holder_member(deadline, token, state, stamp, fence, sequence, params)
   return 'd' .. deadline .. token .. ' ' .. state .. ' ' .. stamp .. ' ' .. fence .. ' ' .. sequence .. ' ' .. params
 end
@@ -24,12 +32,13 @@ local function waiter_member(ticket, token, params)
   return 'q' .. ticket .. token .. ' w 0 0 0 ' .. params
 end
 
-local function session_member(client, deadline, first, waiters)
-  return 's' .. client .. ' ' .. deadline .. ' ' .. first .. format(' %d', waiters)
+-- The field that is 0 here is no longer used.
+local function session_member(client, deadline, waiters)
+  return 's' .. client .. ' ' .. deadline .. format(' 0 %d', waiters)
 end
 
 -- Returns what follows the token in the message about a grant.
-local function grant_message(stamp, fence, deadline)
+local function grant_message(now_text, stamp, fence, deadline)
   return 'held ' .. now_text .. ' ' .. stamp .. ' ' .. fence .. ' ' .. deadline
 end
 
@@ -51,14 +60,16 @@ end
 -- Makes the key last until the time deadline, and for as long as its holders and waiters can.
 local function set_expiry(lock, deadline)
   if lock.waiters > 0 then
-    deadline = math.max(deadline, now + SESSION_TTL)
+    deadline = math.max(deadline, lock.now + SESSION_TTL)
   end
   if lock.holders > 0 then
+    -- Holders sort by deadline, so the last one lasts longest. In ASCII, ':' follows the digits.
     local latest = lock.holders == 1 and lock.first_holder_member
-      or call('ZREVRANGEBYLEX', key, '(d:', '[d', 'LIMIT', '0', '1')[1]
-    deadline = math.max(deadline, latest and tonumber(sub(latest, 2, TIME_END)) or error('interlock: damaged lock'))
+    latest = latest or call('ZREVRANGEBYLEX', lock.key, '(d:', '[d', 'LIMIT', '0', '1')[1]
+    local latest_deadline = latest and tonumber(sub(latest, 2, TIME_END))
+    deadline = math.max(deadline, latest_deadline or error('interlock: damaged lock'))
   end
-  call('PEXPIRE', key, format('%d', math.ceil((deadline - now) / 1000)))
+  call('PEXPIRE', lock.key, format('%d', math.ceil((deadline - lock.now) / 1000)))
 end
 
 -- Sends a message to a client, and reports whether Redis allowed it. A user without channels
@@ -66,7 +77,7 @@ end
 --
 -- On a Cluster, PUBLISH goes to every node. So if the notes name a channel in the key's slot, that is tried
 -- first. It has no subscriber while the slot moves, or before the client's subscription has begun.
-local function publish(prefix, client, notes, message)
+local function publish(key, prefix, client, notes, message)
   local channel = sub(key, 1, tonumber(prefix)) .. client
   local _, note_end = string.find(notes, '&!shard=', 1, true)
   if note_end then

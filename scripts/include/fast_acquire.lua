@@ -1,57 +1,83 @@
--- The fast paths of acquire. They use its arguments.
 --include fast
 
--- Joins the queue behind everybody else.
-local function join(lock, client, tombstones_end)
+-- Joins the queue behind everybody else. Returns the reply, or nil.
+local function join_queue(lock, token, params, client)
+  local key = lock.key
+  local now_text = lock.now_text
   local holder = lock.first_holder_member or ''
   local state, _, _, _, params_start = match(holder, ENTRY_PATTERN, TOKEN_END + 1)
-  if state ~= HOLDING or lock.waiters >= limit or echo or ticket > 0 or head_start > 0 or #key ~= key_length then
-    return
+  if state ~= HOLDING then
+    return nil
   end
   local next_change = sub(holder, 2, TIME_END)
+  -- Behind an exclusive holder nobody can enter. Otherwise the head must be alive and unable
+  -- to enter, and the end of its session is another time at which the queue could move.
   if lock.waiters > 0 and not lock.exclusive then
-    local head = live_waiter('0')
+    local head = live_waiter(lock, '0')
     if not head or has_room(lock, head.mode, head.permits, head.capacity) then
-      return
+      return nil
     end
-    next_change = head.session_ends < next_change and head.session_ends or next_change
+    if head.session_ends < next_change then
+      next_change = head.session_ends
+    end
   end
   local _, _, _, _, _, _, owner = match(holder, PARAMS_PATTERN, params_start)
-  local session, first, count = find_member('s' .. client .. ' '), now_text, 0
+  local session = find_member(key, 's' .. client .. ' ')
+  local session_waiters = 0
   if session then
-    _, first, count = match(session, SESSION_PATTERN)
+    _, session_waiters = match(session, SESSION_PATTERN)
   end
-  if not owner or not first then
-    return -- The engine reports the damage.
+  if not owner or not session_waiters then
+    return nil -- The engine reports the damage.
   end
-  local member, session_ends = waiter_member(now_text, token, params), format(DIGITS, now + SESSION_TTL)
-  lock.last, lock.waiters = now, lock.waiters + 1
-  call('ZADD', key, '0', header_member(lock), '0', member, '0', pointer_to(member),
-    '0', session_member(client, session_ends, first, tonumber(count) + 1))
+
+  local member = waiter_member(now_text, token, params)
+  local session_ends = format(DIGITS, lock.now + SESSION_TTL)
+  local new_session = session_member(client, session_ends, tonumber(session_waiters) + 1)
+  lock.last = lock.now
+  lock.waiters = lock.waiters + 1
+  call('ZADD', key, '0', header_member(lock), '0', member, '0', pointer_to(member), '0', new_session)
   call('ZREM', key, lock.header, session or '')
+  -- The key already lasts as long as its holders, which is usually longer than the session.
   if next_change < session_ends then
-    set_expiry(lock, tombstones_end)
+    set_expiry(lock, lock.tombstones_end)
   end
-  return 'queued ' .. flags .. ' ' .. now_text .. ' ' .. now_text .. ' ' .. next_change
-    .. format(' %d ', lock.waiters) .. owner
+  return 'queued - ' .. now_text .. ' ' .. now_text .. ' ' .. next_change .. format(' %d ', lock.waiters) .. owner
 end
 
-local function acquire(lock, tombstones_end)
-  -- The engine handles a repeat, a second token of one Majority, and a token with a tombstone.
-  local has_entry = lock.header and call('ZLEXCOUNT', key, '[t' .. token_prefix, '(t' .. token_prefix .. '~') > 0
-  if has_entry or (tombstones_end > 0 and find_member('v' .. token)) then
-    return
+-- The fast path of an acquire without since, for a lock that is stored as a set. Returns the reply, or nil
+-- if the general path must run. acquire.lua explains the arguments, except that the limit must be 0 for
+-- a request that needs more than a place at the end of the queue. The general path then decides whether it joins.
+local function fast_acquire(key, now, now_text, token, params, ttl, not_after, limit)
+  local lock = now < not_after and read_simple_lock(key, call('TYPE', key).ok, now, now_text)
+  if not lock then
+    return nil
   end
+  -- The engine handles a repeat, a second token of one Majority, and a token with a tombstone.
+  if lock.header then
+    local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
+    if call('ZLEXCOUNT', key, '[t' .. token_prefix, '(t' .. token_prefix .. '~') > 0 then
+      return nil
+    end
+  end
+  if lock.tombstones_end > 0 and find_member(key, 'v' .. token) then
+    return nil
+  end
+
   local mode, permits, capacity, _, _, client = match(params, PARAMS_PATTERN)
   permits = tonumber(permits)
   if lock.waiters > 0 or not has_room(lock, mode, permits, tonumber(capacity)) then
-    return join(lock, client, tombstones_end)
+    if lock.waiters >= limit then
+      return nil
+    end
+    return join_queue(lock, token, params, client)
   end
+
   local member = add_holder(lock, token, params, mode, permits, format(DIGITS, now + ttl * 1000))
   call('ZADD', key, '0', header_member(lock), '0', member, '0', pointer_to(member))
   if lock.header then
     call('ZREM', key, lock.header)
-    set_expiry(lock, tombstones_end)
+    set_expiry(lock, lock.tombstones_end)
   else
     call('PEXPIRE', key, ttl)
   end

@@ -6,7 +6,7 @@
 --   #interlock 1 <last> <exclusive> <holders> <permits> <waiters> <upgrader>   the header
 --   d<deadline><token> <state> <stamp> <fence> <sequence> <params>             a holder
 --   q<ticket><token> w 0 0 0 <params>                                          a waiter
---   s<client> <deadline> <first> <waiters>                                     a session
+--   s<client> <deadline> 0 <waiters>                                           a session
 --   t<token> d<deadline>, or t<token> q<ticket>                                a pointer to an entry
 --   u <tombstones end> <capacity> <capacity ends> <overtaken> <overtaken at>   the trailer, if needed
 --   v<token> and w<deadline><token>                                            a tombstone
@@ -21,7 +21,12 @@
 -- Always use '%d' to turn a number into text: tostring and .. round it to 14 digits.
 -- Give it only whole numbers, because Lua 5.4 raises an error on a fraction.
 
-local key, call, format, match, sub, tonumber = KEYS[1], redis.call, string.format, string.match, string.sub, tonumber
+-- Lua reaches a local faster than a global.
+local call = redis.call
+local format = string.format
+local match = string.match
+local sub = string.sub
+local tonumber = tonumber
 
 local DIGITS = '%016d'
 local HEADER_FORMAT = '#interlock 1 %016d %s %d %d %d %s'
@@ -34,10 +39,12 @@ local WAITER_PARAMS_START = 49
 -- This matches what follows the token. Its last capture is the position of the params.
 local ENTRY_PATTERN = '^ (.) (%d+) (%d+) (%d+) ()'
 local PARAMS_PATTERN = '^(.) (%d+) (%d+) (%d+) (%d+) (%S+) (%S*) '
-local SESSION_PATTERN = '^%S+ (%d+) (%d+) (%d+)'
+local SESSION_PATTERN = '^%S+ (%d+) %d+ (%d+)'
 local TRAILER_FORMAT = 'u %d %d %d %d %d'
 local TRAILER_PATTERN = '^u (%d+) (%d+) (%d+) (%d+) (%d+)'
-local THIN_START = '#interlock 2 '
+-- The params are appended to this.
+local THIN_FORMAT = '#interlock 2 %s %016d %016d '
+local THIN_HOLDER_PATTERN = '^#interlock 2 (%S+) (%d+)'
 local THIN_PATTERN = '^#interlock 2 (%S+) (%d+) (%d+) (x .*)'
 
 local EXCLUSIVE = 'x'
@@ -51,7 +58,7 @@ local DONE_NOTE = '&!done='
 
 -- A reply is <status> <flags> <now> <a> <b> <c> <text>. Each script says what it puts there.
 local REPLY_FORMAT = '%s %s %d %d %d %d '
-local flags = '-'
+local NO_FLAGS = '-'
 
 -- Times are in microseconds. scripts.go explains the values that begin with GO, and fills them in.
 local SESSION_TTL = GO.SessionTTL
@@ -59,12 +66,3 @@ local HEARTBEAT_INTERVAL = GO.HeartbeatInterval
 local TOMBSTONE_TTL = GO.TombstoneTTL
 local TOKEN_PREFIX_LENGTH = GO.TokenPrefixLength
 local DEFAULT_LIMIT = GO.DefaultLimit
--- How many entries one call may expire, drop or admit, since it blocks the whole server.
-local MAX_STEPS = 32
--- The model check also runs without the fast paths.
-local FAST_PATHS = true
-
--- The functions that write members take times as text, because formatting a number costs half as much as a command.
-local function thin_value(token, stamp, deadline, params)
-  return THIN_START .. token .. ' ' .. stamp .. ' ' .. deadline .. ' ' .. params
-end

@@ -1,4 +1,9 @@
+--include store
+
 -- Reports whether an attempt has arrived after its time, or after its sender left a tombstone.
-local function is_late(token, not_after)
-  return now >= not_after or get_trailer().tombstones_end > now and stored_members('v' .. token)[1]
+local function is_late(lock, token, not_after)
+  if lock.now >= not_after then
+    return true
+  end
+  return get_trailer(lock).tombstones_end > lock.now and stored_members(lock, 'v' .. token)[1]
 end

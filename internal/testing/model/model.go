@@ -43,13 +43,13 @@ type Record struct {
 
 // An Entry is a holder or a waiter, whose Stamp is its ticket.
 type Entry struct {
-	Token, Client                               string
-	Mode                                        wire.Mode
-	Permits, Capacity, TTL, Turn                int64
-	Stamp, Fence, Deadline, Sequence            int64
-	Office                                      string // its notes about an election
-	Released, Done, Failed, Forgotten, Detached bool
-	Detachment                                  wire.Detachment
+	Token, Client                     string
+	Mode                              wire.Mode
+	Permits, Capacity, TTL, Turn      int64
+	Stamp, Fence, Deadline, Sequence  int64
+	Office                            string // its notes about an election
+	Released, Done, Failed, Forgotten bool
+	Detachment                        wire.Detachment
 }
 
 // A Message is published to a client. One without a token is an echo. One without a client is for the observers of an election.
@@ -67,7 +67,7 @@ func NewEntry(token, params string) Entry {
 	p.Permits, p.Capacity, p.TTL = number(words[1]), number(words[2]), 1000*number(words[3])
 	p.Turn, p.Detachment = noteValue(words[7], "turn"), wire.Detachment(noteValue(words[7], "detachment"))
 	has := func(note string) bool { return strings.Contains(words[7], "&!"+note) }
-	p.Done, p.Failed, p.Forgotten, p.Detached = has("done="), has("failed="), has("forgotten="), has("detached="+p.Client)
+	p.Done, p.Failed, p.Forgotten = has("done="), has("failed="), has("forgotten=")
 	p.Office = officeNotes.FindString(words[7])
 	return p
 }

@@ -124,9 +124,7 @@ func (k *Lock) renew(op *wire.Renew) wire.Reply {
 		k.publish(Entry{}, wire.Reply{Status: wire.Queued})
 	}
 	p.Deadline = max(p.Deadline, deadline)
-	if op.Detachment > p.Detachment {
-		p.Detachment, p.Detached = op.Detachment, op.Detachment.Detached()
-	}
+	p.Detachment = max(p.Detachment, op.Detachment)
 	k.addTombstone(op.Token, op.Tombstone)
 	if op.Sequence > p.Sequence {
 		p.Sequence, p.Mode, p.Fence = op.Sequence, wire.Read, op.Fence
@@ -209,7 +207,7 @@ func (k *Lock) transfer(op *wire.Transfer, notAfter int64) wire.Reply {
 		k.Upgrader = ""
 	}
 	to := NewEntry(op.To, op.Params)
-	p.Token, p.Client, p.TTL, p.Detached = to.Token, to.Client, to.TTL, op.Back
+	p.Token, p.Client, p.TTL = to.Token, to.Client, to.TTL
 	p.Detachment = 0
 	if op.Back {
 		p.Detachment = givenBack

@@ -104,7 +104,7 @@ func (w *world) checkLeftovers() {
 		for _, entries := range [][]model.Entry{k.state.Holders, k.state.Waiters} {
 			for _, e := range entries {
 				t := w.token(e.Token)
-				if t.owner.table.Size() == 0 && !e.Released && !e.Detached && !t.isAbandoned() && k.isLive(e.Token) && !k.server.steppedBack {
+				if t.owner.table.Size() == 0 && !e.Released && !e.Detachment.Detached() && !t.isAbandoned() && k.isLive(e.Token) && !k.server.steppedBack {
 					w.fail("%s has left %s in Redis", t.owner.name, e.Token)
 				}
 			}
