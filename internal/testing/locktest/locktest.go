@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9/logging"
-	"go.uber.org/goleak"
 
 	"github.com/interlock/interlock"
 )
@@ -24,12 +23,12 @@ func Main(run func() int) {
 		panic(err)
 	}
 	code := run()
-	if err := goleak.Find(); code == 0 && err != nil {
+	if err := findLeaks(); code == 0 && err != nil {
 		log.Fatal(err)
 	}
 }
 
-// Long is the flag -long, which CI sets.
+// Long is the flag -long, which .ci/long sets.
 var Long = flag.Bool("long", false, "also run the tests that take long, or need much of the machine")
 
 // OnlyIfLong skips a test without -long.
