@@ -19,6 +19,8 @@ type address struct {
 	// url lacks the database, which the parser for a Cluster would drop.
 	url      *url.URL
 	database int
+	// skipVerify is the option skip_verify. url lacks it too, because the parser for a Cluster would refuse it.
+	skipVerify bool
 	// sentinel is set if the URL names a primary, and severalNodes if it has addr options.
 	sentinel, severalNodes bool
 }
@@ -35,7 +37,7 @@ func parseAddress(text, primary string) (address, error) {
 		text = "redis://" + text
 	}
 	u, err := url.Parse(text)
-	if err != nil || u.Opaque != "" || u.Fragment != "" || u.Scheme != "unix" && strings.Contains(u.Path+u.RawQuery, "@") {
+	if err != nil || hasStrayParts(u) {
 		return address{}, errAddress
 	}
 	options, err := url.ParseQuery(u.RawQuery)
@@ -57,9 +59,36 @@ func parseAddress(text, primary string) (address, error) {
 	if err := checkOptions(options); err != nil {
 		return address{}, err
 	}
-	database, err := cutDatabase(u, options)
+	a := address{url: u, sentinel: options.Has("master_name"), severalNodes: options.Has("addr")}
+	if a.database, err = cutDatabase(u, options); err != nil {
+		return address{}, err
+	}
+	if a.skipVerify, err = cutSkipVerify(options); err != nil {
+		return address{}, err
+	}
 	u.RawQuery = options.Encode()
-	return address{u, database, options.Has("master_name"), options.Has("addr")}, err
+	return a, nil
+}
+
+// hasStrayParts reports whether a "#", "/" or "?" in a password may have split the URL in the wrong place.
+func hasStrayParts(u *url.URL) bool {
+	if u.Opaque != "" || u.Fragment != "" {
+		return true
+	}
+	return u.Scheme != "unix" && strings.Contains(u.Path+u.RawQuery, "@")
+}
+
+// cutSkipVerify removes skip_verify from the options, and returns it. The values are those of go-redis.
+func cutSkipVerify(options url.Values) (bool, error) {
+	value := options.Get("skip_verify")
+	options.Del("skip_verify")
+	switch value {
+	case "true", "1":
+		return true, nil
+	case "false", "0", "":
+		return false, nil
+	}
+	return false, errors.New("the URL option skip_verify must be true or false")
 }
 
 // cutDatabase removes the database from the path and from the checked options, and returns it.
@@ -73,7 +102,8 @@ func cutDatabase(u *url.URL, options url.Values) (int, error) {
 		if options.Has("db") && database != int(inPath) {
 			return 0, errors.New("the Redis address names two databases")
 		}
-		database, u.Path = int(inPath), ""
+		database = int(inPath)
+		u.Path = ""
 	}
 	options.Del("db")
 	return database, nil
@@ -128,8 +158,10 @@ func checkOption(name, value string, sentinel bool) error {
 	case "size", "conns", "dials", "retries", "seconds":
 		return checkRange(value, 0, maxCount)
 	}
+	// A duration is a number of seconds, or has a unit. Any other value gives 0 here.
 	seconds, _ := strconv.ParseInt(value, 10, 64)
-	if d, _ := time.ParseDuration(value); d > maxDuration || seconds > int64(maxDuration/time.Second) {
+	duration, _ := time.ParseDuration(value)
+	if duration > maxDuration || seconds > int64(maxDuration/time.Second) {
 		return errors.New("must be at most a year")
 	}
 	return nil

@@ -7,20 +7,24 @@ import (
 )
 
 func capacity(s *server, flags *flag.FlagSet, args []string) error {
-	length, reset := flags.Duration("for", 0, ""), flags.Bool("reset", false, "")
+	length := flags.Duration("for", 0, "")
+	reset := flags.Bool("reset", false, "")
 	words, rest, err := parse(flags, args)
-	words = append(words, rest...)
-	var n int64
-	switch timed := given(flags, "for"); {
-	case err != nil:
+	if err != nil {
 		return err
-	case *reset && !timed && len(words) == 1:
-	case !*reset && timed && len(words) == 2:
+	}
+	words = append(words, rest...)
+	timed := given(flags, "for")
+	isReset := *reset && !timed && len(words) == 1
+	isSet := !*reset && timed && len(words) == 2
+	if !isReset && !isSet {
+		return usage("capacity takes NAME N --for DURATION, or NAME --reset")
+	}
+	var n int64
+	if isSet {
 		if n, err = strconv.ParseInt(words[1], 10, 64); err != nil {
 			return usage("the capacity is %q, want a whole number", words[1])
 		}
-	default:
-		return usage("capacity takes NAME N --for DURATION, or NAME --reset")
 	}
 	c, err := s.connect()
 	if err != nil {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -15,7 +14,8 @@ func check(s *server, flags *flag.FlagSet, args []string) error {
 	words, asJSON, err := parseWithJSON(flags, args)
 	if err != nil {
 		return err
-	} else if len(words) > 0 {
+	}
+	if len(words) > 0 {
 		return usage("check takes no NAME")
 	}
 	c, err := s.connect()
@@ -27,28 +27,40 @@ func check(s *server, flags *flag.FlagSet, args []string) error {
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(findings, func(f interlock.Finding) bool { return f.Level >= slog.LevelError }) {
-		err = exit{code: exitUnsafe}
+	for i := range findings {
+		findings[i].Message = redact(findings[i].Message) // It may quote a server's error.
 	}
 	if asJSON {
-		return cmp.Or(printJSON(findings), err)
+		err = printJSON(findings)
+	} else {
+		err = printTable(findingRows(findings))
 	}
-	return cmp.Or(printTable(findingRows(findings)), err)
+	unsafe := slices.ContainsFunc(findings, func(f interlock.Finding) bool { return f.Level >= slog.LevelError })
+	if err == nil && unsafe {
+		return exit{code: exitUnsafe}
+	}
+	return err
 }
 
 // findingRows gives one row to a finding that several servers have, so that the table of a Cluster stays short.
 func findingRows(findings []interlock.Finding) [][]string {
-	rows := [][]string{{"LEVEL", "TOPIC", "SERVER", "FINDING"}}
-	others := map[int]int{}
+	type content struct{ topic, message string }
+	servers := map[content]int{}
+	var distinct []interlock.Finding
 	for _, f := range findings {
-		if i := slices.IndexFunc(rows, func(row []string) bool { return row[1] == f.Topic && row[3] == f.Message }); i >= 0 {
-			others[i]++
-		} else {
-			rows = append(rows, []string{f.Level.String(), f.Topic, f.Server, f.Message})
+		key := content{topic: f.Topic, message: f.Message}
+		if servers[key] == 0 {
+			distinct = append(distinct, f)
 		}
+		servers[key]++
 	}
-	for i, n := range others {
-		rows[i][2] += fmt.Sprintf(" and %d more", n)
+	rows := [][]string{{"LEVEL", "TOPIC", "SERVER", "FINDING"}}
+	for _, f := range distinct {
+		server := f.Server
+		if n := servers[content{topic: f.Topic, message: f.Message}]; n > 1 {
+			server += fmt.Sprintf(" and %d more", n-1)
+		}
+		rows = append(rows, []string{f.Level.String(), f.Topic, server, f.Message})
 	}
 	return rows
 }

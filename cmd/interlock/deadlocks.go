@@ -12,11 +12,23 @@ import (
 	"github.com/interlock/interlock"
 )
 
+// noDeadlocks says what was not looked at, so that nobody on call rules out a deadlock too early.
+var noDeadlocks = []string{
+	"no deadlocks",
+	"A cycle is not seen if it goes through one of these waits:",
+	"  - a call whose context does not descend from the leases that its caller holds",
+	"  - a call under a lease of another client, as in a nested \"interlock run\"",
+	"  - a call under more than 16 leases, for all but the innermost 16",
+	"  - a call of Any, or a loop around TryLock",
+	"  - a wait under another prefix, database or server, or for anything but these locks",
+}
+
 func deadlocks(s *server, flags *flag.FlagSet, args []string) error {
 	words, asJSON, err := parseWithJSON(flags, args)
 	if err != nil {
 		return err
-	} else if len(words) > 0 {
+	}
+	if len(words) > 0 {
 		return usage("deadlocks takes no NAME or PATTERN")
 	}
 	c, err := s.connectForScan()
@@ -29,9 +41,9 @@ func deadlocks(s *server, flags *flag.FlagSet, args []string) error {
 	case err != nil:
 		return err
 	case asJSON:
-		err = printJSON(append([]interlock.Deadlock{}, cycles...))
+		err = printJSON(append([]interlock.Deadlock{}, cycles...)) // nil would be null.
 	case len(cycles) == 0:
-		err = printLine("no deadlocks")
+		err = printLines(noDeadlocks)
 	default:
 		err = printCycles(cycles, serverFlags(flags))
 	}
@@ -78,14 +90,6 @@ func serverFlags(flags *flag.FlagSet) (words []string) {
 		}
 	})
 	return words
-}
-
-// redactAddress also finds the password of an address without a scheme.
-func redactAddress(address string) string {
-	if strings.Contains(address, "@") && !strings.Contains(address, "://") {
-		address = "redis://" + address
-	}
-	return redact(address)
 }
 
 var plainWord = regexp.MustCompile(`^[\w./:@,+-]+$`)

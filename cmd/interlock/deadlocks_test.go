@@ -50,7 +50,7 @@ func TestDeadlockIsShownAndEnded(t *testing.T) {
 	alice, bob := owner(w, "alice"), owner(w, "bob")
 	w.Lock(alice.Mutex("busy"))
 	bob.Enqueue(bob.Mutex("busy"))
-	s.matches(s.run("deadlocks"), "^no deadlocks\n$")
+	s.matches(s.run("deadlocks"), `(?s)^no deadlocks\nA cycle is not seen.*context.*nested.*Any.*prefix`)
 	s.matches(s.run("deadlocks", "--json"), `^\[\]\n$`)
 
 	wait, hold := deadlock(w, alice, bob, "a", "b")

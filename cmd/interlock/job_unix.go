@@ -3,170 +3,144 @@
 package main
 
 import (
+	"encoding/gob"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"os/signal"
-	"runtime"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 var (
-	// fatalSignals end a wait for the lock. Once the command runs, all are passed on to it.
+	// fatalSignals end a wait for the lock. Once the command runs, both lists are passed on to it.
 	fatalSignals = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT}
 	otherSignals = []os.Signal{syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGWINCH, syscall.SIGTSTP, syscall.SIGCONT}
 )
 
-// A job is the command and its descendants: a process group, which can be stopped as one.
+// guardName is the name of the guard process in ps.
+const guardName = "job-guard"
+
+// A job is the command and its descendants. A [guard] runs them, and this is interlock's side of it.
 type job struct {
-	group  int
-	exited chan int // gives the command's exit code, and is then closed
-	// guardInput is the standard input of the guard process. If it is closed before interlock has
-	// written that the job is over, the guard kills the group.
-	guardInput io.WriteCloser
-	guard      *exec.Cmd
-	terminal   *os.File // the controlling one, or nil
+	jobEvents
+	guard   *exec.Cmd
+	orders  *gob.Encoder
+	reports <-chan report
+	// guardEnded is closed when the guard process has ended and has been waited for.
+	guardEnded chan struct{}
+	// tree finds the job's processes if the guard dies.
+	tree     tree
+	terminal *os.File // the controlling one, or nil
 }
 
-func startJob(cmd *exec.Cmd) (*job, error) {
-	self, err := os.Executable()
+// newJob starts the guard, but not yet the command. Call it before waiting for the lock: after a long
+// wait, the file of this program may be gone, or be of a version with other messages.
+func newJob() (*job, error) {
+	// A shell that has replaced itself with interlock leaves it its children, such as a tee for the output.
+	unrelated := ownChildren()
+	adoptOrphans()
+	guard, socket, err := startGuard()
 	if err != nil {
-		return nil, err
+		return nil, exit{code: exitCannotRun, err: fmt.Errorf("start the guard process: %w", err)}
 	}
-	j := &job{exited: make(chan int, 1), guard: exec.Command(self, guardCommand)}
-	j.guard.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if j.guardInput, err = j.guard.StdinPipe(); err != nil {
-		return nil, err
+	j := &job{
+		jobEvents:  newJobEvents(),
+		guard:      guard,
+		orders:     gob.NewEncoder(socket),
+		reports:    receive[report](socket),
+		guardEnded: make(chan struct{}),
+		tree:       tree{unrelated: unrelated},
 	}
-	if err := j.guard.Start(); err != nil {
-		return nil, fmt.Errorf("start the guard process: %w", err)
-	}
-
-	runtime.LockOSThread() // Linux sends the parent-death signal when this thread ends, even if the process lives on.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	dieWithParent(cmd.SysProcAttr)
-	if err := cmd.Start(); err != nil {
-		j.close()
-		return nil, err
-	}
-	j.group = cmd.Process.Pid
-	_, _ = fmt.Fprintln(j.guardInput, j.group) // If the guard has died, there is nothing to do about it.
-	j.terminal, _ = os.OpenFile("/dev/tty", os.O_RDWR, 0)
-	signal.Ignore(syscall.SIGTTOU) // Otherwise, taking the terminal back would stop this process.
-	go j.watch()
+	go func() {
+		defer close(j.guardEnded)
+		_ = guard.Wait() // Its reports say all that is needed.
+	}()
 	return j, nil
 }
 
-const guardCommand = "internal-guard"
+// send ignores errors. They mean that the guard has ended, which its reports show.
+func (j *job) send(o order) {
+	_ = j.guard.Process.Signal(syscall.SIGCONT) // Somebody may have suspended it.
+	_ = j.orders.Encode(o)
+}
 
-// guard is the guard process. If interlock is killed, it kills the job and then exits.
-func guard() error {
-	// A signal that is sent by the program's name, or to a whole service, comes here too.
-	signal.Ignore(fatalSignals...)
-	var group int
-	var word string
-	if n, _ := fmt.Fscan(os.Stdin, &group, &word); n == 1 && group > 1 {
-		return syscall.Kill(-group, syscall.SIGKILL)
+// start starts the command, with additions to its environment.
+func (j *job) start(command, environment []string) error {
+	j.send(order{Kind: orderStart, Command: command, Environment: environment})
+	r, open := <-j.reports
+	if !open {
+		j.killWithoutGuard()
+		return exit{code: exitCannotRun, err: errors.New("the guard process was killed, so the command cannot run")}
 	}
+	if r.Kind == reportNotStarted {
+		return exit{code: r.Code, err: errors.New(r.Error)}
+	}
+	j.tree.group = r.Group
+	j.terminal, _ = os.OpenFile("/dev/tty", os.O_RDWR, 0) // It fails if there is no terminal.
+	signal.Ignore(syscall.SIGTTOU)                        // Otherwise, taking the terminal back would stop this process.
+	go j.follow()
 	return nil
 }
 
-func (j *job) close() {
-	j.moveTerminal(j.group, syscall.Getpgrp())
-	_, _ = fmt.Fprintln(j.guardInput, "done")
-	_ = j.guardInput.Close()
-	_ = j.guard.Wait()
+// follow turns the guard's reports into events, until the job is gone or is left alone.
+func (j *job) follow() {
+	defer close(j.gone)
+	exited := false
+	for r := range j.reports {
+		switch r.Kind {
+		case reportStopped:
+			j.onStopped(r.Signal)
+		case reportExited:
+			exited = true
+			j.exited <- r.Code
+		case reportKilling:
+			close(j.killing)
+		case reportGone, reportLeaving:
+			return
+		}
+	}
+	j.killWithoutGuard()
+	if !exited {
+		printMessage("the guard process was killed, and so the command was too")
+		j.exited <- exitSignal + int(syscall.SIGKILL)
+	}
 }
 
-// watch does the job control for the group, because the shell does not know about that group.
-func (j *job) watch() {
-	defer close(j.exited)
-	for {
-		var status syscall.WaitStatus
-		_, err := syscall.Wait4(j.group, &status, syscall.WUNTRACED, nil)
-		switch {
-		case errors.Is(err, syscall.EINTR):
-		case err != nil:
-			j.exited <- exitCannotRun
-			return
-		case status.Exited():
-			j.exited <- status.ExitStatus()
-			return
-		case status.Signaled():
-			j.exited <- exitSignal + int(status.Signal())
-			return
-		case status.Stopped() && status.StopSignal() != syscall.SIGSTOP:
-			j.stopped(status.StopSignal())
+// killWithoutGuard kills the job after the guard has died, since nothing would stop it if interlock
+// died too. On Linux this process has adopted the guard's children.
+func (j *job) killWithoutGuard() {
+	<-j.guardEnded
+	for j.tree.signal(syscall.SIGKILL) {
+		time.Sleep(pollInterval)
+		// A process that has ended is still found, until it is waited for.
+		for {
+			if pid, _ := syscall.Wait4(-1, nil, syscall.WNOHANG, nil); pid <= 0 {
+				break
+			}
 		}
 	}
 }
 
-// stopped handles a job that was stopped. The job gets the terminal only when it tries to use it, so
-// that a pager later in a pipeline keeps it otherwise. A suspended job suspends this process too.
-func (j *job) stopped(by syscall.Signal) {
-	switch {
-	case by != syscall.SIGTSTP && j.moveTerminal(syscall.Getpgrp(), j.group):
-		j.signal(syscall.SIGCONT)
-	case j.moveTerminal(j.group, syscall.Getpgrp()):
-		_ = syscall.Kill(0, syscall.SIGSTOP) // The keystroke was meant for the shell's whole job.
-	default:
-		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
-	}
+func (j *job) signal(s os.Signal) { j.send(order{Kind: orderSignal, Signal: s.(syscall.Signal)}) }
+
+// killAt has the guard kill whatever still runs at the deadline, even if this process is suspended
+// by then. A later call replaces the deadline.
+func (j *job) killAt(deadline time.Time) {
+	now := systemClock() // It is read first, so that a pause after this line cannot make the kill late.
+	j.send(order{Kind: orderKillAt, At: now + min(time.Until(deadline), maxDuration)})
 }
 
-// moveTerminal gives the terminal to another process group if the group from has it, and reports whether it did.
-func (j *job) moveTerminal(from, to int) bool {
-	if j.terminal == nil {
-		return false
-	}
-	fd := int(j.terminal.Fd())
-	owner, err := unix.IoctlGetInt(fd, unix.TIOCGPGRP)
-	return err == nil && owner == from && unix.IoctlSetPointerInt(fd, unix.TIOCSPGRP, to) == nil
-}
-
-func (j *job) signal(s os.Signal) { _ = syscall.Kill(-j.group, s.(syscall.Signal)) }
-
-// running reports whether any process of the group has yet to end.
-func (j *job) running() bool {
-	if errors.Is(syscall.Kill(-j.group, 0), syscall.ESRCH) {
-		return false
-	}
-	// One check can miss a child that is forked at the same time. The signal kills any that both checks miss.
-	for range 2 {
-		if !onlyZombies(j.group) {
-			return true
-		}
-	}
-	j.signal(syscall.SIGKILL)
-	return false
-}
-
-// stop gives the whole group until the deadline to end, since children may outlast the command.
-func (j *job) stop(deadline time.Time) {
+// terminate asks the whole job to end.
+func (j *job) terminate() {
 	j.signal(syscall.SIGTERM)
-	j.signal(syscall.SIGCONT)
-	for time.Now().Before(deadline) && j.running() {
-		time.Sleep(groupPoll)
-	}
-	j.signal(syscall.SIGKILL)
-	<-j.exited
+	j.signal(syscall.SIGCONT) // A suspended process cannot act on SIGTERM.
 }
 
-// dieInterrupted ends the process by SIGINT if it runs in a terminal's foreground.
-// Only then does a bash script that got the same Ctrl-C stop too.
-func dieInterrupted() {
-	terminal, err := os.Open("/dev/tty")
-	if err != nil {
-		return
-	}
-	if owner, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP); err == nil && owner == syscall.Getpgrp() {
-		signal.Reset(syscall.SIGINT)
-		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
-		time.Sleep(time.Second) // The signal takes a moment to arrive. If SIGINT is ignored, the exit code has to be enough.
-	}
+// close ends the guard, and leaves alone whatever still runs. It may be called again.
+func (j *job) close() {
+	j.moveTerminal(j.tree.group, syscall.Getpgrp())
+	j.send(order{Kind: orderExit})
+	<-j.guardEnded
 }

@@ -13,42 +13,43 @@ var (
 	otherSignals []os.Signal
 )
 
-// A job is the command and its descendants.
+// A job is the command and its descendants. On Windows it has no guard, so it goes on if interlock is killed.
 type job struct {
+	jobEvents
 	process *os.Process
-	exited  chan int // the command's exit code
 }
 
-func startJob(cmd *exec.Cmd) (*job, error) {
+func newJob() (*job, error) { return &job{jobEvents: newJobEvents()}, nil }
+
+func (j *job) start(command, environment []string) error {
+	cmd := newCommand(command, environment)
 	if err := cmd.Start(); err != nil {
-		return nil, err
+		return startError(err)
 	}
-	j := &job{cmd.Process, make(chan int, 1)}
+	j.process = cmd.Process
 	go func() {
 		_ = cmd.Wait() // The exit code has all that is needed.
 		j.exited <- cmd.ProcessState.ExitCode()
+		close(j.gone) // The descendants of a process that has ended cannot be found.
 	}()
-	return j, nil
+	return nil
 }
 
 // signal does nothing, because the console already notifies every process that is attached to it.
 func (j *job) signal(os.Signal) {}
 
-// running is called only after the command has ended, when its descendants can no longer be found.
-func (j *job) running() bool { return false }
+// killAt does nothing, because terminate gives the job no time.
+func (j *job) killAt(time.Time) {}
 
-// stop ends the job at once, since Windows has no SIGTERM.
-func (j *job) stop(time.Time) {
+// terminate ends the job at once, since Windows has no SIGTERM.
+func (j *job) terminate() {
 	if exec.Command("taskkill", "/T", "/F", "/PID", strconv.Itoa(j.process.Pid)).Run() != nil {
 		_ = j.process.Kill()
 	}
-	<-j.exited
 }
 
 func (j *job) close() {}
 
-const guardCommand = "internal-guard"
-
-func guard() error { return usage("unknown command %q", guardCommand) }
+func runGuard([]string) error { return usage("unknown command %q", guardCommand) }
 
 func dieInterrupted() {}

@@ -15,7 +15,8 @@ func leader(s *server, flags *flag.FlagSet, args []string) error {
 	words, asJSON, err := parseWithJSON(flags, args)
 	if err != nil {
 		return err
-	} else if len(words) != 1 {
+	}
+	if len(words) != 1 {
 		return usage("leader takes one NAME")
 	}
 	c, err := s.connect()
@@ -45,11 +46,12 @@ func leader(s *server, flags *flag.FlagSet, args []string) error {
 // watchLeader prints a line for each change, until a signal ends the process.
 func watchLeader(c *connection, election *interlock.Election, asJSON bool) error {
 	for l, err := range election.Observe(context.Background()) {
-		switch {
-		case err != nil:
-		case asJSON:
+		if err != nil {
+			return err
+		}
+		if asJSON {
 			err = printEncoded(json.Marshal(l))
-		default:
+		} else {
 			err = printLine("%s  %s", c.now().Format(time.RFC3339), describeLeader(l, c.now()))
 		}
 		if err != nil {

@@ -31,7 +31,7 @@ var orders = map[string]func(a, b interlock.State) int{
 	"waiters": func(a, b interlock.State) int { return cmp.Compare(len(b.Waiters), len(a.Waiters)) },
 	"age": func(a, b interlock.State) int {
 		if len(a.Holders) == 0 || len(b.Holders) == 0 {
-			return cmp.Compare(len(b.Holders), len(a.Holders))
+			return cmp.Compare(len(b.Holders), len(a.Holders)) // A lock without holders goes last.
 		}
 		return a.Holders[0].Since.Compare(b.Holders[0].Since)
 	},
@@ -61,7 +61,9 @@ func list(s *server, flags *flag.FlagSet, args []string) error {
 	case *watch && !given(flags, "sort"):
 		chosen.order = "waiters" // Only the first rows fit.
 	}
-	chosen.pattern = cmp.Or(words...)
+	if len(words) == 1 {
+		chosen.pattern = words[0]
+	}
 	c, err := s.connectForScan()
 	if err != nil {
 		return err
@@ -95,7 +97,8 @@ func (chosen selection) read(ctx context.Context, c *connection) ([]interlock.St
 		}
 	}
 	order := orders[chosen.order]
-	slices.SortFunc(states, func(a, b interlock.State) int { return cmp.Or(order(a, b), cmp.Compare(a.Name, b.Name)) })
+	slices.SortFunc(states, func(a, b interlock.State) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortStableFunc(states, order)
 	return states, nil
 }
 
@@ -107,12 +110,23 @@ func (chosen selection) has(state interlock.State) bool {
 		}
 		status = ""
 	}
-	start, open := strings.CutSuffix(chosen.owner, "*")
-	matches := func(e interlock.Entry) bool {
-		return (status == "" || e.Status == status) && (e.Owner == start || open && strings.HasPrefix(e.Owner, start))
+	if chosen.owner == "*" && status == "" {
+		return true // This includes a lock with only a set capacity, which has no entry at all.
 	}
-	// A lock with only a set capacity has no entry at all.
-	return chosen.owner == "*" && status == "" || slices.ContainsFunc(state.Holders, matches) || slices.ContainsFunc(state.Waiters, matches)
+	matches := func(e interlock.Entry) bool {
+		if status != "" && e.Status != status {
+			return false
+		}
+		return chosen.hasOwner(e.Owner)
+	}
+	return slices.ContainsFunc(state.Holders, matches) || slices.ContainsFunc(state.Waiters, matches)
+}
+
+func (chosen selection) hasOwner(owner string) bool {
+	if start, isPattern := strings.CutSuffix(chosen.owner, "*"); isPattern {
+		return strings.HasPrefix(owner, start)
+	}
+	return owner == chosen.owner
 }
 
 // lockRows returns the headings and then a row for each lock. Add new columns at the end, so that
@@ -124,7 +138,8 @@ func lockRows(states []interlock.State, now time.Time) [][]string {
 		if len(state.Holders) > 0 {
 			oldest = state.Holders[0]
 		}
-		status, capacity := statuses(state.Holders), ""
+		status := statuses(state.Holders)
+		var capacity string
 		if state.Capacity != nil {
 			capacity = strconv.FormatInt(*state.Capacity, 10)
 		} else if ordinary := ordinaryCapacity(state); ordinary > 0 {
@@ -134,8 +149,15 @@ func lockRows(states []interlock.State, now time.Time) [][]string {
 			status = paused
 		}
 		rows = append(rows, []string{
-			state.Name, string(oldest.Mode), strconv.Itoa(len(state.Holders)), strconv.Itoa(len(state.Waiters)),
-			oldest.Owner, span(oldest.Since, now), span(now, oldest.Expires), status, capacity,
+			state.Name,
+			string(oldest.Mode),
+			strconv.Itoa(len(state.Holders)),
+			strconv.Itoa(len(state.Waiters)),
+			oldest.Owner,
+			span(oldest.Since, now),
+			span(now, oldest.Expires),
+			status,
+			capacity,
 		})
 	}
 	return rows

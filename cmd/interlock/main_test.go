@@ -89,9 +89,14 @@ type process struct {
 
 func (s shell) start(args ...string) *process {
 	s.Helper()
+	return s.startProgram(binary, args...)
+}
+
+func (s shell) startProgram(program string, args ...string) *process {
+	s.Helper()
 	ctx, cancel := context.WithTimeout(s.Context(), redistest.WaitLimit)
 	s.Cleanup(cancel)
-	p := &process{shell: s, cmd: exec.CommandContext(ctx, binary, args...), limit: ctx}
+	p := &process{shell: s, cmd: exec.CommandContext(ctx, program, args...), limit: ctx}
 	p.cmd.Env = append(os.Environ(), "REDIS_URL="+s.address)
 	p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = &p.out, &p.err, redistest.WaitLimit
 	var err error
@@ -173,7 +178,8 @@ func TestTwoTerminals(t *testing.T) {
 		first.prints(fmt.Sprint(fence))
 		s.matches(s.run("inspect", "deploy"), `^ROLE +OWNER +MODE +FENCE +AGE +LEFT +METADATA
 holder    alice  exclusive  \d{16}  \S+s +\S+s +command=sh
-waiter 1  bob    exclusive  - +\S+s +- +command=echo\n$`)
+waiter 1  bob    exclusive  - +\S+s +- +command=echo
+key "interlock:deploy"\n$`)
 		s.matches(s.run("ls"), `\ndeploy +exclusive +1 +1 +alice `)
 
 		s.start("break", "deploy", "--owner", "bob").exits(1).printsError("no such holder")

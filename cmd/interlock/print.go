@@ -1,13 +1,9 @@
 package main
 
 import (
-	"bufio"
-	"cmp"
 	"encoding/json"
 	"fmt"
-	"iter"
 	"maps"
-	"math"
 	"os"
 	"slices"
 	"strconv"
@@ -22,14 +18,18 @@ import (
 var entryColumns = []string{"ROLE", "OWNER", "MODE", "FENCE", "AGE", "LEFT", "METADATA"}
 
 func entryRow(role string, e interlock.Entry, now time.Time) []string {
-	owner, mode, fence, left := e.Owner, string(e.Mode), "", ""
+	mode := string(e.Mode)
 	if e.Mode == interlock.ModePermits {
 		mode = fmt.Sprint("permits:", e.Permits)
 	}
+	owner := e.Owner
+	var fence, left string // A waiter has neither.
 	if e.Since.IsZero() {
-		owner, left = "(another library)", span(now, e.Expires)
+		owner = "(another library)"
+		left = span(now, e.Expires)
 	} else if e.Fence != 0 {
-		fence, left = strconv.FormatInt(e.Fence, 10), span(now, e.Expires)
+		fence = strconv.FormatInt(e.Fence, 10)
+		left = span(now, e.Expires)
 	}
 	var metadata []string
 	for _, key := range slices.Sorted(maps.Keys(e.Metadata)) {
@@ -56,60 +56,22 @@ func printLine(format string, args ...any) error {
 	return err
 }
 
-func printTable(rows [][]string) error {
-	out := bufio.NewWriter(os.Stdout)
-	for line := range tableLines(rows, math.MaxInt) {
-		_, _ = out.WriteString(line + "\n") // Flush has the error.
-	}
-	return out.Flush()
-}
-
-const (
-	columnGap = 2
-	// minColumn is the least width to which a column is cut. A narrower one would be unreadable.
-	minColumn = 12
-)
-
-// tableLines aligns rows of equal length. To fit a width, it cuts the widest columns.
-func tableLines(rows [][]string, width int) iter.Seq[string] {
-	shown := func(cell string) string { return cmp.Or(escape(cell), "-") }
-	widths := make([]int, len(rows[0]))
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], utf8.RuneCountInString(shown(cell)))
+func printLines(lines []string) error {
+	for _, line := range lines {
+		if err := printLine("%s", line); err != nil {
+			return err
 		}
 	}
-	total := columnGap * (len(widths) - 1)
-	for _, w := range widths {
-		total += w
-	}
-	for ; total > width && slices.Max(widths) > minColumn; total-- {
-		widths[slices.Index(widths, slices.Max(widths))]--
-	}
-	return func(yield func(string) bool) {
-		for _, row := range rows {
-			var line strings.Builder
-			padding := 0
-			for i, cell := range row {
-				cell = shorten(shown(cell), widths[i])
-				line.WriteString(strings.Repeat(" ", padding) + cell)
-				padding = widths[i] - utf8.RuneCountInString(cell) + columnGap
-			}
-			if !yield(line.String()) {
-				return
-			}
-		}
-	}
+	return nil
 }
 
-// shorten drops the middle of a text, since names and owners tend to differ at their ends.
-func shorten(text string, width int) string {
-	if utf8.RuneCountInString(text) <= width {
-		return text
-	}
-	runes, tail := []rune(text), width/2
-	return string(runes[:width-tail-1]) + "…" + string(runes[len(runes)-tail:])
+// printMessage writes one line to the standard error.
+func printMessage(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "interlock:", message(fmt.Sprintf(format, args...)))
 }
+
+// message returns the text of an error in a form that is safe to print.
+func message(text string) string { return escape(redact(strings.TrimPrefix(text, "interlock: "))) }
 
 // escape escapes control characters, so that text from other clients cannot control the terminal.
 func escape(text string) string {
@@ -126,7 +88,12 @@ func escape(text string) string {
 	return out.String()
 }
 
-func printJSON[V interlock.State | []interlock.State | []interlock.Entry | []interlock.Deadlock | interlock.Leader | []interlock.Finding](value V) error {
+// A result is what a command prints with --json.
+type result interface {
+	inspection | []interlock.State | []interlock.Entry | []interlock.Deadlock | interlock.Leader | []interlock.Finding
+}
+
+func printJSON[R result](value R) error {
 	return printEncoded(json.MarshalIndent(value, "", "  "))
 }
 

@@ -1,25 +1,25 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"io/fs"
 	"os"
 	"os/exec"
-	"os/signal"
 	"path/filepath"
 	"slices"
-	"sync"
 	"syscall"
 	"time"
 
 	"github.com/interlock/interlock"
 )
 
-type runFlags struct {
+// runArgs are the arguments of run.
+type runArgs struct {
+	name    string
+	command []string
+
 	wait                             wait
 	ttl, minHold, maxHold, killAfter time.Duration
 	keep, retryAfter, priority       time.Duration
@@ -28,57 +28,92 @@ type runFlags struct {
 	owner                            string
 }
 
-func run(s *server, flags *flag.FlagSet, args []string) error {
-	var f runFlags
-	flags.DurationVar(&f.wait.limit, "wait", interlock.Forever, "")
-	flags.DurationVar(&f.ttl, "ttl", 15*time.Second, "")
-	flags.DurationVar(&f.minHold, "min-hold", 0, "")
-	flags.DurationVar(&f.maxHold, "max-hold", interlock.Forever, "")
-	flags.DurationVar(&f.killAfter, "kill-after", 5*time.Second, "")
-	flags.DurationVar(&f.keep, "once", 0, "")
-	flags.DurationVar(&f.retryAfter, "retry-after", 0, "")
-	flags.DurationVar(&f.priority, "priority", 0, "")
-	flags.BoolVar(&f.read, "read", false, "")
-	flags.Int64Var(&f.capacity, "capacity", 0, "")
-	flags.Int64Var(&f.permits, "permits", 1, "")
-	flags.StringVar(&f.owner, "owner", "", "")
+func parseRun(flags *flag.FlagSet, args []string) (*runArgs, error) {
+	var a runArgs
+	flags.DurationVar(&a.wait.limit, "wait", interlock.Forever, "")
+	flags.DurationVar(&a.ttl, "ttl", 15*time.Second, "")
+	flags.DurationVar(&a.minHold, "min-hold", 0, "")
+	flags.DurationVar(&a.maxHold, "max-hold", interlock.Forever, "")
+	flags.DurationVar(&a.killAfter, "kill-after", 5*time.Second, "")
+	flags.DurationVar(&a.keep, "once", 0, "")
+	flags.DurationVar(&a.retryAfter, "retry-after", 0, "")
+	flags.DurationVar(&a.priority, "priority", 0, "")
+	flags.BoolVar(&a.read, "read", false, "")
+	flags.Int64Var(&a.capacity, "capacity", 0, "")
+	flags.Int64Var(&a.permits, "permits", 1, "")
+	flags.StringVar(&a.owner, "owner", "", "")
 	words, command, err := parse(flags, args)
-	f.semaphore, f.once = given(flags, "capacity"), given(flags, "once")
+	if errors.Is(err, flag.ErrHelp) {
+		return nil, err
+	}
+	// Without a "--", an unknown flag is probably the command's own, and the next message helps more.
+	if err != nil && slices.Contains(args, "--") {
+		return nil, err
+	}
+	if len(words) != 1 || len(command) == 0 {
+		return nil, usage("run takes NAME -- COMMAND")
+	}
+	a.name = words[0]
+	a.command = command
+	a.semaphore = given(flags, "capacity")
+	a.once = given(flags, "once")
+	a.wait.throughOutages = given(flags, "wait")
+	return &a, a.check(flags)
+}
+
+func (a *runArgs) check(flags *flag.FlagSet) error {
+	unfitForOnce := a.read || a.semaphore || a.minHold != 0
 	switch {
-	case errors.Is(err, flag.ErrHelp), err != nil && slices.Contains(args, "--"):
-		return err
-	case len(words) != 1 || len(command) == 0:
-		return usage("run takes NAME -- COMMAND")
-	case f.read && f.semaphore:
+	case a.read && a.semaphore:
 		return usage("--read and --capacity exclude each other")
-	case f.once && (f.read || f.semaphore || f.minHold != 0):
+	case a.once && unfitForOnce:
 		return usage("--once excludes --read, --capacity and --min-hold")
-	case given(flags, "retry-after") && !f.once:
+	case given(flags, "retry-after") && !a.once:
 		return usage("--retry-after needs --once")
-	case given(flags, "permits") && !f.semaphore:
+	case given(flags, "permits") && !a.semaphore:
 		return usage("--permits needs --capacity")
-	case f.wait.limit < 0 || f.killAfter < 0:
+	case a.wait.limit < 0 || a.killAfter < 0:
 		return usage("--wait and --kill-after cannot be negative")
 	}
+	return nil
+}
+
+func (a *runArgs) clientOptions() []interlock.ClientOption {
+	opts := []interlock.ClientOption{
+		interlock.WithTTL(a.ttl),
+		interlock.WithMinHold(a.minHold),
+		interlock.WithMaxHold(a.maxHold),
+		interlock.WithPriority(a.priority),
+		// The command's arguments are left out: they may be secret.
+		interlock.WithMetadata(map[string]string{"command": filepath.Base(a.command[0])}),
+	}
+	if a.owner != "" {
+		opts = append(opts, interlock.WithOwner(a.owner))
+	}
+	return opts
+}
+
+func run(s *server, flags *flag.FlagSet, args []string) error {
+	a, err := parseRun(flags, args)
+	if err != nil {
+		return err
+	}
 	// Report a command that cannot run now, and not after a long wait for the lock.
-	if _, err := exec.LookPath(command[0]); err != nil {
+	if _, err := exec.LookPath(a.command[0]); err != nil {
 		return startError(err)
 	}
+	j, err := newJob()
+	if err != nil {
+		return err
+	}
+	defer j.close()
 
-	// The arguments are left out of the metadata: they may be secret.
-	opts := []interlock.ClientOption{
-		interlock.WithTTL(f.ttl), interlock.WithMinHold(f.minHold), interlock.WithMaxHold(f.maxHold), interlock.WithPriority(f.priority),
-		interlock.WithMetadata(map[string]string{"command": filepath.Base(command[0])}),
-	}
-	if f.owner != "" {
-		opts = append(opts, interlock.WithOwner(f.owner))
-	}
 	// Otherwise a message to a closed standard error would end this process, while the command still runs.
 	catch(make(chan os.Signal, 1), []os.Signal{syscall.SIGPIPE})
-	f.wait.started, f.wait.throughOutages = time.Now(), given(flags, "wait")
+	a.wait.started = time.Now()
 	var c *connection
-	err = f.wait.retry(context.Background(), func() (again bool, err error) {
-		c, err = s.connect(opts...)
+	err = a.wait.retry(context.Background(), func() (again bool, err error) {
+		c, err = s.connect(a.clientOptions()...)
 		return true, err
 	})
 	if err != nil {
@@ -86,83 +121,108 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 	}
 	defer c.close()
 
-	signals := make(chan os.Signal, 16)
-	catch(signals, fatalSignals)
-	if f.once {
-		return f.runOnce(c, words[0], command, signals)
+	super := &supervisor{
+		command:   a.command,
+		job:       j,
+		signals:   make(chan os.Signal, 16),
+		killAfter: a.killAfter,
 	}
-	return f.runLocked(c, words[0], command, signals)
+	catch(super.signals, fatalSignals)
+	if a.once {
+		return a.runOnce(c, super)
+	}
+	return a.runLocked(c, super)
 }
 
-func (f *runFlags) runLocked(c *connection, name string, command []string, signals chan os.Signal) error {
+func (a *runArgs) runLocked(c *connection, super *supervisor) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	stop := cancelOnSignal(signals, cancel)
+	stop := cancelOnSignal(super.signals, cancel)
 	var lease *interlock.Lease
-	err := f.wait.take(ctx, c, name, func(limit interlock.Option) (err error) {
+	err := a.wait.take(ctx, c, a.name, func(limit interlock.Option) (err error) {
 		switch {
-		case f.semaphore:
-			lease, err = c.Semaphore(name, f.capacity, limit).Acquire(ctx, f.permits)
-		case f.read:
-			lease, err = c.RWMutex(name, limit).RLock(ctx)
+		case a.semaphore:
+			lease, err = c.Semaphore(a.name, a.capacity, limit).Acquire(ctx, a.permits)
+		case a.read:
+			lease, err = c.RWMutex(a.name, limit).RLock(ctx)
 		default:
-			lease, err = c.Queue(name, limit).Lock(ctx)
+			lease, err = c.Queue(a.name, limit).Lock(ctx)
 		}
 		return err
 	})
-	if err := cmp.Or(stop(), err); err != nil {
+	if interrupted := stop(); interrupted != nil {
+		return interrupted // If the lock was granted too, closing the client releases it.
+	}
+	if err != nil {
 		return err
 	}
-	_, outcome := supervise(lease, command, signals, f.killAfter)
-	if err := lease.Unlock(ctx); errors.Is(err, interlock.ErrLeaseLost) {
+
+	outcome := super.supervise(lease)
+	err = lease.Unlock(ctx)
+	if errors.Is(err, interlock.ErrLeaseLost) {
 		return lost(outcome, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		printMessage("the lock is left to expire: %v", err)
 	}
 	return outcome
 }
 
 // runOnce runs the command unless a success is on record, and records its own.
-func (f *runFlags) runOnce(c *connection, name string, command []string, signals chan os.Signal) error {
+//
+// A signal has three meanings in turn. It ends the wait for the lock, it is passed on while the
+// command runs, and it ends the attempts to record, which in an outage go on for as long as the lease.
+func (a *runArgs) runOnce(c *connection, super *supervisor) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	stop := cancelOnSignal(signals, cancel)
+	stop := cancelOnSignal(super.signals, cancel)
 	var outcome error // nil until the command has run
-	work := func(ctx context.Context) error {
+	work := func(ctx context.Context) ([]byte, error) {
 		if err := stop(); err != nil {
-			return err
+			return nil, err
 		}
-		var interrupted bool
-		interrupted, outcome = supervise(interlock.FromContext(ctx), command, signals, f.killAfter)
-		stop = cancelOnSignal(signals, cancel) // During an outage, recording is retried for as long as the lease lasts.
+		outcome = super.supervise(interlock.FromContext(ctx))
+		stop = cancelOnSignal(super.signals, cancel)
 		if exitsWith(outcome, 0) {
-			return nil
+			return nil, nil
 		}
-		if interrupted {
+		if super.interrupted {
 			cancel() // The failure of a run whose context has ended is not recorded.
 		}
-		return outcome
+		return nil, outcome
 	}
-	err := f.wait.take(ctx, c, name, func(limit interlock.Option) error {
-		_, _, err := c.Once(name, f.keep, limit, interlock.WithRetryAfter(f.retryAfter)).Do(ctx, func(ctx context.Context) ([]byte, error) { return nil, work(ctx) })
+	err := a.wait.take(ctx, c, a.name, func(limit interlock.Option) error {
+		once := c.Once(a.name, a.keep, limit, interlock.WithRetryAfter(a.retryAfter))
+		_, _, err := once.Do(ctx, work)
 		return err
 	})
-	switch interrupted := stop(); {
-	case outcome == nil && err == nil:
-		printMessage("skipped: %q has already run", name)
+	interrupted := stop()
+	if outcome != nil {
+		return exitAfterRun(outcome, err)
+	}
+	switch {
+	case err == nil:
+		printMessage("skipped: %q has already run", a.name)
 		return nil
-	case outcome == nil && errors.Is(err, interlock.ErrRunFailed):
-		return exit{exitBusy, fmt.Errorf("skipped: %q has failed recently: %w", name, errors.Unwrap(err))}
-	case outcome == nil:
-		return cmp.Or(interrupted, err)
-	case exitsWith(outcome, 0) && err != nil:
+	case errors.Is(err, interlock.ErrRunFailed):
+		return exit{code: exitBusy, err: fmt.Errorf("skipped: %q has failed recently: %w", a.name, errors.Unwrap(err))}
+	case interrupted != nil:
+		return interrupted
+	}
+	return err
+}
+
+// exitAfterRun returns the exit for a Once whose command has run. err is the error of Once.Do.
+func exitAfterRun(outcome, err error) error {
+	unrecorded := exitsWith(outcome, 0) && err != nil
+	if unrecorded {
 		err = fmt.Errorf("the command succeeded, but that may not be on record: %w", err)
-		if !errors.Is(err, interlock.ErrLeaseLost) {
-			return err
-		}
 	}
 	if errors.Is(err, interlock.ErrLeaseLost) {
 		return lost(outcome, err)
+	}
+	if unrecorded {
+		return err
 	}
 	return outcome
 }
@@ -172,52 +232,5 @@ func lost(outcome, cause error) error {
 	if exitsWith(outcome, exitLost) {
 		return outcome
 	}
-	return exit{exitLost, cause}
-}
-
-func exitsWith(outcome error, code int) bool {
-	var e exit
-	return errors.As(outcome, &e) && e.code == code
-}
-
-// catch subscribes to signals. A signal that is ignored, as under nohup, stays ignored, so that the
-// command inherits that.
-func catch(signals chan<- os.Signal, which []os.Signal) {
-	for _, s := range which {
-		if !signal.Ignored(s) {
-			signal.Notify(signals, s)
-		}
-	}
-}
-
-func startError(err error) error {
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return exit{exitNotFound, err}
-	}
-	return exit{exitCannotRun, err}
-}
-
-// cancelOnSignal calls cancel at a fatal signal. stop gives the channel back to the
-// caller, and returns the exit for that signal if there was one.
-func cancelOnSignal(signals <-chan os.Signal, cancel context.CancelFunc) (stop func() error) {
-	stopped, result := make(chan struct{}), make(chan error, 1)
-	go func() {
-		defer close(result)
-		for {
-			select {
-			case <-stopped:
-				return
-			case s := <-signals:
-				if slices.Contains(fatalSignals, s) {
-					cancel()
-					result <- exit{code: exitSignal + int(s.(syscall.Signal))}
-					return
-				}
-			}
-		}
-	}()
-	return sync.OnceValue(func() error {
-		close(stopped)
-		return <-result
-	})
+	return exit{code: exitLost, err: cause}
 }

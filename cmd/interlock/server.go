@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/x509"
 	"errors"
 	"flag"
 	"fmt"
@@ -56,11 +57,14 @@ func (c *connection) close() {
 }
 
 func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
-	a, err := parseAddress(strings.TrimSpace(cmp.Or(s.address, os.Getenv("REDIS_URL"), "localhost:6379")), s.sentinel)
+	text := cmp.Or(s.address, os.Getenv("REDIS_URL"), "localhost:6379")
+	a, err := parseAddress(strings.TrimSpace(text), s.sentinel)
 	if err != nil {
 		return nil, usage("%v", err)
 	}
-	s.cluster = s.cluster || a.severalNodes && !a.sentinel
+	if a.severalNodes && !a.sentinel {
+		s.cluster = true
+	}
 	if s.tls != (tlsFlags{}) && a.url.Scheme == "redis" {
 		a.url.Scheme = "rediss"
 	}
@@ -71,6 +75,9 @@ func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
 	c := &connection{rdb: rdb}
 	if err := s.probe(c); err != nil {
 		_ = rdb.Close()
+		if errors.As(err, new(x509.HostnameError)) {
+			err = fmt.Errorf("%w; give its name with --sni, or verify only its authority with --cacert and ?skip_verify=true", err)
+		}
 		return nil, fmt.Errorf("cannot use Redis at %s: %w", a.where(), err)
 	}
 	// A plain client on a cluster node would see only that node's share of the locks.
@@ -107,54 +114,81 @@ func (s *server) probe(c *connection) (err error) {
 	now, err := c.rdb.Time(ctx).Result()
 	if err == nil {
 		c.skew = time.Until(now)
-	} else if transport.Permanent(err) && !redis.IsAuthError(err) {
+		return nil
+	}
+	if transport.Permanent(err) && !redis.IsAuthError(err) {
 		return nil // The server lacks a command, or the user a permission. The next call names it.
 	}
 	return err
 }
 
+// client returns the go-redis client for an address. Each kind of client has its own type of options.
 func (s *server) client(a address) (redis.UniversalClient, error) {
-	password := os.Getenv("REDISCLI_AUTH")
 	switch {
-	case a.sentinel && s.cluster, s.proxy && (a.sentinel || s.cluster):
+	case a.sentinel && s.cluster, a.sentinel && s.proxy, s.cluster && s.proxy:
 		return nil, errors.New("--sentinel, --cluster and --proxy exclude each other")
 	case a.sentinel:
-		options, err := redis.ParseFailoverURL(a.url.String())
-		if err == nil {
-			err = s.tls.apply(options.TLSConfig)
-		}
-		if err != nil {
-			return nil, err
-		}
-		options.Password, options.SentinelPassword = cmp.Or(options.Password, password), cmp.Or(options.SentinelPassword, password)
-		options.DB, options.ContextTimeoutEnabled = a.database, true
-		return redis.NewFailoverClient(options), nil
+		return s.sentinelClient(a)
 	case s.cluster:
-		options, err := redis.ParseClusterURL(a.url.String())
-		if err == nil {
-			err = s.tls.apply(options.TLSConfig)
-		}
-		if err != nil {
-			return nil, err
-		}
-		options.Password, options.ContextTimeoutEnabled = cmp.Or(options.Password, password), true
-		// A Cluster that lacks the database refuses the SELECT, and so the connection.
-		options.NewClient = func(node *redis.Options) *redis.Client {
-			node.DB = a.database
-			return redis.NewClient(node)
-		}
-		return redis.NewClusterClient(options), nil
+		return s.clusterClient(a)
 	}
-	options, err := redis.ParseURL(a.url.String())
-	if err == nil {
-		err = s.tls.apply(options.TLSConfig)
-	}
+	return s.singleClient(a)
+}
+
+// choosePassword returns the password to log in with, and keeps it out of all messages.
+func choosePassword(inURL string) string {
+	password := cmp.Or(inURL, os.Getenv("REDISCLI_AUTH"))
+	rememberPassword(password)
+	return password
+}
+
+func (s *server) sentinelClient(a address) (redis.UniversalClient, error) {
+	options, err := redis.ParseFailoverURL(a.url.String())
 	if err != nil {
 		return nil, err
 	}
-	options.Password = cmp.Or(options.Password, password)
-	options.DB, options.ContextTimeoutEnabled = a.database, true
-	options.DisableIdentity = options.DisableIdentity || s.proxy // twemproxy also closes the connection on CLIENT.
+	if err := s.tls.apply(options.TLSConfig, a.skipVerify); err != nil {
+		return nil, err
+	}
+	options.Password = choosePassword(options.Password)
+	options.SentinelPassword = choosePassword(options.SentinelPassword)
+	options.DB = a.database
+	options.ContextTimeoutEnabled = true
+	return redis.NewFailoverClient(options), nil
+}
+
+func (s *server) clusterClient(a address) (redis.UniversalClient, error) {
+	options, err := redis.ParseClusterURL(a.url.String())
+	if err != nil {
+		return nil, err
+	}
+	if err := s.tls.apply(options.TLSConfig, a.skipVerify); err != nil {
+		return nil, err
+	}
+	options.Password = choosePassword(options.Password)
+	options.ContextTimeoutEnabled = true
+	// A Cluster that lacks the database refuses the SELECT, and so the connection.
+	options.NewClient = func(node *redis.Options) *redis.Client {
+		node.DB = a.database
+		return redis.NewClient(node)
+	}
+	return redis.NewClusterClient(options), nil
+}
+
+func (s *server) singleClient(a address) (redis.UniversalClient, error) {
+	options, err := redis.ParseURL(a.url.String())
+	if err != nil {
+		return nil, err
+	}
+	if err := s.tls.apply(options.TLSConfig, a.skipVerify); err != nil {
+		return nil, err
+	}
+	options.Password = choosePassword(options.Password)
+	options.DB = a.database
+	options.ContextTimeoutEnabled = true
+	if s.proxy {
+		options.DisableIdentity = true // twemproxy closes the connection on CLIENT, as it does on HELLO.
+	}
 	rdb := redis.NewClient(options)
 	if s.proxy {
 		rdb.AddHook(withoutHello{})

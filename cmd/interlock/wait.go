@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 	"time"
 
@@ -37,7 +36,10 @@ func (w *wait) left() time.Duration {
 func (w *wait) retry(ctx context.Context, try func() (again bool, err error)) error {
 	for first := true; ; first = false {
 		again, err := try()
-		if !again || !w.throughOutages || !isTemporary(err) || w.left() <= 0 {
+		if !again || !isTemporary(err) {
+			return err
+		}
+		if !w.throughOutages || w.left() <= 0 {
 			return err
 		}
 		if first && isTerminal(os.Stderr) {
@@ -53,12 +55,24 @@ func (w *wait) retry(ctx context.Context, try func() (again bool, err error)) er
 
 // isTemporary reports whether err may end without anyone changing the command or the server's settings.
 func isTemporary(err error) bool {
-	matches := func(target error) bool { return errors.Is(err, target) }
-	mentions := func(text string) bool { return strings.Contains(err.Error(), text) }
-	return err != nil && !transport.Permanent(err) &&
-		!errors.As(err, new(exit)) && !errors.As(err, new(*tls.CertificateVerificationError)) &&
-		!slices.ContainsFunc([]error{interlock.ErrInvalid, interlock.ErrWrongKey, interlock.ErrRunFailed, errIsSentinel}, matches) &&
-		!slices.ContainsFunc([]string{"tls: ", "DB index", "SELECT is not allowed"}, mentions)
+	if err == nil || transport.Permanent(err) {
+		return false
+	}
+	if errors.As(err, new(exit)) || errors.As(err, new(*tls.CertificateVerificationError)) {
+		return false
+	}
+	for _, permanent := range []error{interlock.ErrInvalid, interlock.ErrWrongKey, interlock.ErrRunFailed, errIsSentinel} {
+		if errors.Is(err, permanent) {
+			return false
+		}
+	}
+	// A failed handshake and a missing database have no types of their own.
+	for _, text := range []string{"tls: ", "DB index", "SELECT is not allowed"} {
+		if strings.Contains(err.Error(), text) {
+			return false
+		}
+	}
+	return true
 }
 
 // take calls lock until that has the lock, or cannot get it.
@@ -72,7 +86,8 @@ func (w *wait) take(ctx context.Context, c *connection, name string, lock func(l
 // tryThenWait first calls lock without waiting, so that it can print who holds the lock before it waits.
 func (w *wait) tryThenWait(ctx context.Context, c *connection, name string, lock func(limit interlock.Option) error) error {
 	err := lock(interlock.WithMaxWait(0))
-	if busy := err; w.left() > 0 && errors.Is(busy, interlock.ErrLocked) {
+	if errors.Is(err, interlock.ErrLocked) && w.left() > 0 {
+		busy := err
 		w.announce(ctx, c, name)
 		err = lock(interlock.WithMaxWait(max(w.left(), 0)))
 		if errors.Is(err, context.DeadlineExceeded) && w.left() <= 0 {
@@ -80,7 +95,7 @@ func (w *wait) tryThenWait(ctx context.Context, c *connection, name string, lock
 		}
 	}
 	if errors.Is(err, interlock.ErrLocked) || errors.Is(err, interlock.ErrQueueFull) {
-		return exit{exitBusy, err}
+		return exit{code: exitBusy, err: err}
 	}
 	return err
 }

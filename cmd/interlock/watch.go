@@ -62,7 +62,9 @@ func watchLocks(c *connection, chosen selection) error {
 				stale.Reset(staleAfter)
 			}
 		case <-stale.C:
-			shown.err = cmp.Or(shown.err, errors.New("waiting for the next listing"))
+			if shown.err == nil {
+				shown.err = errors.New("waiting for the next listing")
+			}
 		case <-redraw:
 		}
 	}
@@ -110,7 +112,8 @@ const (
 func draw(l listing, order string) error {
 	width, height := screenSize()
 	// The last row is the cursor's. The last column stays empty, or erasing would take its character.
-	width, height = width-1, height-1
+	width--
+	height--
 	var frame strings.Builder
 	frame.WriteString(cursorHome + wrapOff) // Some characters are two columns wide.
 	for _, line := range l.lines(order, width, height) {
@@ -126,7 +129,9 @@ func draw(l listing, order string) error {
 func (l listing) lines(order string, width, height int) []string {
 	contended := 0
 	for _, state := range l.states {
-		contended += min(len(state.Waiters), 1)
+		if len(state.Waiters) > 0 {
+			contended++
+		}
 	}
 	lines := []string{
 		fmt.Sprintf("%s  locks: %d, with waiters: %d  by %s  Ctrl-C quits", l.at.Format(time.TimeOnly), len(l.states), contended, order),
@@ -135,9 +140,10 @@ func (l listing) lines(order string, width, height int) []string {
 	if l.err != nil {
 		lines[1] = "OUT OF DATE: " + message(l.err.Error())
 	}
-	states, room := l.states, max(height-len(lines)-1, 1) // One line has the headings.
+	states := l.states
+	room := max(height-len(lines)-1, 1) // One line has the headings.
 	if len(states) > room {
-		states = states[:room-1]
+		states = states[:room-1] // One line says how many more there are.
 	}
 	rows := lockRows(states, l.at)
 	if width < fullWidth {

@@ -83,7 +83,7 @@ mixed .* detached:1,holding:2 +3\n$`)
 	s.matches(s.run("ls", "--status", "paused"), `^NAME.*\nstopped .*\n$`)
 	s.start("ls", "--status", "free").exits(64).printsError("holding, waiting")
 	for name, status := range map[string]string{"live": "holding", "kept": "released", "handed": "detached", "job": "done"} {
-		s.matches(s.run("inspect", name), `^ROLE.*\n`+strings.Replace(status, "holding", "holder", 1)+` .*\n$`)
+		s.matches(s.run("inspect", name), `^ROLE.*\n`+strings.Replace(status, "holding", "holder", 1)+` .*\nkey .*\n$`)
 		s.matches(s.run("inspect", name, "--json"), `"status": "`+status+`"`)
 	}
 }
@@ -91,7 +91,7 @@ mixed .* detached:1,holding:2 +3\n$`)
 func TestCapacityAppliesToThoseWhoWait(t *testing.T) {
 	_, s := world(t)
 	s.matches(s.run("capacity", "pool", "0", "--for", "1h"), `^"pool": capacity set to 0 for 1h0m0s\n$`)
-	s.matches(s.run("inspect", "pool"), `^"pool": paused; capacity set to 0 for another \w+\n$`)
+	s.matches(s.run("inspect", "pool"), `^"pool": paused; capacity set to 0 for another \w+\nkey .*\n$`)
 	s.matches(s.run("ls"), `\npool +- +0 +0 +- +- +- +paused +0\n$`)
 	var waiters []*process
 	for i := range 2 {
@@ -103,7 +103,7 @@ func TestCapacityAppliesToThoseWhoWait(t *testing.T) {
 	for _, waiter := range waiters {
 		waiter.prints("in")
 	}
-	s.matches(s.run("inspect", "pool"), `\nholder .*\nholder .*\nordinary capacity 1\ncapacity set to 3 for another \w+\n$`)
+	s.matches(s.run("inspect", "pool"), `\nholder .*\nholder .*\nordinary capacity 1\ncapacity set to 3 for another \w+\nkey .*\n$`)
 	s.matches(s.run("ls", "--json"), `"capacity": 3,\s+"capacity_expires": "`)
 
 	s.matches(s.run("capacity", "pool", "--reset"), "reset")
@@ -117,7 +117,7 @@ func TestKeyThatIsNotALockIsLeftAlone(t *testing.T) {
 	for _, args := range []string{"leader job", "leader job --watch", "capacity job 1 --for 1h", "run --once 1h job -- true"} {
 		s.start(strings.Fields(args)...).exits(69).printsError("no lock")
 	}
-	s.matches(s.run("deadlocks"), "^no deadlocks\n$")
+	s.matches(s.run("deadlocks"), "^no deadlocks\n")
 	s.matches(w.Server.Do("hget", "interlock:job", "a"), "^b$")
 }
 
