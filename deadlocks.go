@@ -39,7 +39,12 @@ func (c *Client) Deadlocks(ctx context.Context) ([]Deadlock, error) {
 	for _, cycle := range cycles {
 		var d Deadlock
 		for _, link := range cycle {
-			d = append(d, Wait{link.Hold.Owner, c.nameOf(link.Holds), c.nameOf(link.Wants), link.Hold.Fence})
+			d = append(d, Wait{
+				Owner: link.Hold.Owner,
+				Holds: c.nameOf(link.Holds),
+				Wants: c.nameOf(link.Wants),
+				Fence: link.Hold.Fence,
+			})
 		}
 		deadlocks = append(deadlocks, d)
 	}
@@ -48,46 +53,68 @@ func (c *Client) Deadlocks(ctx context.Context) ([]Deadlock, error) {
 
 func (c *Client) nameOf(k *deadlock.Lock) string { return strings.TrimPrefix(k.Key, c.prefix) }
 
+// findCycles reads the locks twice.
+//
+// Each lock is read at a different time, so the first read alone can show a cycle whose waits never
+// existed together. An entry that is the same in both reads existed for all the time between them.
+// So a cycle among such entries was real at the moment between the two reads.
 func (c *Client) findCycles(ctx context.Context) ([][]deadlock.Link, error) {
-	var locks []*deadlock.Lock
-	gather := func(r scan.Lock) bool {
-		if slices.ContainsFunc(r.Entries, func(e wire.Entry) bool { return e.State == wire.StateWaiting || e.State == wire.StateUpgrading }) {
-			k := &deadlock.Lock{Key: c.prefix + r.Name, Entries: r.Entries}
-			if r.FirstPage.CapacityEnds > 0 {
-				k.Capacity = r.FirstPage.Capacity
-			}
-			locks = append(locks, k)
-		}
-		return true
-	}
 	if err := c.check(ctx, nil); err != nil {
 		return nil, err
 	}
-	if err := c.readAll(ctx, "", scan.Contended, gather); err != nil {
+	var contended []*deadlock.Lock
+	err := c.readAll(ctx, "", scan.Contended, func(lock scan.Lock) bool {
+		contended = c.appendIfContended(contended, lock)
+		return true
+	})
+	if err != nil {
 		return nil, err
 	}
-	_, stuck := deadlock.Find(locks)
+	_, stuck := deadlock.Find(contended)
+	confirmed, err := c.readUnchanged(ctx, stuck)
+	if err != nil {
+		return nil, err
+	}
+	cycles, _ := deadlock.Find(confirmed)
+	return cycles, nil
+}
 
-	// Locks are read at different times. Entries that are the same in two reads all existed together between those.
+// readUnchanged reads locks again, and returns them with only the entries that have not changed.
+func (c *Client) readUnchanged(ctx context.Context, locks []*deadlock.Lock) ([]*deadlock.Lock, error) {
 	type entryID struct {
 		token string
 		state wire.EntryState
 		stamp int64
 	}
+	idOf := func(e wire.Entry) entryID { return entryID{token: e.Token, state: e.State, stamp: e.Stamp} }
 	seen := map[entryID]bool{}
 	var names []string
-	for _, k := range stuck {
+	for _, k := range locks {
 		names = append(names, c.nameOf(k))
 		for _, e := range k.Entries {
-			seen[entryID{e.Token, e.State, e.Stamp}] = true
+			seen[idOf(e)] = true
 		}
 	}
-	locks = nil
-	slices.Sort(names)
-	_, err := c.reader().Each(ctx, names, func(r scan.Lock) bool {
-		r.Entries = slices.DeleteFunc(r.Entries, func(e wire.Entry) bool { return !seen[entryID{e.Token, e.State, e.Stamp}] })
-		return gather(r)
+	slices.Sort(names) // The same deadlocks are then reported in the same order.
+
+	var unchanged []*deadlock.Lock
+	_, err := c.reader().Each(ctx, names, func(lock scan.Lock) bool {
+		lock.Entries = slices.DeleteFunc(lock.Entries, func(e wire.Entry) bool { return !seen[idOf(e)] })
+		unchanged = c.appendIfContended(unchanged, lock)
+		return true
 	})
-	cycles, _ := deadlock.Find(locks)
-	return cycles, err
+	return unchanged, err
+}
+
+// appendIfContended leaves out a lock for which nobody waits, since that cannot be in a cycle.
+func (c *Client) appendIfContended(locks []*deadlock.Lock, lock scan.Lock) []*deadlock.Lock {
+	waits := func(e wire.Entry) bool { return e.State == wire.StateWaiting || e.State == wire.StateUpgrading }
+	if !slices.ContainsFunc(lock.Entries, waits) {
+		return locks
+	}
+	k := &deadlock.Lock{Key: c.prefix + lock.Name, Entries: lock.Entries}
+	if lock.FirstPage.CapacityEnds > 0 {
+		k.Capacity = lock.FirstPage.Capacity
+	}
+	return append(locks, k)
 }

@@ -54,27 +54,7 @@ type Entry struct {
 
 // String describes the state on one line, with control characters escaped.
 func (s State) String() string {
-	const shown = 5
-	var holders []string
-	for _, e := range s.Holders[:min(shown, len(s.Holders))] {
-		mode := string(e.Mode)
-		if e.Mode == ModePermits {
-			mode = fmt.Sprintf("%s: %d", mode, e.Permits)
-		}
-		if e.Status != "" && e.Status != StatusHolding {
-			mode = fmt.Sprintf("%s, %s", mode, e.Status)
-		}
-		holders = append(holders, fmt.Sprintf("%q (%s, fence %d)", e.Owner, mode, e.Fence))
-	}
-	text := "held by " + strings.Join(holders, ", ")
-	if len(s.Holders) == 0 {
-		text = "free"
-		if s.Capacity != nil && *s.Capacity == 0 {
-			text = "paused"
-		}
-	} else if len(s.Holders) > shown {
-		text += fmt.Sprintf(" and %d more", len(s.Holders)-shown)
-	}
+	text := s.describeHolders()
 	if len(s.Waiters) > 0 {
 		text += fmt.Sprintf("; %d waiting", len(s.Waiters))
 	}
@@ -82,6 +62,32 @@ func (s State) String() string {
 		text += fmt.Sprintf("; capacity set to %d", *s.Capacity)
 	}
 	return quote(s.Name) + ": " + text
+}
+
+func (s State) describeHolders() string {
+	if len(s.Holders) == 0 {
+		if s.Capacity != nil && *s.Capacity == 0 {
+			return "paused"
+		}
+		return "free"
+	}
+	const maxShown = 5
+	var shown []string
+	for _, e := range s.Holders[:min(maxShown, len(s.Holders))] {
+		mode := string(e.Mode)
+		if e.Mode == ModePermits {
+			mode = fmt.Sprintf("%s: %d", mode, e.Permits)
+		}
+		if e.Status != "" && e.Status != StatusHolding {
+			mode = fmt.Sprintf("%s, %s", mode, e.Status)
+		}
+		shown = append(shown, fmt.Sprintf("%q (%s, fence %d)", e.Owner, mode, e.Fence))
+	}
+	text := "held by " + strings.Join(shown, ", ")
+	if more := len(s.Holders) - len(shown); more > 0 {
+		text += fmt.Sprintf(" and %d more", more)
+	}
+	return text
 }
 
 // Inspect returns the live holders and waiters of a lock, and changes nothing.
@@ -178,6 +184,7 @@ func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[State, erro
 
 // ListContended is [Client.List] for only the locks that have waiters. It scans the same keys, but
 // does not read the holders of the other locks, so it costs Redis much less than filtering a List.
+// A reader that waits to upgrade is a holder, and does not count as a waiter.
 func (c *Client) ListContended(ctx context.Context, pattern string) iter.Seq2[State, error] {
 	return func(yield func(State, error) bool) {
 		for state, err := range c.list(ctx, pattern, scan.Contended) {

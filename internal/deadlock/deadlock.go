@@ -69,8 +69,10 @@ const (
 // Find returns the cycles, and the locks that have a stuck waiter. No waiter is in more than one cycle.
 func Find(all []*Lock) (cycles [][]Link, stuck []*Lock) {
 	locks := build(all)
-	for pending := slices.Clone(locks); len(pending) > 0; pending = pending[1:] {
-		pending = append(pending, pending[0].serve()...)
+	pending := slices.Clone(locks)
+	for len(pending) > 0 {
+		changed := pending[0].serve()
+		pending = append(pending[1:], changed...)
 	}
 	for _, k := range locks {
 		if len(k.queue) > 0 {
@@ -87,6 +89,7 @@ func Find(all []*Lock) (cycles [][]Link, stuck []*Lock) {
 	return cycles, stuck
 }
 
+// build links each waiter to the holds that it pins. A note can name only holds of the waiter's own client.
 func build(all []*Lock) (locks []*lock) {
 	holders := map[string]*holder{}
 	for _, given := range all {
@@ -104,7 +107,7 @@ func build(all []*Lock) (locks []*lock) {
 			}
 			if e.State == wire.StateUpgrading {
 				w := &waiter{Entry: e, lock: k}
-				w.pin(h)
+				w.pin(h) // It keeps its read hold while it waits.
 				k.queue = slices.Insert(k.queue, 0, w)
 			}
 		}
@@ -122,7 +125,10 @@ func build(all []*Lock) (locks []*lock) {
 	return locks
 }
 
-func (w *waiter) pin(h *holder) { w.pins, h.pinnedBy = append(w.pins, h), append(h.pinnedBy, w) }
+func (w *waiter) pin(h *holder) {
+	w.pins = append(w.pins, h)
+	h.pinnedBy = append(h.pinnedBy, w)
+}
 
 // serve removes the waiters that could get the lock. It returns the locks whose holds those waiters
 // pinned, because other waiters may now get those.
@@ -144,12 +150,16 @@ func (k *lock) blockers() (blockers []*holder) {
 	var users []*holder
 	permits := head.Permits
 	for _, h := range k.holders {
+		// A hold that is not pinned will end. An upgrader does not wait for its own hold.
+		if len(h.pinnedBy) == 0 || h.Token == head.Token {
+			continue
+		}
 		switch {
-		case len(h.pinnedBy) == 0 || h.Token == head.Token:
 		case h.Mode == wire.Exclusive || head.Mode == wire.Exclusive || head.State == wire.StateUpgrading:
 			blockers = append(blockers, h)
 		case h.Mode == wire.Permits && head.Mode == wire.Permits:
-			users, permits = append(users, h), permits+h.Permits
+			users = append(users, h)
+			permits += h.Permits
 		}
 	}
 	// A capacity from SetCapacity expires, so it is used only if it is the larger one.
@@ -159,27 +169,16 @@ func (k *lock) blockers() (blockers []*holder) {
 	return blockers
 }
 
-// search is a depth-first search for a cycle. It starts at w, which pins the hold via. When it finds a
-// cycle, it sets the cycle's waiters to finished. It resets the waiters that only led to the cycle to
-// unseen, because they may be part of another one.
+// search is a depth-first search for a cycle. It starts at w, which pins the hold via.
 func search(w *waiter, via *holder, path []step) []Link {
 	if w.seen == finished {
 		return nil
 	}
 	if w.seen == onPath {
-		start := slices.IndexFunc(path, func(s step) bool { return s.waiter == w })
-		path[start].via = via
-		var cycle []Link
-		for i, s := range path {
-			s.waiter.seen = unseen
-			if i >= start {
-				s.waiter.seen = finished
-				cycle = append(cycle, Link{s.via.Entry, s.via.lock.Lock, s.waiter.lock.Lock})
-			}
-		}
-		return cycle
+		return closeCycle(w, via, path)
 	}
-	w.seen, path = onPath, append(path, step{w, via})
+	w.seen = onPath
+	path = append(path, step{waiter: w, via: via})
 	for _, h := range w.lock.blockers() {
 		for _, next := range h.pinnedBy {
 			if cycle := search(next, h, path); cycle != nil {
@@ -191,6 +190,22 @@ func search(w *waiter, via *holder, path []step) []Link {
 	return nil
 }
 
+// closeCycle returns the cycle of a path that has come back to w, through the hold via.
+func closeCycle(w *waiter, via *holder, path []step) (cycle []Link) {
+	start := slices.IndexFunc(path, func(s step) bool { return s.waiter == w })
+	// The waiters that only led to this cycle may be part of another one.
+	for _, s := range path[:start] {
+		s.waiter.seen = unseen
+	}
+	path[start].via = via // The hold by which the search first came to w is not in the cycle.
+	for _, s := range path[start:] {
+		s.waiter.seen = finished
+		cycle = append(cycle, Link{Hold: s.via.Entry, Holds: s.via.lock.Lock, Wants: s.waiter.lock.Lock})
+	}
+	return cycle
+}
+
+// A step of a path is a waiter, and its hold that blocks the waiter of the step before.
 type step struct {
 	waiter *waiter
 	via    *holder

@@ -51,12 +51,17 @@ type Lock struct {
 }
 
 func (r Reader) page(name, cursor string) wire.Call {
-	return wire.Call{Key: r.Prefix + name, Op: &wire.Page{Cursor: cursor, Size: pageSize, Contended: r.Filter == Contended}, Priority: wire.PriorityAcquire}
+	return wire.Call{
+		Key:      r.Prefix + name,
+		Op:       &wire.Page{Cursor: cursor, Size: pageSize, Contended: r.Filter == Contended},
+		Priority: wire.PriorityAcquire,
+	}
 }
 
 // One returns the holders of a lock, and its waiters if they are wanted.
 func (r Reader) One(ctx context.Context, name string, waiters bool) (Lock, error) {
-	return r.readRest(ctx, name, r.Query(ctx, r.page(name, wire.FirstCursor))[0], waiters)
+	first := r.Query(ctx, r.page(name, wire.FirstCursor))[0]
+	return r.readRest(ctx, name, first, waiters)
 }
 
 // readRest reads a lock whose first page has been read.
@@ -81,7 +86,8 @@ func (r Reader) readRest(ctx context.Context, name string, page *wire.Result, wa
 				return lock, nil
 			}
 			if !seen[e.Token] {
-				lock.Entries, seen[e.Token] = append(lock.Entries, e), true
+				seen[e.Token] = true
+				lock.Entries = append(lock.Entries, e)
 			}
 		}
 		if cursor == "" {
@@ -100,10 +106,16 @@ func (r Reader) Each(ctx context.Context, names []string, visit func(Lock) bool)
 		calls[i] = r.page(name, wire.FirstCursor)
 	}
 	for i, page := range r.Query(ctx, calls...) {
-		switch lock, err := r.readRest(ctx, names[i], page, true); {
-		case errors.Is(err, lockerr.ErrWrongKey), err == nil && len(lock.Entries) == 0 && page.CapacityEnds == 0:
-		case err != nil || !visit(lock):
+		lock, err := r.readRest(ctx, names[i], page, true)
+		if errors.Is(err, lockerr.ErrWrongKey) {
+			continue // Other data may share the prefix.
+		}
+		if err != nil {
 			return false, err
+		}
+		inUse := len(lock.Entries) > 0 || page.CapacityEnds != 0
+		if inUse && !visit(lock) {
+			return false, nil
 		}
 	}
 	return true, nil
@@ -114,28 +126,48 @@ var globEscaper = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`
 // All is Each for the names on the primaries that match a glob pattern.
 func (r Reader) All(ctx context.Context, primaries []redis.UniversalClient, pattern string, visit func(Lock) bool) error {
 	match := globEscaper.Replace(r.Prefix) + cmp.Or(pattern, "*")
-	recent, earlier := map[string]bool{}, map[string]bool{}
+	var seen recentSet
 	for _, primary := range primaries {
-		for cursor, more := uint64(0), true; more; more = cursor != 0 {
-			var keys, names []string
-			if err := r.Run(ctx, func(ctx context.Context) (err error) {
+		var cursor uint64
+		for {
+			var keys []string
+			err := r.Run(ctx, func(ctx context.Context) (err error) {
 				keys, cursor, err = primary.Scan(ctx, cursor, match, scanCount).Result()
 				return err
-			}); err != nil {
+			})
+			if err != nil {
 				return err
 			}
-			if len(recent) > recentNames {
-				recent, earlier = map[string]bool{}, recent
-			}
+			var names []string
 			for _, key := range keys {
-				if name := strings.TrimPrefix(key, r.Prefix); !recent[name] && !earlier[name] && r.IsName(name) {
-					names, recent[name] = append(names, name), true
+				name := strings.TrimPrefix(key, r.Prefix)
+				if r.IsName(name) && seen.add(name) {
+					names = append(names, name)
 				}
 			}
 			if more, err := r.Each(ctx, names, visit); !more {
 				return err
 			}
+			if cursor == 0 {
+				break
+			}
 		}
 	}
 	return nil
+}
+
+// A recentSet remembers at least the latest recentNames names, and at most twice as many.
+type recentSet struct{ newer, older map[string]bool }
+
+// add reports whether the name is new.
+func (s *recentSet) add(name string) bool {
+	if s.newer[name] || s.older[name] {
+		return false
+	}
+	if s.newer == nil || len(s.newer) >= recentNames {
+		s.older = s.newer
+		s.newer = map[string]bool{}
+	}
+	s.newer[name] = true
+	return true
 }
