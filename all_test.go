@@ -13,7 +13,8 @@ import (
 
 func TestAllTakesEveryLockOrNone(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		all := interlock.All(a.Semaphore("c", 1), interlock.All(b.Queue("b"), a.Mutex("a")), a.RWMutex("d").RLocker(), a.Queue("a"))
 		lease := w.Lock(all)
 		var names []string
@@ -21,7 +22,9 @@ func TestAllTakesEveryLockOrNone(t *testing.T) {
 			names = append(names, part.Name())
 			w.HeldInRedis(a, part)
 		}
-		w.Assert(fmt.Sprint(names) == "[a b c d]" && lease.Fence() == 0 && lease.Name() == all.Name(), "parts %v, fence %d", names, lease.Fence())
+		w.Assert(fmt.Sprint(names) == "[a b c d]", "got the parts %v", names)
+		w.Assert(lease.Fence() == 0, "got the fence %d", lease.Fence())
+		w.Assert(lease.Name() == all.Name(), "got the name %q", lease.Name())
 		w.OK(lease.Extend(background, 2*time.Hour))
 		w.Assert(time.Until(lease.Deadline()) > 119*time.Minute, "the whole was not extended")
 		w.Unlock(lease)
@@ -41,7 +44,8 @@ func TestAllTakesEveryLockOrNone(t *testing.T) {
 func TestAllRefusesConflicts(t *testing.T) {
 	t.Parallel()
 	locktest.RunVirtual(t, func(w *locktest.World) {
-		a, b := w.Node(), w.Node()
+		a := w.Node()
+		b := w.Node()
 		var many []interlock.Locker
 		for i := range 1001 {
 			many = append(many, a.Mutex(fmt.Sprint(i)))
@@ -73,7 +77,8 @@ func TestAllInOppositeOrders(t *testing.T) {
 
 func TestAllAndALostPart(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		breakA := func() {
 			broken, err := b.BreakAll(background, "a")
 			w.Assert(broken == 1, "broke %d: %v", broken, err)
@@ -118,7 +123,8 @@ func TestAllAfterALongWait(t *testing.T) {
 
 func TestCloseDuringAllAppliesNoMinimumHold(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		n, other := w.Ready(longTTL, interlock.WithMinHold(time.Hour)), w.Ready(longTTL)
+		n := w.Ready(longTTL, interlock.WithMinHold(time.Hour))
+		other := w.Ready(longTTL)
 		w.Lock(other.Mutex("b"))
 		call := n.Enqueue(interlock.All(n.Mutex("a"), n.Mutex("b")))
 		w.OK(n.Close())

@@ -12,17 +12,21 @@ import (
 
 func TestBreak(t *testing.T) {
 	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
-		n, operator := w.Ready(longTTL), w.Ready()
+		n := w.Ready(longTTL)
+		operator := w.Ready()
 		lease := w.Lock(kind(n, "job"))
-		first, second := n.Enqueue(kind(n, "job")), n.Enqueue(kind(n, "job"))
+		first := n.Enqueue(kind(n, "job"))
+		second := n.Enqueue(kind(n, "job"))
 		broken, err := operator.Break(background, "job", lease.Fence()+1)
-		w.Assert(!broken && err == nil, "a wrong fence gave %v, %v", broken, err)
+		w.OK(err)
+		w.Assert(!broken, "a wrong fence broke the hold")
 		_, err = operator.Break(background, "job", 0)
 		w.Is(err, interlock.ErrInvalid)
 
 		start := time.Now()
 		broken, err = operator.Break(background, "job", lease.Fence())
-		w.Assert(broken && err == nil, "got %v, %v", broken, err)
+		w.OK(err)
+		w.Assert(broken, "the hold was not broken")
 		w.Lost(lease)
 		w.ErrorContains(lease.Unlock(background), "broken")
 		first.Granted()
@@ -31,7 +35,8 @@ func TestBreak(t *testing.T) {
 		// The repeat of a BreakAll must spare the successor.
 		operator.Proxy.Trap(locktest.Break, redistest.LoseReply)
 		count, err := operator.BreakAll(background, "job")
-		w.Assert(count == 1 && err == nil, "got %v, %v", count, err)
+		w.OK(err)
+		w.Assert(count == 1, "broke %d", count)
 		w.Lost(first.Lease)
 		w.HeldInRedis(operator, second.Granted())
 	})
@@ -51,7 +56,8 @@ func TestBreakBeforeTheHolderSubscribes(t *testing.T) {
 
 func TestBreakFollowsAResumedHold(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		n, operator := w.Ready(longTTL), w.Ready()
+		n := w.Ready(longTTL)
+		operator := w.Ready()
 		lease := w.Lock(n.Mutex("job"))
 		handle := w.Detach(lease)
 		page := operator.Proxy.Trap(locktest.Page, redistest.StallReply)

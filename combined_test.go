@@ -15,12 +15,14 @@ func TestCombinedLeaseHasTheDeadlineOfThePartsThatItNeeds(t *testing.T) {
 		}
 		all := w.Lock(interlock.All(lock(time.Hour), lock(time.Second), lock(time.Minute)))
 		left := time.Until(all.Deadline())
-		w.Assert(left > 0 && left < time.Second, "All is valid for %v", left)
+		w.Assert(left > 0, "All has expired")
+		w.Assert(left < time.Second, "All is valid for %v, longer than its shortest part", left)
 
 		majority := w.Lock(interlock.Majority(lock(time.Hour), lock(time.Second), lock(time.Minute)))
 		w.Until("every vote has joined", func() bool { return len(majority.Parts()) == 3 })
 		left = time.Until(majority.Deadline())
-		w.Assert(left > time.Second && left < time.Minute, "Majority is valid for %v", left)
+		w.Assert(left > time.Second, "Majority is valid for only %v", left)
+		w.Assert(left < time.Minute, "Majority is valid for %v, longer than two of its parts", left)
 	})
 }
 

@@ -2,7 +2,6 @@ package interlock_test
 
 import (
 	"context"
-	"errors"
 	"testing"
 	"time"
 
@@ -13,7 +12,8 @@ import (
 
 func TestDetachAndResume(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		web, worker := w.Ready(longTTL), w.Ready(longTTL, interlock.WithOwner("worker"))
+		web := w.Ready(longTTL)
+		worker := w.Ready(longTTL, interlock.WithOwner("worker"))
 		lease := w.Lock(kind(web, "job \xff", interlock.WithMetadata(map[string]string{"order": "7"})))
 		waiter := worker.Enqueue(kind(worker, lease.Name()))
 		handle := w.Detach(lease)
@@ -28,7 +28,9 @@ func TestDetachAndResume(t *testing.T) {
 		w.Is(errorOf(worker.Resume(background, handle[:len(handle)-1])), interlock.ErrInvalid)
 		resumed := w.Must(worker.Resume(background, handle+"\n"))
 		holder := worker.State(lease.Name()).Holders[0]
-		w.Assert(resumed.Fence() == lease.Fence() && holder.Owner == "worker" && holder.Metadata["order"] == "7", "got %+v", holder)
+		w.Assert(resumed.Fence() == lease.Fence(), "the fence changed")
+		w.Assert(holder.Owner == "worker", "got the owner %q", holder.Owner)
+		w.Assert(holder.Metadata["order"] == "7", "got the metadata %v", holder.Metadata)
 		w.Is(errorOf(worker.Resume(background, handle)), interlock.ErrLeaseLost)
 		w.HeldInRedis(worker, resumed)
 
@@ -151,7 +153,7 @@ func TestFailedDetachKeepsTheLease(t *testing.T) {
 		lease := w.Lock(n.Mutex("job"))
 		n.Proxy.Refuse(true)
 		_, err := lease.Detach(background)
-		w.Assert(err != nil && !errors.Is(err, interlock.ErrLeaseLost), "got %v", err)
+		w.IsNot(err, interlock.ErrLeaseLost)
 		n.Proxy.Refuse(false)
 		w.HeldInRedis(n, lease)
 		w.Unlock(lease)

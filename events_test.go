@@ -26,7 +26,8 @@ func TestEventsReportEveryStep(t *testing.T) {
 			interlock.WithObserver(func(ctx context.Context, e interlock.Event) {
 				story = append(story, fmt.Sprint(e.Kind, " ", e.Name, " ", e.Mode, " ", e.Fence > 0, e.Position, e.Waited, e.Held, e.Err != nil, ctx.Value(key{})))
 			}))
-		rw, ctx := n.RWMutex("doc"), context.WithValue(background, key{}, 7)
+		rw := n.RWMutex("doc")
+		ctx := context.WithValue(background, key{}, 7)
 
 		blocker := w.Lock(rival.Mutex("doc"))
 		w.Is(errorOf(rw.TryLock(ctx)), interlock.ErrLocked)
@@ -54,7 +55,8 @@ released doc exclusive true 0 0s 3s false 7
 acquired doc exclusive true 0 0s 0s false 7
 lost doc exclusive true 0 0s 0s true 7`
 		w.Assert(strings.Join(story, "\n") == want, "got\n%s", strings.Join(story, "\n"))
-		w.Assert(strings.Count(log.String(), "level=DEBUG") == 8 && strings.Contains(log.String(), `level=WARN msg="interlock: lost" lock=doc`), "got\n%s", &log)
+		w.Assert(strings.Count(log.String(), "level=DEBUG") == 8, "want 8 debug lines in\n%s", &log)
+		w.Assert(strings.Contains(log.String(), `level=WARN msg="interlock: lost" lock=doc`), "no warning of the loss in\n%s", &log)
 	})
 }
 

@@ -25,11 +25,16 @@ func TestStatusTellsLiveHoldersFromTheRest(t *testing.T) {
 			w.OK(err)
 			listed++
 			holder := s.Holders[0]
-			w.Assert(string(holder.Status) == s.Name && len(holder.Metadata) == 2 && holder.Metadata["x"] == metadata["x"], "got %+v", s)
-			w.Assert(s.Name == "holding" || strings.Contains(s.String(), ", "+s.Name+","), "got %v", s)
+			w.Assert(string(holder.Status) == s.Name, "%s has the status %q", s.Name, holder.Status)
+			w.Assert(len(holder.Metadata) == 2, "got the metadata %v", holder.Metadata)
+			w.Assert(holder.Metadata["x"] == metadata["x"], "got the value %q", holder.Metadata["x"])
+			if s.Name != "holding" {
+				w.Assert(strings.Contains(s.String(), ", "+s.Name+","), "got %v", s)
+			}
 			n.Enqueue(n.Queue(s.Name))
 			s = n.State(s.Name)
-			w.Assert(string(s.Holders[0].Status) == s.Name && s.Waiters[0].Status == interlock.StatusWaiting, "got %+v", s)
+			w.Assert(string(s.Holders[0].Status) == s.Name, "got the holder %+v", s.Holders[0])
+			w.Assert(s.Waiters[0].Status == interlock.StatusWaiting, "got the waiter %+v", s.Waiters[0])
 		}
 		w.Assert(listed == 4, "listed %d", listed)
 
@@ -40,7 +45,8 @@ func TestStatusTellsLiveHoldersFromTheRest(t *testing.T) {
 
 func TestStatusAfterADetachOrAResumeThatFailed(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(), w.Ready()
+		a := w.Ready()
+		b := w.Ready()
 		becomes := func(status interlock.Status) {
 			w.Helper()
 			w.Until("the hold is "+string(status), func() bool { return b.State("job").Holders[0].Status == status })
@@ -60,7 +66,8 @@ func TestStatusAfterADetachOrAResumeThatFailed(t *testing.T) {
 
 func TestLateAttemptsDoNotChangeWhetherAHoldIsDetached(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		lease := w.Lock(a.Mutex("job"))
 		stall := func(call func() error) *redistest.Trap {
 			trap := a.Proxy.Trap(locktest.Renew, redistest.StallRequest)
@@ -77,7 +84,8 @@ func TestLateAttemptsDoNotChangeWhetherAHoldIsDetached(t *testing.T) {
 		arrives(detach, interlock.StatusHolding)
 
 		extend := func() error { return lease.Extend(w.Timeout(ms), time.Minute) }
-		first, second := stall(extend), stall(extend)
+		first := stall(extend)
+		second := stall(extend)
 		handle := w.Detach(lease)
 		arrives(first, interlock.StatusDetached)
 

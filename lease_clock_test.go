@@ -35,7 +35,8 @@ func withSteppingClock(t *testing.T, test func(w *locktest.World, stepBack func(
 
 func TestObserverSeesTheLeaderAfterTheClockStepsBack(t *testing.T) {
 	withSteppingClock(t, func(w *locktest.World, stepBack func(time.Duration)) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		observer := w.Observe(b.Election("boss"))
 		observer.AllowLowerTerms()
 		first := w.RunForElection(a.Election("boss"), "first")
@@ -46,7 +47,8 @@ func TestObserverSeesTheLeaderAfterTheClockStepsBack(t *testing.T) {
 		w.Until("the key has expired, and the last stamp with it", func() bool { return w.Admin.DBSize(background).Val() == 0 })
 		stepBack(time.Hour)
 		next := w.RunForElection(a.Election("boss"), "second").Elected().Fence()
-		w.Assert(next < term && observer.Sees(next).Value == "second", "the term %d came after %d", next, term)
+		w.Assert(next < term, "the term %d came after %d", next, term)
+		w.Assert(observer.Sees(next).Value == "second", "the observer saw %+v", observer.Shown())
 	})
 }
 
@@ -57,7 +59,8 @@ func TestTimesCountFromTheClockWhenStampsAreAheadOfIt(t *testing.T) {
 		stepBack(time.Minute)
 		for _, opt := range []interlock.Option{interlock.WithTTL(5 * time.Second), interlock.WithMaxHold(5 * time.Second), interlock.WithMinHold(5 * time.Second)} {
 			next := w.Lock(n.Semaphore("job", 10, interlock.WithTTL(2*time.Second), opt))
-			w.Assert(next.Fence() > lease.Fence() && time.Until(next.Deadline()) <= 5*time.Second, "the lease lasts %v", time.Until(next.Deadline()))
+			w.Assert(next.Fence() > lease.Fence(), "the fence went back")
+			w.Assert(time.Until(next.Deadline()) <= 5*time.Second, "the lease lasts %v", time.Until(next.Deadline()))
 			w.OK(next.Extend(background, 10*ms))
 			w.Assert(time.Until(next.Deadline()) <= 5*time.Second, "after a renewal, the lease lasts %v", time.Until(next.Deadline()))
 			w.Unlock(next)

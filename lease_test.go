@@ -103,7 +103,8 @@ func TestMaxHold(t *testing.T) {
 
 func TestMinHold(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(longTTL, interlock.WithMinHold(500*ms)), w.Ready(longTTL)
+		a := w.Ready(longTTL, interlock.WithMinHold(500*ms))
+		b := w.Ready(longTTL)
 		start := time.Now()
 		lease := w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))

@@ -37,14 +37,18 @@ func inBothForms(t *testing.T, test func(w *locktest.World, take func(interlock.
 func TestBothFormsShowTheirHolder(t *testing.T) {
 	inBothForms(t, func(w *locktest.World, take func(interlock.Locker) *interlock.Lease) {
 		metadata := map[string]string{"a b": "c\n&!turn=1", "": "\xff"}
-		a, b := w.Ready(longTTL, interlock.WithOwner("alice smith"), interlock.WithMetadata(metadata)), w.Ready(longTTL)
+		a := w.Ready(longTTL, interlock.WithOwner("alice smith"), interlock.WithMetadata(metadata))
+		b := w.Ready(longTTL)
 		lease := take(a.Mutex("job"))
 		before := w.Stored("job")
 		w.HeldInRedis(b, lease)
 		state := b.State("job")
 		e := state.Holders[0]
-		w.Assert(e.Owner == "alice smith" && e.Mode == interlock.ModeExclusive && e.Status == interlock.StatusHolding &&
-			maps.Equal(e.Metadata, metadata) && e.Expires.Sub(e.Since) == time.Hour, "got %+v", e)
+		w.Assert(e.Owner == "alice smith", "got the owner %q", e.Owner)
+		w.Assert(e.Mode == interlock.ModeExclusive, "got the mode %q", e.Mode)
+		w.Assert(e.Status == interlock.StatusHolding, "got the status %q", e.Status)
+		w.Assert(maps.Equal(e.Metadata, metadata), "got the metadata %v", e.Metadata)
+		w.Assert(e.Expires.Sub(e.Since) == time.Hour, "the hold lasts %v", e.Expires.Sub(e.Since))
 		var listed []interlock.State
 		for s, err := range b.List(background, "j*") {
 			w.OK(err)
@@ -61,13 +65,15 @@ func TestBothFormsAreExtendedAndNeverShortened(t *testing.T) {
 		n := w.Ready(longTTL)
 		for name, limit := range map[string]time.Duration{"free": interlock.Forever, "limited": 2 * time.Hour} {
 			lease := take(n.Mutex(name, interlock.WithMaxHold(limit)))
-			thin, want := w.Thin(name), min(limit, 100*time.Hour)
+			thin := w.Thin(name)
+			want := min(limit, 100*time.Hour)
 			err := lease.Extend(background, 100*time.Hour)
 			w.Assert((err == nil) == (limit == interlock.Forever), "got %v", err)
 			w.OK(lease.Extend(background, time.Second))
 			w.HeldInRedis(n, lease)
 			for _, left := range []time.Duration{time.Until(n.State(name).Holders[0].Expires), w.Admin.PTTL(background, "interlock:"+name).Val()} {
-				w.Assert(left > want-time.Minute && left < want+want/20, "%v is left, want %v", left, want)
+				w.Assert(left > want-time.Minute, "only %v is left, want %v", left, want)
+				w.Assert(left < want+want/20, "%v is left, want only %v", left, want)
 			}
 			w.Assert(w.Thin(name) == thin, "an extension changed the form")
 			w.Unlock(lease)
@@ -78,12 +84,14 @@ func TestBothFormsAreExtendedAndNeverShortened(t *testing.T) {
 
 func TestBothFormsAreBrokenByTheirFence(t *testing.T) {
 	inBothForms(t, func(w *locktest.World, take func(interlock.Locker) *interlock.Lease) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		lease := take(a.Mutex("job"))
 		for _, fence := range []int64{lease.Fence() - 1, lease.Fence() + 1, lease.Fence()} {
 			w.HeldInRedis(b, lease)
 			broken, err := b.Break(background, "job", fence)
-			w.Assert(err == nil && broken == (fence == lease.Fence()), "Break of %d gave %v and %v", fence, broken, err)
+			w.OK(err)
+			w.Assert(broken == (fence == lease.Fence()), "Break of %d gave %v", fence, broken)
 		}
 		w.Lost(lease)
 		next := w.Must(b.Mutex("job").TryLock(background))
@@ -95,7 +103,8 @@ func TestBothFormsAreBrokenByTheirFence(t *testing.T) {
 
 func TestBothFormsAreTransferredAndChangeModes(t *testing.T) {
 	inBothForms(t, func(w *locktest.World, take func(interlock.Locker) *interlock.Lease) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		lease := take(a.Mutex("job"))
 		resumed := w.Must(b.Resume(background, w.Detach(lease)))
 		w.Assert(resumed.Fence() == lease.Fence(), "Resume changed the fence")
@@ -116,11 +125,14 @@ func TestBothFormsAreTransferredAndChangeModes(t *testing.T) {
 
 func TestFirstRivalChangesTheFormInOneRequest(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL, interlock.WithMetadata(map[string]string{"k": "v"})), w.Ready(longTTL)
+		a := w.Ready(longTTL, interlock.WithMetadata(map[string]string{"k": "v"}))
+		b := w.Ready(longTTL)
 		lease := w.Lock(a.Mutex("job"))
-		before, sent := a.State("job").Holders, b.Commands.Load()
+		before := a.State("job").Holders
+		sent := b.Commands.Load()
 		rival := b.Enqueue(b.Mutex("job"))
-		w.Assert(!w.Thin("job") && b.Commands.Load() == sent+1, "%d commands left %s", b.Commands.Load()-sent, w.Stored("job"))
+		w.Assert(!w.Thin("job"), "the lock is still thin")
+		w.Assert(b.Commands.Load() == sent+1, "joining took %d commands", b.Commands.Load()-sent)
 		w.Assert(reflect.DeepEqual(a.State("job").Holders, before), "%+v became %+v", before, a.State("job").Holders)
 
 		sent = a.Commands.Load() // The holder still believes that the lock is a string.
@@ -152,7 +164,8 @@ func TestFencesRiseThroughChangesOfForm(t *testing.T) {
 
 func TestThinHoldIsRenewedAndExpires(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(), w.Ready()
+		a := w.Ready()
+		b := w.Ready()
 		lease := w.Lock(a.Mutex("job"))
 		time.Sleep(time.Minute)
 		w.HeldInRedis(b, lease)
@@ -170,14 +183,19 @@ func TestBothFormsReachReplicas(t *testing.T) {
 	w := locktest.RealWorld(t)
 	link := w.Server.Proxy()
 	replica := redistest.StartReplica(w, w.Server, link.Port)
-	n, copied := w.Ready(longTTL), &locktest.World{T: t, Admin: replica.Admin}
+	n := w.Ready(longTTL)
+	copied := &locktest.World{T: t, Admin: replica.Admin}
 	link.Delay(20 * ms) // A call that did not wait would find the replica behind.
 	same := func(name string) bool { return copied.Stored(name) == w.Stored(name) }
 	thin := w.Lock(n.Mutex("thin"))
 	w.OK(thin.Extend(background, 2*time.Hour))
 	lease := w.Lock(n.Mutex("job", interlock.WithReplicas(1, redistest.WaitLimit)))
-	w.Assert(same("job") && same("thin") && copied.Thin("thin"), "the replica lacks a grant")
+	w.Assert(same("job"), "the replica lacks the grant that waited for it")
+	w.Assert(same("thin"), "the replica lacks the thin lock")
+	w.Assert(copied.Thin("thin"), "the replica has a set")
 	w.MakeSet("thin")
 	w.OK(lease.Extend(background, 2*time.Hour))
-	w.Assert(same("job") && same("thin") && !copied.Thin("thin"), "the replica lacks an extension, or the change of form")
+	w.Assert(same("job"), "the replica lacks the extension")
+	w.Assert(same("thin"), "the replica lacks the change of form")
+	w.Assert(!copied.Thin("thin"), "the replica still has a thin lock")
 }

@@ -18,7 +18,8 @@ var longTurn = interlock.WithTurn(time.Second)
 
 func TestTurnServesCallsInOrderWithoutRedis(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		mutex := a.Mutex("job", longTurn)
 		start := time.Now()
 		lease := w.Lock(mutex)
@@ -43,8 +44,8 @@ func TestTurnServesCallsInOrderWithoutRedis(t *testing.T) {
 			lease = next.Lease
 		}
 		w.Unlock(lease)
-		w.Assert(a.Await(interlock.EventReleased, 7).Fence == lease.Fence() && a.Await(interlock.EventAcquired, 7).Fence == lease.Fence(),
-			"the last lease has no events of its own")
+		w.Assert(a.Await(interlock.EventReleased, 7).Fence == lease.Fence(), "the last lease has no release event of its own")
+		w.Assert(a.Await(interlock.EventAcquired, 7).Fence == lease.Fence(), "the last lease has no acquire event of its own")
 		w.Unlock(w.Must(mutex.TryLock(background)))
 		w.Assert(a.Commands.Load() == sent, "the turn sent %d commands", a.Commands.Load()-sent)
 
@@ -56,7 +57,8 @@ func TestTurnServesCallsInOrderWithoutRedis(t *testing.T) {
 
 func TestTurnEndsWithItsLastLease(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(interlock.WithTurn(100*ms)), w.Ready()
+		a := w.Ready(interlock.WithTurn(100 * ms))
+		b := w.Ready()
 		lease := w.Lock(a.Mutex("job"))
 		second := a.Enqueue(a.Mutex("job"))
 		rival := b.Enqueue(b.Mutex("job"))
@@ -76,14 +78,16 @@ func TestTurnEndsWithItsLastLease(t *testing.T) {
 
 func TestReadersShareATurnAndItsFence(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL, longTurn), w.Ready(longTTL)
+		a := w.Ready(longTTL, longTurn)
+		b := w.Ready(longTTL)
 		reader := a.RWMutex("doc").RLocker()
 		first := w.Lock(reader)
 		writer := b.Enqueue(b.RWMutex("doc"))
 		sent := a.Commands.Load()
 		second := w.Must(reader.TryLock(background))
 		w.Unlock(first)
-		w.Assert(second.Fence() == first.Fence() && a.Commands.Load() == sent, "the second reader has a hold of its own")
+		w.Assert(second.Fence() == first.Fence(), "the second reader has a fence of its own")
+		w.Assert(a.Commands.Load() == sent, "the second reader sent a command")
 		w.HeldInRedis(b, second)
 
 		time.Sleep(time.Second)
@@ -149,9 +153,11 @@ func TestFencesOfATurnStayBelowLaterGrants(t *testing.T) {
 
 func TestLostTurnSendsItsWaitersBackToRedis(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL, longTurn), w.Ready(longTTL)
+		a := w.Ready(longTTL, longTurn)
+		b := w.Ready(longTTL)
 		lease := w.Lock(a.Mutex("job"))
-		next, rival := a.Enqueue(a.Mutex("job")), b.Enqueue(b.Mutex("job"))
+		next := a.Enqueue(a.Mutex("job"))
+		rival := b.Enqueue(b.Mutex("job"))
 		_, err := b.BreakAll(background, "job")
 		w.OK(err)
 		w.Lost(lease)
@@ -206,7 +212,8 @@ func TestOnlyEqualCallsShareATurn(t *testing.T) {
 
 func TestTurnIsSafeAsAClientsDefault(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL, longTurn), w.Ready(longTTL)
+		a := w.Ready(longTTL, longTurn)
+		b := w.Ready(longTTL)
 		for _, l := range []interlock.Locker{
 			a.Queue("job"), a.Semaphore("job", 2), a.RWMutex("job"),
 			a.Mutex("job", interlock.WithMaxHold(time.Hour)), a.Mutex("job", interlock.WithRenewal(false)),
@@ -227,8 +234,10 @@ func TestTurnIsSafeAsAClientsDefault(t *testing.T) {
 
 func TestLeaseOfATurnIsExtendedButNotUpgradedOrDetached(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTurn), w.Ready(longTTL)
-		lease, read := w.Lock(a.Mutex("job")), w.Lock(a.RWMutex("doc").RLocker())
+		a := w.Ready(longTurn)
+		b := w.Ready(longTTL)
+		lease := w.Lock(a.Mutex("job"))
+		read := w.Lock(a.RWMutex("doc").RLocker())
 		_, err := lease.Detach(background)
 		w.Invalid(err, "turn")
 		w.Invalid(a.RWMutex("doc").Upgrade(background, read), "turn")
@@ -247,7 +256,8 @@ func TestLeaseOfATurnIsExtendedButNotUpgradedOrDetached(t *testing.T) {
 
 func TestExtendEndsATurn(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTurn), w.Ready()
+		a := w.Ready(longTurn)
+		b := w.Ready()
 		lease := w.Lock(a.Mutex("job"))
 		next := a.Enqueue(a.Mutex("job"))
 		w.OK(lease.Extend(background, time.Hour))
@@ -291,9 +301,11 @@ func TestTurnOutOfRangeIsInvalid(t *testing.T) {
 // those fences, but not ahead of the clock.
 func TestBrokenTurnKeepsTheLockUntilItStopsOrEnds(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL, longTurn), w.Ready(longTTL)
+		a := w.Ready(longTTL, longTurn)
+		b := w.Ready(longTTL)
 		a.Proxy.LoseMessages(true)
-		start, lease := time.Now(), w.Lock(a.Mutex("job"))
+		start := time.Now()
+		lease := w.Lock(a.Mutex("job"))
 		_, err := b.Break(background, "job", lease.Fence())
 		w.OK(err)
 		next := w.Lock(b.Mutex("job"))
@@ -302,7 +314,8 @@ func TestBrokenTurnKeepsTheLockUntilItStopsOrEnds(t *testing.T) {
 		w.OK(w.Admin.FlushAll(background).Err())
 		w.Assert(w.Lock(b.Mutex("job")).Fence() > next.Fence(), "the fence went back")
 
-		start, lease = time.Now(), w.Lock(b.Mutex("other", longTurn))
+		start = time.Now()
+		lease = w.Lock(b.Mutex("other", longTurn))
 		_, err = b.Break(background, "other", lease.Fence())
 		w.OK(err)
 		w.Is(lease.Unlock(background), interlock.ErrLeaseLost)
@@ -315,7 +328,8 @@ func TestTurnBrokenBeforeItsGrantArrivesIsRequestedAgain(t *testing.T) {
 	for _, ttl := range []time.Duration{time.Second, 15 * time.Second} {
 		t.Run(ttl.String(), func(t *testing.T) {
 			locktest.InVirtualTime(t, func(w *locktest.World) {
-				a, b := w.Ready(longTurn, interlock.WithTTL(ttl)), w.Ready()
+				a := w.Ready(longTurn, interlock.WithTTL(ttl))
+				b := w.Ready()
 				trap := a.Proxy.Trap(locktest.Acquire, redistest.StallReply)
 				attempt := w.Begin(a.Mutex("job").Lock)
 				w.Wait(trap.Answered, "the grant")

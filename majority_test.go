@@ -85,10 +85,12 @@ func (v voter) hang() {
 
 func TestMajoritySurvivesTheLossOfAMinority(t *testing.T) {
 	fiveServers(t, func(w *locktest.World, servers []*locktest.World) {
-		a, b := newVoter(servers, longTTL), newVoter(servers, longTTL)
+		a := newVoter(servers, longTTL)
+		b := newVoter(servers, longTTL)
 		lease := w.Lock(a.majority())
 		w.Until("the late votes join", func() bool { return len(lease.Parts()) == 5 })
-		w.Assert(lease.Fence() == 0 && lease.Name() == "job", "fence %d, name %q", lease.Fence(), lease.Name())
+		w.Assert(lease.Fence() == 0, "got the fence %d", lease.Fence())
+		w.Assert(lease.Name() == "job", "got the name %q", lease.Name())
 		w.Taken(b.majority())
 		w.Is(errorOf(a.majority().Lock(lease.Context())), interlock.ErrDeadlock)
 		for _, n := range b[:2] {
@@ -140,7 +142,8 @@ func TestMajorityWithServersDown(t *testing.T) {
 
 func TestMajorityHolderIsToldBeforeARivalWins(t *testing.T) {
 	fiveServers(t, func(w *locktest.World, servers []*locktest.World) {
-		a, b := newVoter(servers, interlock.WithTTL(time.Second)), newVoter(servers, longTTL)
+		a := newVoter(servers, interlock.WithTTL(time.Second))
+		b := newVoter(servers, longTTL)
 		work, finish := w.Running(a.majority())
 		a[:3].hang()
 		w.Lock(b.majority())
@@ -228,7 +231,8 @@ func TestMajorityWaitsNoLongerThanAsked(t *testing.T) {
 func TestMajorityRefusesWhatItCannotBound(t *testing.T) {
 	t.Parallel()
 	locktest.RunVirtual(t, func(w *locktest.World) {
-		a, b := w.Node(), w.Node()
+		a := w.Node()
+		b := w.Node()
 		for reason, lockers := range map[string][]interlock.Locker{
 			"semaphore":   {a.Semaphore("job", 2), b.Semaphore("job", 2)},
 			"same client": {a.Mutex("job"), b.Mutex("job"), a.Mutex("job")},

@@ -25,11 +25,15 @@ func serveInOrder(w *locktest.World, lease *interlock.Lease, line ...*locktest.C
 
 func TestPriorityOvertakesWaitersButNoHolder(t *testing.T) {
 	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL, interlock.WithOwner("urgent"))
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL, interlock.WithOwner("urgent"))
 		lease := w.Lock(kind(a, "job"))
-		first, second := a.Enqueue(kind(a, "job")), a.Enqueue(kind(a, "job"))
-		high, highest := b.Enqueue(kind(b, "job", urgent)), b.Enqueue(kind(b, "job", interlock.WithPriority(24*time.Hour)))
-		w.Assert(b.Await(interlock.EventQueued, 2).Position == 1 && a.State("job").Waiters[1].Owner == "urgent", "got %+v", a.State("job"))
+		first := a.Enqueue(kind(a, "job"))
+		second := a.Enqueue(kind(a, "job"))
+		high := b.Enqueue(kind(b, "job", urgent))
+		highest := b.Enqueue(kind(b, "job", interlock.WithPriority(24*time.Hour)))
+		w.Assert(b.Await(interlock.EventQueued, 2).Position == 1, "the highest priority is not first")
+		w.Assert(a.State("job").Waiters[1].Owner == "urgent", "got %+v", a.State("job"))
 		w.Taken(kind(b, "job", urgent))
 		w.HeldInRedis(b, lease)
 		serveInOrder(w, lease, highest, high, first, second)
@@ -39,7 +43,8 @@ func TestPriorityOvertakesWaitersButNoHolder(t *testing.T) {
 
 func TestPriorityPassesOnlyThoseWhoWaitedLess(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL, interlock.WithPriority(10*time.Second))
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL, interlock.WithPriority(10*time.Second))
 		lease := w.Lock(a.Queue("job"))
 		old := a.Enqueue(a.Queue("job"))
 		time.Sleep(2 * ms)
@@ -73,7 +78,8 @@ func TestPriorityEntersPastABlockedHeadButTryLockDoesNot(t *testing.T) {
 // lowers that ticket.
 func TestPriorityDoesNotHideAGrantWhoseMessageWasLost(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		lease := w.Lock(a.Queue("job"))
 		served := b.Enqueue(b.Queue("job"))
 		b.Proxy.LoseMessages(true)
@@ -88,7 +94,8 @@ func TestPriorityDoesNotHideAGrantWhoseMessageWasLost(t *testing.T) {
 
 func TestPriorityOvertakesAConstantBacklog(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		batch, interactive := w.Ready(longTTL), w.Ready(longTTL, urgent)
+		batch := w.Ready(longTTL)
+		interactive := w.Ready(longTTL, urgent)
 		pool := batch.Semaphore("pool", 3)
 		running := []*interlock.Lease{w.Lock(pool), w.Lock(pool), w.Lock(pool)}
 		var backlog []*locktest.Call
@@ -102,7 +109,8 @@ func TestPriorityOvertakesAConstantBacklog(t *testing.T) {
 			call.Granted()
 			backlog[0].StillWaiting()
 			w.Unlock(call.Lease)
-			running, backlog = append(running[1:], backlog[0].Granted()), backlog[1:]
+			running = append(running[1:], backlog[0].Granted())
+			backlog = backlog[1:]
 		}
 		serveInOrder(w, running[0], backlog...)
 	})
@@ -110,7 +118,8 @@ func TestPriorityOvertakesAConstantBacklog(t *testing.T) {
 
 func TestEndlessPriorityCallsStarveNobody(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		batch, interactive := w.Ready(longTTL), w.Ready(longTTL, interlock.WithPriority(time.Second))
+		batch := w.Ready(longTTL)
+		interactive := w.Ready(longTTL, interlock.WithPriority(time.Second))
 		lease := w.Lock(interactive.Queue("job"))
 		start := time.Now()
 		call := w.Do(func(ctx context.Context) error {

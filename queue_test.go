@@ -32,7 +32,8 @@ func TestWaitersAreServedInOrder(t *testing.T) {
 func TestWaiterKeepsItsPlaceForAnHour(t *testing.T) {
 	t.Parallel()
 	locktest.RunVirtual(t, func(w *locktest.World) {
-		a, b := w.Node(), w.Node()
+		a := w.Node()
+		b := w.Node()
 		lease := w.Lock(a.Queue("job"))
 		first := b.Enqueue(b.Queue("job"))
 		since := b.State("job").Waiters[0].Since
@@ -47,7 +48,8 @@ func TestWaiterKeepsItsPlaceForAnHour(t *testing.T) {
 
 func TestQueueFull(t *testing.T) {
 	locktest.Contract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(longTTL, interlock.WithMaxWaiters(2)), w.Ready(longTTL)
+		a := w.Ready(longTTL, interlock.WithMaxWaiters(2))
+		b := w.Ready(longTTL)
 		w.Lock(kind(a, "job"))
 		w.Is(errorOf(kind(a, "job", interlock.WithMaxWaiters(0)).Lock(background)), interlock.ErrQueueFull)
 		a.Enqueue(kind(a, "job"))

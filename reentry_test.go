@@ -108,8 +108,10 @@ func TestReentryWaitQueuesLikeAnyOtherCaller(t *testing.T) {
 func TestNestedRequestsNeverQueue(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
 		n := w.Ready(longTTL)
-		pool, doc := n.Semaphore("pool", 3), n.RWMutex("doc")
-		permit, read := w.Lock(pool), w.Lock(doc.RLocker())
+		pool := n.Semaphore("pool", 3)
+		doc := n.RWMutex("doc")
+		permit := w.Lock(pool)
+		read := w.Lock(doc.RLocker())
 		w.Is(errorOf(pool.Acquire(permit.Context(), 3)), interlock.ErrDeadlock)
 		n.EnqueuePermits(pool, 3)
 		w.Is(errorOf(pool.Lock(permit.Context())), interlock.ErrDeadlock)

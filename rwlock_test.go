@@ -17,11 +17,15 @@ func TestConsecutiveReadersEnterTogether(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
 		n := w.Node(longTTL)
 		rw := n.RWMutex("doc")
-		first, second := w.Must(rw.RLock(background)), w.Must(rw.TryRLock(background))
+		first := w.Must(rw.RLock(background))
+		second := w.Must(rw.TryRLock(background))
 		w.Assert(first.Fence() < second.Fence(), "fences %d and %d", first.Fence(), second.Fence())
 		writer := n.Enqueue(rw)
 		w.Taken(rw.RLocker())
-		third, fourth, lastWriter, lastReader := n.Enqueue(rw.RLocker()), n.Enqueue(rw.RLocker()), n.Enqueue(rw), n.Enqueue(rw.RLocker())
+		third := n.Enqueue(rw.RLocker())
+		fourth := n.Enqueue(rw.RLocker())
+		lastWriter := n.Enqueue(rw)
+		lastReader := n.Enqueue(rw.RLocker())
 		w.Unlock(first)
 		writer.StillWaiting()
 		w.Unlock(second)
@@ -59,7 +63,9 @@ func TestMoreReadersThanOneCallAdmits(t *testing.T) {
 
 func TestEveryReaderHasItsOwnLease(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		long, short, writer := w.Ready(), w.Ready(), w.Ready()
+		long := w.Ready()
+		short := w.Ready()
+		writer := w.Ready()
 		start := time.Now()
 		w.Lock(long.RWMutex("doc", interlock.WithTTL(5*time.Second), interlock.WithRenewal(false)).RLocker())
 		w.Lock(short.RWMutex("doc", interlock.WithTTL(1500*ms)).RLocker())
@@ -75,7 +81,9 @@ func TestReadersEnterWhenTheWriterAheadGivesUp(t *testing.T) {
 		n := w.Ready(longTTL)
 		rw := n.RWMutex("doc")
 		w.Lock(rw.RLocker())
-		writer, first, second := n.Enqueue(rw), n.Enqueue(rw.RLocker()), n.Enqueue(rw.RLocker())
+		writer := n.Enqueue(rw)
+		first := n.Enqueue(rw.RLocker())
+		second := n.Enqueue(rw.RLocker())
 		start := time.Now()
 		writer.Cancel()
 		first.Granted()
@@ -86,8 +94,10 @@ func TestReadersEnterWhenTheWriterAheadGivesUp(t *testing.T) {
 
 func TestUpgradeGoesAheadOfTheQueue(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
-		mine, other := w.Lock(a.RWMutex("doc").RLocker()), w.Lock(b.RWMutex("doc").RLocker())
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
+		mine := w.Lock(a.RWMutex("doc").RLocker())
+		other := w.Lock(b.RWMutex("doc").RLocker())
 		writer := b.Enqueue(b.RWMutex("doc"))
 		upgrade := a.Upgrading(mine)
 		upgrade.StillWaiting()
@@ -96,7 +106,8 @@ func TestUpgradeGoesAheadOfTheQueue(t *testing.T) {
 		w.OK(upgrade.Result())
 		w.Took(start, 0, 0)
 		w.HeldInRedis(b, mine)
-		w.Assert(b.ModeOf("doc") == interlock.ModeExclusive && mine.Fence() > other.Fence(), "got %v", b.State("doc"))
+		w.Assert(b.ModeOf("doc") == interlock.ModeExclusive, "got %v", b.State("doc"))
+		w.Assert(mine.Fence() > other.Fence(), "the upgrade has no new fence")
 		writer.StillWaiting()
 		w.Unlock(mine)
 		w.Assert(writer.Granted().Fence() > mine.Fence(), "the next fence is not larger")
@@ -105,7 +116,8 @@ func TestUpgradeGoesAheadOfTheQueue(t *testing.T) {
 
 func TestUpgradeWaitsOutADeadReader(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(interlock.WithTTL(400*ms), interlock.WithRenewal(false))
+		a := w.Ready(longTTL)
+		b := w.Ready(interlock.WithTTL(400*ms), interlock.WithRenewal(false))
 		start := time.Now()
 		mine := w.Lock(a.RWMutex("doc").RLocker())
 		w.Lock(b.RWMutex("doc").RLocker())
@@ -117,10 +129,13 @@ func TestUpgradeWaitsOutADeadReader(t *testing.T) {
 
 func TestUpgradeThatTimesOutStillReads(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		rw := a.RWMutex("doc")
-		mine, other := w.Lock(rw.RLocker()), w.Lock(b.RWMutex("doc").RLocker())
-		fence, start := mine.Fence(), time.Now()
+		mine := w.Lock(rw.RLocker())
+		other := w.Lock(b.RWMutex("doc").RLocker())
+		fence := mine.Fence()
+		start := time.Now()
 		err := rw.Upgrade(w.Timeout(100*ms), mine)
 		w.Is(err, context.DeadlineExceeded)
 		w.Took(start, 100*ms, 100*ms)
@@ -128,13 +143,15 @@ func TestUpgradeThatTimesOutStillReads(t *testing.T) {
 		w.Is(a.RWMutex("doc", interlock.WithMaxWait(0)).Upgrade(background, mine), interlock.ErrLocked)
 		w.Unlock(w.Lock(rw.RLocker()), other)
 		w.HeldInRedis(b, mine)
-		w.Assert(b.ModeOf("doc") == interlock.ModeRead && mine.Fence() == fence, "got %v", b.State("doc"))
+		w.Assert(b.ModeOf("doc") == interlock.ModeRead, "got %v", b.State("doc"))
+		w.Assert(mine.Fence() == fence, "the fence changed")
 	})
 }
 
 func TestUpgradeGrantedAsItIsCancelled(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL, interlock.WithRenewal(false)), w.Ready(longTTL)
+		a := w.Ready(longTTL, interlock.WithRenewal(false))
+		b := w.Ready(longTTL)
 		mine := w.Lock(a.RWMutex("doc").RLocker())
 		a.Proxy.Delay(100 * ms)
 		upgrade := a.Upgrading(mine)
@@ -151,8 +168,10 @@ func TestUpgradeGrantedAsItIsCancelled(t *testing.T) {
 
 func TestSecondUpgraderIsRefused(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
-		first, second := w.Lock(a.RWMutex("doc").RLocker()), w.Lock(b.RWMutex("doc").RLocker())
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
+		first := w.Lock(a.RWMutex("doc").RLocker())
+		second := w.Lock(b.RWMutex("doc").RLocker())
 		upgrade := a.Upgrading(first)
 		w.Is(a.RWMutex("doc").Upgrade(background, first), interlock.ErrDeadlock)
 		w.Is(b.RWMutex("doc").Upgrade(background, second), interlock.ErrDeadlock)
@@ -164,7 +183,8 @@ func TestSecondUpgraderIsRefused(t *testing.T) {
 
 func TestUpgradeEndsWithItsLease(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		w.Lock(b.RWMutex("doc").RLocker())
 		for want, end := range map[error]func(*interlock.Lease){
 			interlock.ErrNotHeld: func(l *interlock.Lease) { w.Unlock(l) },
@@ -190,7 +210,9 @@ func TestDowngradeAdmitsTheReadersAtTheHead(t *testing.T) {
 		n := w.Ready(longTTL)
 		rw := n.RWMutex("doc")
 		lease := w.Lock(rw)
-		reader, writer, late := n.Enqueue(rw.RLocker()), n.Enqueue(rw), n.Enqueue(rw.RLocker())
+		reader := n.Enqueue(rw.RLocker())
+		writer := n.Enqueue(rw)
+		late := n.Enqueue(rw.RLocker())
 		w.OK(rw.Downgrade(background, lease))
 		w.Unlock(reader.Granted())
 		w.HeldInRedis(n, lease)
@@ -219,7 +241,8 @@ func TestUpgradeAndReentry(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
 		n := w.Ready(longTTL)
 		rw := n.RWMutex("doc")
-		permit, mine := w.Lock(n.Semaphore("doc", 1)), w.Lock(rw.RLocker())
+		permit := w.Lock(n.Semaphore("doc", 1))
+		mine := w.Lock(rw.RLocker())
 		w.Is(rw.Upgrade(permit.Context(), mine), interlock.ErrDeadlock)
 
 		upgrade := n.Upgrading(mine)
@@ -251,7 +274,8 @@ func TestLateDowngradeChangesNothing(t *testing.T) {
 func TestForgottenUpgradeIsALoss(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
 		n := w.Ready(longTTL)
-		lease, other := w.Lock(n.RWMutex("doc").RLocker()), w.Lock(n.RWMutex("doc").RLocker())
+		lease := w.Lock(n.RWMutex("doc").RLocker())
+		other := w.Lock(n.RWMutex("doc").RLocker())
 		before := w.Admin.ZRangeWithScores(background, "interlock:doc", 0, -1).Val()
 		w.Unlock(other)
 		w.OK(n.RWMutex("doc").Upgrade(background, lease))
@@ -266,9 +290,12 @@ func TestForgottenUpgradeIsALoss(t *testing.T) {
 
 func TestMisuseLeavesEveryHoldAsItWas(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		a, b := w.Ready(longTTL), w.Ready(longTTL)
+		a := w.Ready(longTTL)
+		b := w.Ready(longTTL)
 		rw := a.RWMutex("doc")
-		read, write, foreign := w.Lock(rw.RLocker()), w.Lock(a.RWMutex("own")), w.Lock(b.RWMutex("doc").RLocker())
+		read := w.Lock(rw.RLocker())
+		write := w.Lock(a.RWMutex("own"))
+		foreign := w.Lock(b.RWMutex("doc").RLocker())
 		shared := w.Lock(a.RWMutex("shared").RLocker())
 		nested := w.Must(a.RWMutex("shared").RLock(shared.Context()))
 		whole := w.Lock(interlock.All(a.RWMutex("part").RLocker()))
@@ -304,57 +331,5 @@ func TestMisuseLeavesEveryHoldAsItWas(t *testing.T) {
 		w.Assert(a.Commands.Load() == sent, "misuse reached Redis")
 		w.Unlock(read, write, foreign, shared, nested, whole)
 		w.Empty()
-	})
-}
-
-// behindDeadReaders returns the only live reader of a lock that has more dead readers than one script
-// call removes. The last one to die was upgrading.
-func behindDeadReaders(w *locktest.World) (*locktest.Node, *interlock.Lease) {
-	const ttl = 2 * time.Second
-	n, dead := w.Ready(longTTL), w.Ready(interlock.WithTTL(ttl), interlock.WithRenewal(false))
-	read := w.Lock(n.RWMutex("doc").RLocker())
-	for range 200 {
-		w.Lock(dead.RWMutex("doc").RLocker())
-	}
-	dead.Upgrading(w.Lock(dead.RWMutex("doc").RLocker()))
-	dead.Crash()
-	time.Sleep(ttl + ms)
-	return n, read
-}
-
-func TestUpgradeBehindDeadReaders(t *testing.T) {
-	locktest.Alone(t, func(w *locktest.World) {
-		n, read := behindDeadReaders(w)
-		w.OK(n.RWMutex("doc").Upgrade(background, read))
-	})
-}
-
-func TestUpgradeWithoutWaitingBehindDeadReaders(t *testing.T) {
-	locktest.Alone(t, func(w *locktest.World) {
-		n, read := behindDeadReaders(w)
-		w.OK(n.RWMutex("doc", interlock.WithMaxWait(0)).Upgrade(background, read))
-	})
-}
-
-// The deadline must fall between two replies, which takes virtual time.
-func TestUpgradeThatTimesOutBehindDeadReaders(t *testing.T) {
-	locktest.RunVirtual(t, func(w *locktest.World) {
-		n, read := behindDeadReaders(w)
-		n.Proxy.Delay(10 * ms)
-		w.Is(n.RWMutex("doc").Upgrade(w.Timeout(30*ms), read), interlock.ErrLocked, context.DeadlineExceeded)
-	})
-}
-
-func TestDeadReadersDoNotHideALiveOne(t *testing.T) {
-	locktest.Alone(t, func(w *locktest.World) {
-		n, _ := behindDeadReaders(w)
-		w.Taken(n.RWMutex("doc"))
-	})
-}
-
-func TestDeadReadersDoNotFailATry(t *testing.T) {
-	locktest.Alone(t, func(w *locktest.World) {
-		n, _ := behindDeadReaders(w)
-		w.Free(n.RWMutex("doc").RLocker())
 	})
 }

@@ -10,7 +10,8 @@ import (
 
 func TestRaisedCapacityAdmitsWaitersAtOnce(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		n, operator := w.Ready(longTTL), w.Node()
+		n := w.Ready(longTTL)
+		operator := w.Node()
 		pool := n.Semaphore("pool", 1)
 		w.Lock(pool)
 		var waiters []*locktest.Call
@@ -32,7 +33,9 @@ func TestLoweredCapacityTakesNothingFromHolders(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
 		n := w.Ready(longTTL)
 		pool := n.Semaphore("pool", 5)
-		first, second, third := w.Lock(pool), w.Lock(pool), w.Lock(pool)
+		first := w.Lock(pool)
+		second := w.Lock(pool)
+		third := w.Lock(pool)
 		w.OK(n.SetCapacity(background, "pool", 2, time.Hour))
 		waiter := n.Enqueue(pool)
 		w.OK(third.Extend(background, time.Hour))
@@ -52,7 +55,9 @@ func TestZeroCapacityPausesUntilItIsReset(t *testing.T) {
 		w.Taken(pool)
 		w.Free(n.Mutex("pool"))
 		w.Free(n.RWMutex("pool").RLocker())
-		first, second, third := n.Enqueue(pool), n.Enqueue(pool), n.Enqueue(pool)
+		first := n.Enqueue(pool)
+		second := n.Enqueue(pool)
+		third := n.Enqueue(pool)
 		w.OK(n.ResetCapacity(background, "pool"))
 		first.Granted()
 		serveInOrder(w, second.Granted(), third)
@@ -69,7 +74,8 @@ func TestRequestLargerThanASetCapacityRunsAlone(t *testing.T) {
 		pool := n.Semaphore("pool", 10)
 		w.OK(n.SetCapacity(background, "pool", 3, time.Hour))
 		lease := w.Lock(pool)
-		large, small := n.EnqueuePermits(pool, 5), n.Enqueue(pool)
+		large := n.EnqueuePermits(pool, 5)
+		small := n.Enqueue(pool)
 		w.Unlock(lease)
 		w.HeldInRedis(n, large.Granted())
 		serveInOrder(w, large.Lease, small)
@@ -106,12 +112,16 @@ func TestSetCapacityIsShown(t *testing.T) {
 		for _, capacity := range []int64{0, 1_000_000_000} {
 			w.OK(n.SetCapacity(background, "pool", capacity, time.Hour))
 			s := n.State("pool")
-			w.Assert(s.Capacity != nil && *s.Capacity == capacity && time.Until(s.CapacityExpires).Round(10*time.Minute) == time.Hour, "got %+v", s)
+			w.Assert(s.Capacity != nil, "the capacity is missing")
+			w.Assert(*s.Capacity == capacity, "got the capacity %d", *s.Capacity)
+			w.Assert(time.Until(s.CapacityExpires).Round(10*time.Minute) == time.Hour, "it expires at %v", s.CapacityExpires)
 			w.Assert(len(n.Names("*")) == 1, "List skips it")
 		}
 		w.OK(n.ResetCapacity(background, "pool"))
 		s := n.State("pool")
-		w.Assert(s.Capacity == nil && s.CapacityExpires.IsZero() && len(n.Names("*")) == 0, "got %+v", s)
+		w.Assert(s.Capacity == nil, "got %v", s)
+		w.Assert(s.CapacityExpires.IsZero(), "it expires at %v", s.CapacityExpires)
+		w.Assert(len(n.Names("*")) == 0, "List still shows it")
 		w.Empty()
 	})
 }

@@ -31,7 +31,9 @@ func TestSmallRequestsDoNotOvertakeALargeOne(t *testing.T) {
 		n := w.Node(longTTL)
 		s := n.Semaphore("pool", 5)
 		two := w.Must(s.Acquire(background, 2))
-		large, small, other := n.EnqueuePermits(s, 4), n.EnqueuePermits(s, 1), n.EnqueuePermits(s, 1)
+		large := n.EnqueuePermits(s, 4)
+		small := n.EnqueuePermits(s, 1)
+		other := n.EnqueuePermits(s, 1)
 		w.Taken(s)
 		w.Unlock(two)
 		large.Granted()
@@ -42,7 +44,8 @@ func TestSmallRequestsDoNotOvertakeALargeOne(t *testing.T) {
 
 func TestDeadLargeRequestLetsSmallOnesIn(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
-		a, b := w.Node(longTTL), w.Node(longTTL)
+		a := w.Node(longTTL)
+		b := w.Node(longTTL)
 		w.Lock(a.Semaphore("pool", 5))
 		b.EnqueuePermits(b.Semaphore("pool", 5), 5)
 		small := a.Enqueue(a.Semaphore("pool", 5))
@@ -54,7 +57,8 @@ func TestDeadLargeRequestLetsSmallOnesIn(t *testing.T) {
 func TestEachRequestBringsItsCapacity(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
 		n := w.Node(longTTL)
-		old, grown := n.Semaphore("pool", 1), n.Semaphore("pool", 1_000_000_000)
+		old := n.Semaphore("pool", 1)
+		grown := n.Semaphore("pool", 1_000_000_000)
 		w.Lock(old)
 		w.Taken(old)
 		w.Must(grown.TryAcquire(background, 999_999_999))

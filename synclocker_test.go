@@ -11,7 +11,8 @@ import (
 
 func TestSyncLocker(t *testing.T) {
 	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
-		n, other := w.Ready(longTTL), w.Ready(longTTL)
+		n := w.Ready(longTTL)
+		other := w.Ready(longTTL)
 		problems := make(chan error, 100)
 		locker := interlock.SyncLocker(kind(n, "job"), func(err error) { problems <- err })
 		count := 0
@@ -21,7 +22,8 @@ func TestSyncLocker(t *testing.T) {
 			count++
 			return nil
 		})
-		w.Assert(count == 10 && len(problems) == 0, "counted %d, with %d problems", count, len(problems))
+		w.Assert(count == 10, "counted %d", count)
+		w.Assert(len(problems) == 0, "got %d problems", len(problems))
 		locker.Unlock()
 		w.Is(<-problems, interlock.ErrNotHeld)
 

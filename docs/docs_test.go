@@ -59,7 +59,8 @@ func manual(w *locktest.World) map[string]string {
 }
 
 func TestSnippetsCompile(t *testing.T) {
-	w, source := &locktest.World{T: t}, snippetContext
+	w := &locktest.World{T: t}
+	source := snippetContext
 	for file, text := range manual(w) {
 		for _, at := range regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatchIndex(text, -1) {
 			source += fmt.Sprintf("\nfunc _() error {\n//line %s:%d\n%s\nreturn nil\n}\n", file, 1+strings.Count(text[:at[2]], "\n"), text[at[2]:at[3]])
@@ -68,7 +69,8 @@ func TestSnippetsCompile(t *testing.T) {
 	w.Assert(strings.Contains(source, "README.md"), "the README has no snippet")
 
 	dir := t.TempDir()
-	file, overlayFile := filepath.Join(dir, "snippets.go"), filepath.Join(dir, "overlay.json")
+	file := filepath.Join(dir, "snippets.go")
+	overlayFile := filepath.Join(dir, "overlay.json")
 	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {"snippets/snippets.go": file}})
 	w.OK(err)
 	w.OK(os.WriteFile(file, []byte(source), 0o600))
@@ -81,7 +83,8 @@ func TestLinkTargetsExist(t *testing.T) {
 	w := &locktest.World{T: t}
 	pages := manual(w)
 	for file, text := range pages {
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, ""), -1) {
+		prose := regexp.MustCompile("(?s)```.*?```").ReplaceAllString(text, "")
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(prose, -1) {
 			target := file
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(file), link[1])

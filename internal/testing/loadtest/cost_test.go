@@ -27,7 +27,8 @@ func TestUncontendedIsOneRoundTripEachWay(t *testing.T) {
 
 func TestHandOverNeedsNoRequestFromTheWaiter(t *testing.T) {
 	locktest.DirectContract(t, func(w *locktest.World, kind locktest.Kind) {
-		a, b := w.Ready(), w.Ready()
+		a := w.Ready()
+		b := w.Ready()
 		lease := w.Lock(kind(a, "job"))
 		waiter := b.Enqueue(kind(b, "job"))
 		sent := b.Commands.Load()
@@ -36,7 +37,9 @@ func TestHandOverNeedsNoRequestFromTheWaiter(t *testing.T) {
 		w.Unlock(lease)
 		w.HeldInRedis(a, waiter.Granted())
 		// In real time a heartbeat or the claim may fall due. There, the traps show that the grant needed neither.
-		w.Assert(w.Mem == nil || b.Commands.Load() == sent, "the waiter sent %d commands", b.Commands.Load()-sent)
+		if w.Mem != nil {
+			w.Assert(b.Commands.Load() == sent, "the waiter sent %d commands", b.Commands.Load()-sent)
+		}
 	})
 }
 
@@ -56,10 +59,12 @@ func TestAThousandWaitersAreQuiet(t *testing.T) {
 			}
 			return sum
 		}
-		start, sent := time.Now(), total()
+		start := time.Now()
+		sent := total()
 		time.Sleep(2 * time.Second)
 		rate := float64(total()-sent) / time.Since(start).Seconds()
-		w.Assert(rate > 0 && rate <= 40, "%.0f commands a second", rate)
+		w.Assert(rate > 0, "no command was counted")
+		w.Assert(rate <= 40, "%.0f commands a second", rate)
 	})
 }
 
@@ -93,9 +98,14 @@ func TestManyNamesOnTwoConnections(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	const names = 2000
 	w := locktest.RealWorld(t)
-	w.Tune = func(o *redis.Options) { o.PoolSize, o.PipelinePoolSize = 2, -1 }
-	holder, waiter := w.Ready(interlock.WithTTL(6*time.Second)), w.Ready()
-	leases, waits := make([]*interlock.Lease, names), make([]*locktest.Call, names)
+	w.Tune = func(o *redis.Options) {
+		o.PoolSize = 2
+		o.PipelinePoolSize = -1
+	}
+	holder := w.Ready(interlock.WithTTL(6 * time.Second))
+	waiter := w.Ready()
+	leases := make([]*interlock.Lease, names)
+	waits := make([]*locktest.Call, names)
 	w.Together(names, func(i int) (err error) {
 		l := locktest.Kinds[i%4].Make(waiter, fmt.Sprint(i))
 		leases[i], err = locktest.Kinds[i%4].Make(holder, l.Name()).Lock(background)

@@ -16,7 +16,8 @@ func TestHealthyUseRaisesNoErrorCounter(t *testing.T) {
 	for _, rule := range []string{"+asking", "-asking"} {
 		w := locktest.RealWorld(t)
 		w.Server.Do("acl", "setuser", "default", rule)
-		a, b := w.Ready(), w.Ready()
+		a := w.Ready()
+		b := w.Ready()
 		before := w.Server.Stat("total_error_replies:")
 		for i := range 200 {
 			name := fmt.Sprint(i)

@@ -35,7 +35,8 @@ func farFromLocks(tb testing.TB, n int, roundTrip time.Duration) (*interlock.Cli
 		return 0`, 0, first, min(first+step, n)-1)
 	}
 
-	proxy, counter := server.Proxy(), &tripCounter{}
+	proxy := server.Proxy()
+	counter := &tripCounter{}
 	proxy.Delay(roundTrip / 2)
 	far := redis.NewClient(&redis.Options{Addr: proxy.Addr})
 	far.AddHook(counter)
@@ -103,7 +104,8 @@ func BenchmarkList(b *testing.B) {
 			b.ReportMetric(float64(trips.Load())/float64(b.N), "trips/op")
 
 			// Collecting takes time, so memory has a pass of its own.
-			before, peak := liveHeap(), 0.0
+			before := liveHeap()
+			peak := 0.0
 			listExactly(b, locks, n, func(count int) {
 				if count%1000 == 0 {
 					peak = max(peak, liveHeap()-before)
