@@ -29,8 +29,8 @@ type Args struct {
 // List returns the arguments.
 func (a *Args) List() []Arg { return a.list[:a.needed] }
 
-// add takes an argument that was appended to a.free().
-func (a *Args) add(arg []byte, isDefault bool) *Args {
+// add takes an argument that was appended to a.free(). If it did not fit there, append has allocated it elsewhere.
+func (a *Args) add(arg []byte, isDefault bool) {
 	if a.used+len(arg) <= len(a.space) {
 		a.used += len(arg)
 	}
@@ -39,24 +39,25 @@ func (a *Args) add(arg []byte, isDefault bool) *Args {
 	if !isDefault {
 		a.needed = a.count
 	}
-	return a
 }
 
 func (a *Args) free() []byte { return a.space[a.used:a.used] }
 
-func (a *Args) text(s string) *Args { return a.add(append(a.free(), s...), false) }
+func (a *Args) text(s string) { a.add(append(a.free(), s...), false) }
 
-func (a *Args) textOr(s, usual string) *Args { return a.add(append(a.free(), s...), s == usual) }
+// textOr adds an argument whose default in the script is usual.
+func (a *Args) textOr(s, usual string) { a.add(append(a.free(), s...), s == usual) }
 
-func (a *Args) number(n int64) *Args { return a.add(strconv.AppendInt(a.free(), n, 10), false) }
+func (a *Args) number(n int64) { a.add(strconv.AppendInt(a.free(), n, 10), false) }
 
-func (a *Args) numberOr(n, usual int64) *Args {
-	return a.add(strconv.AppendInt(a.free(), n, 10), n == usual)
-}
+// numberOr adds an argument whose default in the script is usual.
+func (a *Args) numberOr(n, usual int64) { a.add(strconv.AppendInt(a.free(), n, 10), n == usual) }
 
-func (a *Args) flag(on bool) *Args {
+// flag adds an argument that is off by default.
+func (a *Args) flag(on bool) {
 	if on {
-		return a.text("1")
+		a.text("1")
+	} else {
+		a.textOr("0", "0")
 	}
-	return a.textOr("0", "0")
 }

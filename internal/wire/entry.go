@@ -75,7 +75,7 @@ func Note(name NoteName, value string) string {
 	return "&!" + string(name) + "=" + url.QueryEscape(value)
 }
 
-// InOffice returns the notes of a leader. The format 2 release writes only the first, and does so before it leads.
+// InOffice returns the notes of a leader. A leader that the format 2 release stored has only the first.
 func InOffice(value string) string { return Note(NoteLeader, value) + Note(NoteOffice, "1") }
 
 // OutOfOffice replaces those notes when a leader has resigned but its hold goes on.
@@ -127,6 +127,10 @@ func (r *Reply) Entries() (entries []Entry, cursor string, err error) {
 	return entries, lines[0], nil
 }
 
+// parseEntry reads a line of a page. Its words are:
+//
+//	0     1     2     3     4        5    6       7        8   9      10     11    12
+//	token state stamp fence deadline mode permits capacity ttl prefix client owner metadata and notes
 func parseEntry(line string) (e Entry, ok bool) {
 	words := strings.SplitN(line, " ", 13)
 	if len(words) < 13 || len(words[1]) != 1 || len(words[5]) != 1 {
@@ -140,7 +144,10 @@ func parseEntry(line string) (e Entry, ok bool) {
 	users, own, _ := strings.Cut(words[12], "&!")
 	metadata, metadataErr := parseQuery[string](users)
 	notes, notesErr := parseQuery[NoteName](strings.ReplaceAll(own, "&!", "&"))
-	e.TTL, e.Owner, e.Metadata, e.Notes = time.Duration(ttl)*time.Millisecond, owner, metadata, notes
+	e.TTL = time.Duration(ttl) * time.Millisecond
+	e.Owner = owner
+	e.Metadata = metadata
+	e.Notes = notes
 	return e, timesOK && sizeOK && errors.Join(ownerErr, metadataErr, notesErr) == nil
 }
 

@@ -30,8 +30,14 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 		if h.Stamp <= l.fence {
 			t.Fatalf("a grant has the fence %d after %d", h.Stamp, l.fence)
 		}
-		set := k.CapacityEnds > l.now
-		if h.Permits > 0 && (!set && permits > h.Capacity || set && (k.Capacity == 0 || permits > max(k.Capacity, h.Permits))) {
+		allowed := h.Capacity
+		if k.CapacityEnds > l.now {
+			allowed = k.Capacity
+			if allowed > 0 {
+				allowed = max(allowed, h.Permits) // A larger request runs alone.
+			}
+		}
+		if h.Permits > 0 && permits > allowed {
 			t.Fatalf("too many permits: %+v", holders)
 		}
 	}
@@ -42,8 +48,11 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 		l.fence = max(l.fence, release.Fence)
 	}
 
-	if k.Last > 0 && (k.Needed() > max(l.expires, l.now) || l.expires > max(k.Needed(), l.now+wire.SessionTTL.Microseconds())+1000) {
-		t.Fatalf("the key expires at %d, and is needed until %d", l.expires, k.Needed())
+	if k.Last > 0 && k.Needed() > max(l.expires, l.now) {
+		t.Fatalf("the key expires at %d, but is needed until %d", l.expires, k.Needed())
+	}
+	if k.Last > 0 && l.expires > max(k.Needed(), l.now+wire.SessionTTL.Microseconds())+1000 {
+		t.Fatalf("the key stays until %d, but is needed only until %d", l.expires, k.Needed())
 	}
 	_, moved := op.(*wire.Transfer)
 	if moved || r.Status == wire.DuplicateServer || r.Status == wire.Late {

@@ -165,13 +165,17 @@ func (l *lab) messages() (messages []model.Message) {
 // load reads the key as docs/format.md describes it, and checks that its members add up.
 func (l *lab) load(t *rapid.T) {
 	k := &model.Lock{Sessions: map[string]int64{}, Tombstones: map[string]int64{}}
-	l.lock, l.lingering = k, map[string]bool{}
+	l.lock = k
+	l.lingering = map[string]bool{}
 	value, err := l.rdb.Get(background, labKey).Result()
 	if err == nil {
 		words := strings.SplitN(value, " ", 6)
 		p := model.NewEntry(words[2], words[5])
-		p.Stamp, p.Fence, p.Deadline = integer(words[3]), integer(words[3]), integer(words[4])
-		k.Holders, k.Last = []model.Entry{p}, p.Stamp
+		p.Stamp = integer(words[3])
+		p.Fence = integer(words[3])
+		p.Deadline = integer(words[4])
+		k.Holders = []model.Entry{p}
+		k.Last = p.Stamp
 		return
 	}
 	members := l.rdb.ZRange(background, labKey, 0, -1).Val()
@@ -189,17 +193,32 @@ func (l *lab) load(t *rapid.T) {
 		permits += h.Permits
 	}
 	header := strings.Split(members[0], " ")
-	k.Last, k.Upgrader = integer(header[2]), header[7]
-	if header[3] == "1" != (counts['d'] > 0 && k.Holders[0].Mode == wire.Exclusive) || integer(header[4]) != int64(counts['d']) ||
-		integer(header[5]) != permits || integer(header[6]) != int64(counts['q']) || counts['t'] != counts['d']+counts['q'] ||
-		counts['#'] > 0 || counts['u'] > 1 || counts['x'] > 1 || counts['y'] > 1 || counts['v'] != counts['w'] ||
-		slices.ContainsFunc(k.Waiters, func(w model.Entry) bool { return k.Sessions[w.Client] == 0 }) {
-		t.Fatalf("the members do not add up: %q", members)
+	k.Last = integer(header[2])
+	k.Upgrader = header[7]
+	isExclusive := len(k.Holders) > 0 && k.Holders[0].Mode == wire.Exclusive
+	lacksSession := func(w model.Entry) bool { return k.Sessions[w.Client] == 0 }
+	for fact, holds := range map[string]bool{
+		"the header says whether the holder is exclusive": (header[3] == "1") == isExclusive,
+		"the header counts the holders":                   integer(header[4]) == int64(counts['d']),
+		"the header counts the permits":                   integer(header[5]) == permits,
+		"the header counts the waiters":                   integer(header[6]) == int64(counts['q']),
+		"there is a pointer for each entry":               counts['t'] == counts['d']+counts['q'],
+		"there is one header":                             counts['#'] == 0,
+		"there is at most one trailer":                    counts['u'] <= 1,
+		"there is at most one result":                     counts['x'] <= 1,
+		"there is at most one failure":                    counts['y'] <= 1,
+		"each tombstone has both of its members":          counts['v'] == counts['w'],
+		"each waiter has a session":                       !slices.ContainsFunc(k.Waiters, lacksSession),
+	} {
+		if !holds {
+			t.Fatalf("it is not true that %s: %q", fact, members)
+		}
 	}
 }
 
 func (l *lab) loadMember(t *rapid.T, member string, members []string) {
-	k, words := l.lock, strings.SplitN(member, " ", 6)
+	k := l.lock
+	words := strings.SplitN(member, " ", 6)
 	switch member[0] {
 	case 'd', 'q':
 		p := model.NewEntry(member[17:39], words[5])
@@ -211,8 +230,11 @@ func (l *lab) loadMember(t *rapid.T, member string, members []string) {
 			k.Waiters = append(k.Waiters, p)
 			return
 		}
-		p.Deadline, p.Released = integer(member[1:17]), words[1] == "r"
-		p.Stamp, p.Fence, p.Sequence = integer(words[2]), integer(words[3]), integer(words[4])
+		p.Deadline = integer(member[1:17])
+		p.Released = words[1] == "r"
+		p.Stamp = integer(words[2])
+		p.Fence = integer(words[3])
+		p.Sequence = integer(words[4])
 		k.Holders = append(k.Holders, p)
 	case 's':
 		client := words[0][1:]
@@ -222,10 +244,14 @@ func (l *lab) loadMember(t *rapid.T, member string, members []string) {
 			t.Fatalf("the session %q does not cover its waiters: %q", member, members)
 		}
 	case 'u':
-		k.Capacity, k.CapacityEnds, k.Overtaken, k.OvertakenAt = integer(words[2]), integer(words[3]), integer(words[4]), integer(words[5])
+		k.Capacity = integer(words[2])
+		k.CapacityEnds = integer(words[3])
+		k.Overtaken = integer(words[4])
+		k.OvertakenAt = integer(words[5])
 	case 'w':
 		trailer := members[slices.IndexFunc(members, func(member string) bool { return member[0] == 'u' })]
-		deadline, tombstonesEnd := integer(member[1:17]), integer(strings.Fields(trailer)[1])
+		deadline := integer(member[1:17])
+		tombstonesEnd := integer(strings.Fields(trailer)[1])
 		l.lingering[member[17:]] = deadline <= l.now
 		if deadline > tombstonesEnd {
 			t.Fatalf("the trailer does not cover %q", member)

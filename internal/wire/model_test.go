@@ -132,7 +132,8 @@ func rarely(t *rapid.T, label string) bool { return pick(t, label, false, false,
 func (l *lab) newRequest(t *rapid.T, mode wire.Mode) *wire.Acquire {
 	r := wire.Params{Mode: mode, Prefix: len("p:"), Client: pick(t, "client", "a", "b", "c"), TTL: pick(t, "ttl", 15*time.Second, 2*time.Second, 500*time.Millisecond)}
 	if mode == wire.Permits {
-		r.Permits, r.Capacity = pick[int64](t, "permits", 1, 2, 3), pick[int64](t, "capacity", 3, 5)
+		r.Permits = pick[int64](t, "permits", 1, 2, 3)
+		r.Capacity = pick[int64](t, "capacity", 3, 5)
 	}
 	tokenPrefix := len(l.asked)
 	if tokenPrefix > 0 && rarely(t, "same prefix") && rarely(t, "same prefix, second draw") {
@@ -145,7 +146,8 @@ func (l *lab) newRequest(t *rapid.T, mode wire.Mode) *wire.Acquire {
 
 func (l *lab) drawAcquire(t *rapid.T, mode wire.Mode) wire.Op {
 	op := l.newRequest(t, mode)
-	op.Limit, op.Echo = pick(t, "limit", 100, 100, 2, 0), rarely(t, "echo")
+	op.Limit = pick(t, "limit", 100, 100, 2, 0)
+	op.Echo = rarely(t, "echo")
 	op.HeadStart = pick(t, "head start", 0, 0, 0, time.Millisecond, time.Minute)
 	op.Ticket = pick(t, "ticket", 0, 0, 0, 0, l.now-1000, l.now+1000)
 	op.Once = mode == wire.Exclusive && rarely(t, "once")
@@ -184,7 +186,9 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 	switch name {
 	case "rejoin":
 		again := *earlier
-		again.Limit, again.Ticket, again.Since = 100, l.now-pick[int64](t, "waited", 1000, 5_000_000), l.now-pick[int64](t, "since", 0, 5_000_000)
+		again.Limit = 100
+		again.Ticket = l.now - pick[int64](t, "waited", 1000, 5_000_000)
+		again.Since = l.now - pick[int64](t, "since", 0, 5_000_000)
 		return &again
 	case "release":
 		return &wire.Release{
@@ -210,7 +214,8 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 		return &wire.Advance{}
 	case "change":
 		if p.Fence != 0 && p.Mode != wire.Permits {
-			grant.Sequence, grant.Mode = p.Sequence+1, pick(t, "new mode", wire.Exclusive, wire.Read)
+			grant.Sequence = p.Sequence + 1
+			grant.Mode = pick(t, "new mode", wire.Exclusive, wire.Read)
 		}
 	}
 	return &wire.Renew{
@@ -225,7 +230,9 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 // before the dead were cleared: the model has no bound on work.
 func (l *lab) step(t *rapid.T, req request, steps int) {
 	t.Logf("at %d: %q", l.now, req.args)
-	before, after, lingering := l.lock, l.lock.Clone(), l.lingering
+	before := l.lock
+	after := l.lock.Clone()
+	lingering := l.lingering
 	wanted, published := after.Apply(req.op, req.notAfter, l.now)
 	reply := l.run(t, req, steps)
 	for more := reply.More; more; {
@@ -235,7 +242,8 @@ func (l *lab) step(t *rapid.T, req request, steps int) {
 	l.checkInvariants(t, before, req.op, reply)
 	l.checkPages(t)
 
-	got, want := l.outcome(reply, l.lock.Clone(), l.messages(), lingering), l.outcome(wanted, after, published, lingering)
+	got := l.outcome(reply, l.lock.Clone(), l.messages(), lingering)
+	want := l.outcome(wanted, after, published, lingering)
 	switch req.op.(type) {
 	case *wire.Acquire, *wire.Renew, *wire.Heartbeat: // The other operations admit waiters last, so a later call completes them.
 		if reply.More {
@@ -250,9 +258,13 @@ func (l *lab) step(t *rapid.T, req request, steps int) {
 
 // outcome formats everything on which the script and the model must agree. checkAdvice checks the time to poll.
 func (l *lab) outcome(r wire.Reply, k *model.Lock, messages []model.Message, lingering map[string]bool) string {
-	r.Now, r.NextChange, r.More, r.Standalone = 0, 0, false, false
+	r.Now = 0
+	r.NextChange = 0
+	r.More = false
+	r.Standalone = false
 	if r.Status == wire.Alive && r.Text == "" {
-		r.Overtaken, r.OvertakenAt = 0, 0
+		r.Overtaken = 0
+		r.OvertakenAt = 0
 	}
 	var told []string
 	for _, m := range messages {

@@ -99,10 +99,20 @@ func (op *Acquire) Encode(a *Args, at Attempt) {
 	if !op.Once {
 		at.MaxText = 0
 	}
-	a.text(op.Token).text(op.Params + at.shardNote()).number(op.TTL.Milliseconds()).number(at.NotAfter()).number(int64(len(at.Key)))
+	a.text(op.Token)
+	a.text(op.Params + at.shardNote())
+	a.number(op.TTL.Milliseconds())
+	a.number(at.NotAfter())
+	a.number(int64(len(at.Key)))
 	// Echo comes first of those with a default, because a client that has never waited always sets it.
-	a.flag(op.Echo).textOr(form, "thin").numberOr(int64(op.Limit), DefaultLimit).flag(op.Once).numberOr(int64(at.MaxText), 0)
-	a.numberOr(op.Since, 0).numberOr(op.Ticket, 0).numberOr(op.HeadStart.Microseconds(), 0)
+	a.flag(op.Echo)
+	a.textOr(form, "thin")
+	a.numberOr(int64(op.Limit), DefaultLimit)
+	a.flag(op.Once)
+	a.numberOr(int64(at.MaxText), 0)
+	a.numberOr(op.Since, 0)
+	a.numberOr(op.Ticket, 0)
+	a.numberOr(op.HeadStart.Microseconds(), 0)
 }
 
 // A Grant is what a holder knows about its hold, and the mode that it wants. Every
@@ -142,10 +152,19 @@ func (op *Renew) Encode(a *Args, at Attempt) {
 	if op.Sequence > 0 {
 		fence = op.Fence
 	}
-	a.text(op.Token).number(op.Extension.Microseconds()).numberOr(op.Stamp, 0).numberOr(op.Start, 0).textOr(string(op.Mode), string(Exclusive))
-	a.numberOr(op.MaxHold.Microseconds(), 0).numberOr(op.Sequence, 0).numberOr(fence, 0).numberOr(int64(op.Detachment), 0).flag(op.Tombstone)
+	a.text(op.Token)
+	a.number(op.Extension.Microseconds())
+	a.numberOr(op.Stamp, 0)
+	a.numberOr(op.Start, 0)
+	a.textOr(string(op.Mode), string(Exclusive))
+	a.numberOr(op.MaxHold.Microseconds(), 0)
+	a.numberOr(op.Sequence, 0)
+	a.numberOr(fence, 0)
+	a.numberOr(int64(op.Detachment), 0)
+	a.flag(op.Tombstone)
 	if op.Office != "" {
-		new(Announce).Encode(a.text(op.Office), at)
+		a.text(op.Office)
+		new(Announce).Encode(a, at)
 	}
 }
 
@@ -164,7 +183,10 @@ func (*Release) Script() *scripts.Script { return scripts.Release }
 
 // Encode implements [Op].
 func (op *Release) Encode(a *Args, _ Attempt) {
-	a.text(op.Token).numberOr(op.Fence, 0).flag(op.Tombstone).numberOr(op.NotBefore, 0)
+	a.text(op.Token)
+	a.numberOr(op.Fence, 0)
+	a.flag(op.Tombstone)
+	a.numberOr(op.NotBefore, 0)
 }
 
 // Heartbeat keeps a client's waiters alive.
@@ -179,7 +201,10 @@ func (*Heartbeat) Script() *scripts.Script { return scripts.Heartbeat }
 
 // Encode implements [Op].
 func (op *Heartbeat) Encode(a *Args, at Attempt) {
-	a.text(op.Client).number(int64(op.Prefix)).number(int64(len(at.Key))).flag(op.Echo)
+	a.text(op.Client)
+	a.number(int64(op.Prefix))
+	a.number(int64(len(at.Key)))
+	a.flag(op.Echo)
 	if op.Echo {
 		a.textOr(at.shardNote(), "")
 	}
@@ -212,7 +237,11 @@ func (op *Transfer) Encode(a *Args, at Attempt) {
 	if !op.Back {
 		notAfter = at.NotAfter()
 	}
-	a.text(strings.Join(op.From, " ")).text(op.To).text(op.Params).number(notAfter).flag(op.Tombstone)
+	a.text(strings.Join(op.From, " "))
+	a.text(op.To)
+	a.text(op.Params)
+	a.number(notAfter)
+	a.flag(op.Tombstone)
 }
 
 // Break ends a hold if it has the fence, or with 0 any.
@@ -226,7 +255,8 @@ func (*Break) Script() *scripts.Script { return scripts.Break }
 
 // Encode implements [Op].
 func (op *Break) Encode(a *Args, _ Attempt) {
-	a.text(op.Token).number(op.Fence)
+	a.text(op.Token)
+	a.number(op.Fence)
 }
 
 // FirstCursor is where the first [Page] starts.
@@ -245,7 +275,10 @@ func (*Page) Script() *scripts.Script { return scripts.Page }
 
 // Encode implements [Op].
 func (op *Page) Encode(a *Args, at Attempt) {
-	a.text(op.Cursor).number(int64(op.Size)).number(int64(at.MaxText)).flag(op.Contended)
+	a.text(op.Cursor)
+	a.number(int64(op.Size))
+	a.number(int64(at.MaxText))
+	a.flag(op.Contended)
 }
 
 // Record turns the hold of a Once into its record.
@@ -263,7 +296,12 @@ func (*Record) Script() *scripts.Script { return scripts.Record }
 
 // Encode implements [Op].
 func (op *Record) Encode(a *Args, _ Attempt) {
-	a.text(op.Token).number(op.Stamp).number(op.TTL.Microseconds()).flag(op.Tombstone).flag(op.Failed).text(op.Text)
+	a.text(op.Token)
+	a.number(op.Stamp)
+	a.number(op.TTL.Microseconds())
+	a.flag(op.Tombstone)
+	a.flag(op.Failed)
+	a.text(op.Text)
 }
 
 // Forget drops the record of a Once. If the grant is still running, it keeps that from being recorded.
@@ -277,7 +315,8 @@ func (*Forget) Script() *scripts.Script { return scripts.Forget }
 
 // Encode implements [Op].
 func (op *Forget) Encode(a *Args, _ Attempt) {
-	a.text(op.Token).number(op.Stamp)
+	a.text(op.Token)
+	a.number(op.Stamp)
 }
 
 // Capacity sets a capacity for Length, or with 0 removes the setting.
@@ -292,7 +331,10 @@ func (*Capacity) Script() *scripts.Script { return scripts.Capacity }
 
 // Encode implements [Op].
 func (op *Capacity) Encode(a *Args, at Attempt) {
-	a.text(op.Token).number(at.NotAfter()).number(op.Capacity).number(op.Length.Microseconds())
+	a.text(op.Token)
+	a.number(at.NotAfter())
+	a.number(op.Capacity)
+	a.number(op.Length.Microseconds())
 }
 
 // Announce tells the observers of an election to read it again.
@@ -302,4 +344,7 @@ type Announce struct{}
 func (*Announce) Script() *scripts.Script { return scripts.Announce }
 
 // Encode implements [Op]. The channel is the key as the client knows it, before any hook.
-func (*Announce) Encode(a *Args, at Attempt) { a.text(at.Key).flag(at.shardNote() != "") }
+func (*Announce) Encode(a *Args, at Attempt) {
+	a.text(at.Key)
+	a.flag(at.shardNote() != "")
+}

@@ -71,9 +71,12 @@ func ParseReply(op Op, text string, err error) (Reply, error) {
 	}
 	if acquire, ok := op.(*Acquire); ok && text != "" && text[0] <= '9' {
 		if now, err := strconv.ParseInt(text, 10, 64); err == nil { // The short form of a grant.
-			return Reply{Status: Held, Now: now, Stamp: now, Fence: now, Deadline: now + acquire.TTL.Milliseconds()*1000}, nil
+			deadline := now + acquire.TTL.Milliseconds()*1000
+			return Reply{Status: Held, Now: now, Stamp: now, Fence: now, Deadline: deadline}, nil
 		}
 	}
+
+	// Any other reply is <status> <flags> <now> <a> <b> <c> <text>, and the status says what a, b and c are.
 	status, rest, _ := strings.Cut(text, " ")
 	flags, rest, _ := strings.Cut(rest, " ")
 	r := Reply{Status: Status(status)}
@@ -82,13 +85,20 @@ func ParseReply(op Op, text string, err error) (Reply, error) {
 	r.Text, ok = cutNumbers(rest, &r.Now, &a, &b, &c)
 	switch r.Status {
 	case Held, Upgrading, UpgradeRefused:
-		r.Stamp, r.Fence, r.Deadline = a, b, c
+		r.Stamp = a
+		r.Fence = b
+		r.Deadline = c
 	case Queued, Locked, Full, Foreign:
-		r.Ticket, r.NextChange, r.Position = a, b, c
+		r.Ticket = a
+		r.NextChange = b
+		r.Position = c
 	case Alive:
-		r.Overtaken, r.NextChange, r.OvertakenAt = a, b, c
+		r.Overtaken = a
+		r.NextChange = b
+		r.OvertakenAt = c
 	case Paged:
-		r.Capacity, r.CapacityEnds = a, b
+		r.Capacity = a
+		r.CapacityEnds = b
 	case Large:
 		r.Size = a
 	case Recorded, RunFailed:
@@ -101,7 +111,11 @@ func ParseReply(op Op, text string, err error) (Reply, error) {
 		return Reply{}, fmt.Errorf("unreadable reply %.100q", text)
 	}
 	has := func(flag byte) bool { return strings.IndexByte(flags, flag) >= 0 }
-	r.More, r.Standalone, r.PublishFailed, r.SessionExpired, r.HasRecord = has('m'), has('s'), has('u'), has('l'), has('r')
+	r.More = has('m')
+	r.Standalone = has('s')
+	r.PublishFailed = has('u')
+	r.SessionExpired = has('l')
+	r.HasRecord = has('r')
 	return r, nil
 }
 
@@ -112,10 +126,14 @@ func ParseMessage(text string) (token string, r Reply) {
 	status, text, _ := strings.Cut(text, " ")
 	r.Status = Status(status)
 	_, ok := cutNumbers(text, &r.Now, &r.Stamp, &r.Fence, &r.Deadline)
-	switch {
-	case ok && (r.Status == Held || r.Status == Gone || r.Status == Recorded):
+	if !ok {
+		return token, Reply{Status: Queued}
+	}
+	if r.Status == Held || r.Status == Gone || r.Status == Recorded {
 		return token, r
-	case ok && r.Status == Queued:
+	}
+	if r.Status == Queued {
+		// The time of the next change is in the place where a grant has its deadline.
 		return token, Reply{Status: Queued, Now: r.Now, NextChange: r.Deadline}
 	}
 	return token, Reply{Status: Queued}
@@ -164,5 +182,9 @@ func (r *Reply) Owner() string {
 // queue. seen is the server's time when it was last known to be there. scripts/heartbeat.lua has the rule.
 func (r *Reply) MayHaveLeft(token string, ticket, seen int64) bool {
 	beforeHead := r.Text == "" || fmt.Sprintf("%016d%s", ticket, token) < r.Text
-	return seen <= r.Now && (beforeHead || ticket <= r.Overtaken && seen <= r.OvertakenAt)
+	overtaken := ticket <= r.Overtaken && seen <= r.OvertakenAt
+	if seen > r.Now {
+		return false // The heartbeat is older than what is known about the waiter.
+	}
+	return beforeHead || overtaken
 }

@@ -27,7 +27,8 @@ type ServerInfo struct {
 // Observe learns from a reply that arrived at now.
 func (s *ServerInfo) Observe(r *Reply, now time.Time) {
 	if r.Now != 0 {
-		s.clock, s.read = r.Now, now
+		s.clock = r.Now
+		s.read = now
 	}
 	s.standalone = s.standalone || r.Standalone
 }

@@ -41,7 +41,7 @@ type Record struct {
 	At   int64
 }
 
-// An Entry is a holder or a waiter, whose Stamp is its ticket.
+// An Entry is a holder or a waiter, whose Stamp is its ticket. Only a holder has a Fence.
 type Entry struct {
 	Token, Client                     string
 	Mode                              wire.Mode
@@ -64,10 +64,15 @@ var officeNotes = regexp.MustCompile(`(&!leader=[^&]*)?&!office=.`)
 func NewEntry(token, params string) Entry {
 	words := strings.SplitN(params, " ", 8)
 	p := Entry{Token: token, Client: words[5], Mode: wire.Mode(params[0])}
-	p.Permits, p.Capacity, p.TTL = number(words[1]), number(words[2]), 1000*number(words[3])
-	p.Turn, p.Detachment = noteValue(words[7], "turn"), wire.Detachment(noteValue(words[7], "detachment"))
+	p.Permits = number(words[1])
+	p.Capacity = number(words[2])
+	p.TTL = 1000 * number(words[3])
+	p.Turn = noteValue(words[7], "turn")
+	p.Detachment = wire.Detachment(noteValue(words[7], "detachment"))
 	has := func(note string) bool { return strings.Contains(words[7], "&!"+note) }
-	p.Done, p.Failed, p.Forgotten = has("done="), has("failed="), has("forgotten=")
+	p.Done = has("done=")
+	p.Failed = has("failed=")
+	p.Forgotten = has("forgotten=")
 	p.Office = officeNotes.FindString(words[7])
 	return p
 }
@@ -91,7 +96,10 @@ func number(text string) int64 {
 // Clone returns a copy that shares nothing.
 func (k *Lock) Clone() *Lock {
 	c := *k
-	c.Holders, c.Waiters, c.Sessions, c.Tombstones = slices.Clone(k.Holders), slices.Clone(k.Waiters), maps.Clone(k.Sessions), maps.Clone(k.Tombstones)
+	c.Holders = slices.Clone(k.Holders)
+	c.Waiters = slices.Clone(k.Waiters)
+	c.Sessions = maps.Clone(k.Sessions)
+	c.Tombstones = maps.Clone(k.Tombstones)
 	return &c
 }
 
@@ -105,7 +113,7 @@ func Find(entries []Entry, token string) *Entry {
 	return nil
 }
 
-// Expiry is until when a entry lives, unless it is renewed.
+// Expiry is until when an entry lives, unless it is renewed.
 func (k *Lock) Expiry(p Entry) int64 {
 	if p.Fence == 0 {
 		return k.Sessions[p.Client]
@@ -127,9 +135,11 @@ func (k *Lock) Needed() int64 {
 
 // Apply runs one attempt of an operation. An attempt that can take the lock does nothing from the time notAfter.
 func (k *Lock) Apply(op wire.Op, notAfter, now int64) (r wire.Reply, published []Message) {
-	k.now, k.messages = now, nil
+	k.now = now
+	k.messages = nil
 	if k.Sessions == nil {
-		k.Sessions, k.Tombstones = map[string]int64{}, map[string]int64{}
+		k.Sessions = map[string]int64{}
+		k.Tombstones = map[string]int64{}
 	}
 	switch op := op.(type) {
 	case *wire.Acquire:
@@ -164,16 +174,19 @@ func (k *Lock) Apply(op wire.Op, notAfter, now int64) (r wire.Reply, published [
 func (k *Lock) Tidy(now int64) {
 	maps.DeleteFunc(k.Tombstones, func(_ string, deadline int64) bool { return deadline <= now })
 	if k.CapacityEnds <= now {
-		k.Capacity, k.CapacityEnds = 0, 0
+		k.Capacity = 0
+		k.CapacityEnds = 0
 	}
 	if len(k.Waiters) == 0 {
-		k.Overtaken, k.OvertakenAt = 0, 0
+		k.Overtaken = 0
+		k.OvertakenAt = 0
 	}
 }
 
 func (k *Lock) remove(token string) {
 	gone := func(p Entry) bool { return p.Token == token }
-	k.Holders, k.Waiters = slices.DeleteFunc(k.Holders, gone), slices.DeleteFunc(k.Waiters, gone)
+	k.Holders = slices.DeleteFunc(k.Holders, gone)
+	k.Waiters = slices.DeleteFunc(k.Waiters, gone)
 	if k.Upgrader == token {
 		k.Upgrader = ""
 	}
@@ -184,7 +197,10 @@ func (k *Lock) remove(token string) {
 
 // live returns the entry with a token. If that has expired, it is removed instead.
 func (k *Lock) live(token string) *Entry {
-	p := cmp.Or(Find(k.Holders, token), Find(k.Waiters, token))
+	p := Find(k.Holders, token)
+	if p == nil {
+		p = Find(k.Waiters, token)
+	}
 	if p != nil && k.Expiry(*p) <= k.now {
 		k.remove(token)
 		return nil
@@ -214,14 +230,17 @@ func (k *Lock) Fits(p Entry, now int64) bool {
 	case p.Mode != wire.Permits:
 		return true
 	case k.CapacityEnds > now:
-		return k.Capacity > 0 && (used == 0 || used+p.Permits <= k.Capacity)
+		// A request that is larger than a set capacity runs alone, or it would block the queue.
+		fits := used == 0 || used+p.Permits <= k.Capacity
+		return k.Capacity > 0 && fits
 	}
 	return used+p.Permits <= p.Capacity
 }
 
 func (k *Lock) grant(p Entry, limit int64) *Entry {
 	p.Stamp = k.stamp()
-	p.Fence, p.Deadline = p.Stamp, min(k.now+p.TTL, limit)
+	p.Fence = p.Stamp
+	p.Deadline = min(k.now+p.TTL, limit)
 	k.Holders = append(k.Holders, p)
 	return &k.Holders[len(k.Holders)-1]
 }
@@ -232,21 +251,24 @@ func (p *Entry) reply(status wire.Status) wire.Reply {
 
 func (k *Lock) publish(p Entry, r wire.Reply) {
 	r.Now = k.now
-	k.messages = append(k.messages, Message{p.Client, p.Token, r})
+	k.messages = append(k.messages, Message{Client: p.Client, Token: p.Token, Reply: r})
 }
 
 func (k *Lock) advance() {
 	for _, h := range slices.Clone(k.Holders) {
-		k.live(h.Token)
+		k.live(h.Token) // This removes it if it has expired.
 	}
 	if k.Upgrader != "" && len(k.Holders) == 1 {
 		h := &k.Holders[0]
-		h.Mode, h.Fence, k.Upgrader = wire.Exclusive, k.stamp(), ""
+		h.Mode = wire.Exclusive
+		h.Fence = k.stamp()
+		k.Upgrader = ""
 		k.publish(*h, h.reply(wire.Held))
 	}
 	// A dead waiter stays until it could be granted the lock, so that a late heartbeat can keep its place.
 	for len(k.Waiters) > 0 && !k.exclusive() {
-		head, session := k.Waiters[0], k.Sessions[k.Waiters[0].Client]
+		head := k.Waiters[0]
+		session := k.Sessions[head.Client]
 		if session > k.now && !k.Fits(head, k.now) {
 			return
 		}
@@ -274,7 +296,10 @@ func (k *Lock) nextChange() int64 {
 	if k.CapacityEnds > k.now {
 		at = min(at, k.CapacityEnds)
 	}
-	return at % math.MaxInt64
+	if at == math.MaxInt64 {
+		return 0
+	}
+	return at
 }
 
 func (k *Lock) addTombstone(token string, on bool) {
@@ -288,7 +313,10 @@ func (k *Lock) late(token string, notAfter int64) bool {
 }
 
 func compareWaiters(a, b Entry) int {
-	return cmp.Or(cmp.Compare(a.Stamp, b.Stamp), cmp.Compare(a.Token, b.Token))
+	if a.Stamp != b.Stamp {
+		return cmp.Compare(a.Stamp, b.Stamp)
+	}
+	return cmp.Compare(a.Token, b.Token)
 }
 
 func micros(d time.Duration) int64 { return d.Microseconds() }

@@ -47,10 +47,22 @@ func (k *Lock) acquire(op *wire.Acquire, notAfter int64) wire.Reply {
 		k.publish(Entry{Client: p.Client}, wire.Reply{Status: wire.Queued})
 	}
 	position, _ := slices.BinarySearchFunc(k.Waiters, *p, compareWaiters)
-	return wire.Reply{Status: wire.Queued, Ticket: p.Stamp, NextChange: k.nextChange(), Position: int64(position + 1), HasRecord: k.hasRecord()}
+	return wire.Reply{
+		Status:     wire.Queued,
+		Ticket:     p.Stamp,
+		NextChange: k.nextChange(),
+		Position:   int64(position + 1),
+		HasRecord:  k.hasRecord(),
+	}
 }
 
-func (p *Entry) isRecord() bool { return p.Released && (p.Done || p.Failed) }
+// isHolder reports whether p, which may be nil, has been granted. It may have been released since.
+func (p *Entry) isHolder() bool { return p != nil && p.Fence > 0 }
+
+func (p *Entry) isRecord() bool {
+	hasOutcome := p.Done || p.Failed
+	return p.Released && hasOutcome
+}
 
 func (k *Lock) hasRecord() bool { return k.exclusive() && k.Holders[0].isRecord() }
 
@@ -83,7 +95,11 @@ func (k *Lock) admit(p Entry, op *wire.Acquire) wire.Status {
 		p.Stamp = k.now - micros(op.HeadStart)
 	}
 	p.Stamp = min(p.Stamp, max(k.Last, k.now))
-	first := len(k.Waiters) == 0 || op.Limit > 0 && p.Stamp > 0 && compareWaiters(p, k.Waiters[0]) < 0
+	first := len(k.Waiters) == 0
+	if !first && op.Limit > 0 && p.Stamp > 0 {
+		// Only a request that waits and brings its own rank can overtake.
+		first = compareWaiters(p, k.Waiters[0]) < 0
+	}
 	live := slices.DeleteFunc(slices.Clone(k.Waiters), func(w Entry) bool { return k.Expiry(w) <= k.now })
 	switch {
 	case first && k.Fits(p, k.now):
@@ -96,11 +112,14 @@ func (k *Lock) admit(p Entry, op *wire.Acquire) wire.Status {
 	case p.Stamp == 0:
 		p.Stamp = k.stamp()
 	case first && len(k.Waiters) > 0:
-		k.Overtaken, k.OvertakenAt = max(k.Overtaken, k.Waiters[0].Stamp), k.now
+		k.Overtaken = max(k.Overtaken, k.Waiters[0].Stamp)
+		k.OvertakenAt = k.now
 	case first:
-		k.Overtaken, k.OvertakenAt = max(k.Overtaken, k.Last, k.now), k.now
+		k.Overtaken = max(k.Overtaken, k.Last, k.now)
+		k.OvertakenAt = k.now
 	}
-	k.Waiters, k.Sessions[p.Client] = append(k.Waiters, p), k.now+micros(wire.SessionTTL)
+	k.Waiters = append(k.Waiters, p)
+	k.Sessions[p.Client] = k.now + micros(wire.SessionTTL)
 	k.Last = max(k.Last, p.Stamp)
 	slices.SortFunc(k.Waiters, compareWaiters)
 	return ""
@@ -110,7 +129,9 @@ func (k *Lock) renew(op *wire.Renew) wire.Reply {
 	k.advance()
 	p := k.live(op.Token)
 	switch {
-	case p == nil || p.Released || op.Stamp > 0 && op.Stamp != p.Stamp:
+	case p == nil || p.Released:
+		return wire.Reply{Status: wire.Gone}
+	case op.Stamp > 0 && op.Stamp != p.Stamp:
 		return wire.Reply{Status: wire.Gone}
 	case p.Fence == 0:
 		return wire.Reply{Status: wire.Queued, Ticket: p.Stamp, NextChange: k.nextChange()}
@@ -127,7 +148,9 @@ func (k *Lock) renew(op *wire.Renew) wire.Reply {
 	p.Detachment = max(p.Detachment, op.Detachment)
 	k.addTombstone(op.Token, op.Tombstone)
 	if op.Sequence > p.Sequence {
-		p.Sequence, p.Mode, p.Fence = op.Sequence, wire.Read, op.Fence
+		p.Sequence = op.Sequence
+		p.Mode = wire.Read
+		p.Fence = op.Fence
 		if op.Mode == wire.Exclusive && k.Upgrader == "" {
 			k.Upgrader = op.Token
 		} else if op.Mode != wire.Exclusive && k.Upgrader == op.Token {
@@ -157,18 +180,22 @@ func (p *Entry) SetOffice(notes string) (changed bool) {
 func (k *Lock) release(op *wire.Release) wire.Reply {
 	k.addTombstone(op.Token, op.Tombstone)
 	p := k.live(op.Token)
-	switch {
-	case p == nil:
+	if p == nil {
 		return k.advanceAndReply(wire.Gone)
-	case p.Released && !p.countsFences():
-	case p.Fence > 0 && !p.Released && op.NotBefore > k.now:
-		p.Released, p.Deadline, k.Last = true, op.NotBefore, max(k.Last, op.Fence)
+	}
+	// A released entry stays until its deadline, except for a broken turn: that only waits for this report of its last fence.
+	if p.Released && !p.countsFences() {
+		return k.advanceAndReply(wire.Done)
+	}
+	k.Last = max(k.Last, op.Fence)
+	if p.Fence > 0 && !p.Released && op.NotBefore > k.now {
+		p.Released = true
+		p.Deadline = op.NotBefore
 		if k.Upgrader == op.Token {
 			k.Upgrader = ""
 		}
-	default:
+	} else {
 		k.remove(op.Token)
-		k.Last = max(k.Last, op.Fence)
 	}
 	return k.advanceAndReply(wire.Done)
 }
@@ -176,7 +203,8 @@ func (k *Lock) release(op *wire.Release) wire.Reply {
 func (k *Lock) heartbeat(op *wire.Heartbeat) wire.Reply {
 	r := wire.Reply{Status: wire.Alive}
 	if deadline, found := k.Sessions[op.Client]; found {
-		r.SessionExpired, k.Sessions[op.Client] = deadline <= k.now, k.now+micros(wire.SessionTTL)
+		r.SessionExpired = deadline <= k.now
+		k.Sessions[op.Client] = k.now + micros(wire.SessionTTL)
 	}
 	if op.Echo {
 		k.publish(Entry{Client: op.Client}, wire.Reply{Status: wire.Queued})
@@ -185,7 +213,10 @@ func (k *Lock) heartbeat(op *wire.Heartbeat) wire.Reply {
 	if _, found := k.Sessions[op.Client]; found {
 		r.Text = fmt.Sprintf("%016d%s", k.Waiters[0].Stamp, k.Waiters[0].Token)
 	}
-	r.NextChange, r.HasRecord, r.Overtaken, r.OvertakenAt = k.nextChange(), k.hasRecord(), k.Overtaken, k.OvertakenAt
+	r.NextChange = k.nextChange()
+	r.HasRecord = k.hasRecord()
+	r.Overtaken = k.Overtaken
+	r.OvertakenAt = k.OvertakenAt
 	return r
 }
 
@@ -200,14 +231,16 @@ func (k *Lock) transfer(op *wire.Transfer, notAfter int64) wire.Reply {
 		}
 	}
 	k.addTombstone(op.From[0], op.Tombstone)
-	if p == nil || p.Fence == 0 || p.Released {
+	if !p.isHolder() || p.Released {
 		return wire.Reply{Status: wire.Gone}
 	}
 	if k.Upgrader == p.Token {
 		k.Upgrader = ""
 	}
 	to := NewEntry(op.To, op.Params)
-	p.Token, p.Client, p.TTL = to.Token, to.Client, to.TTL
+	p.Token = to.Token
+	p.Client = to.Client
+	p.TTL = to.TTL
 	p.Detachment = 0
 	if op.Back {
 		p.Detachment = givenBack
@@ -215,17 +248,22 @@ func (k *Lock) transfer(op *wire.Transfer, notAfter int64) wire.Reply {
 	return p.reply(wire.Held)
 }
 
+// countsFences reports whether the holder has a turn, in which it uses fences above that of its grant.
 func (p *Entry) countsFences() bool { return p.Turn > 0 && p.Mode == wire.Exclusive }
 
 func (k *Lock) breakHold(op *wire.Break) wire.Reply {
 	p := k.live(op.Token)
-	if p == nil || p.Fence == 0 || op.Fence != 0 && op.Fence != p.Fence {
+	if !p.isHolder() {
+		return k.advanceAndReply(wire.Gone)
+	}
+	if op.Fence != 0 && op.Fence != p.Fence {
 		return k.advanceAndReply(wire.Gone)
 	}
 	k.dropRecord(p)
 	k.publish(*p, wire.Reply{Status: wire.Gone})
 	if ends := min(p.Fence+p.Turn, p.Deadline); p.countsFences() && ends > k.now {
-		p.Released, p.Deadline = true, ends
+		p.Released = true
+		p.Deadline = ends
 	} else {
 		k.remove(op.Token)
 	}
@@ -235,16 +273,22 @@ func (k *Lock) breakHold(op *wire.Break) wire.Reply {
 func (k *Lock) record(op *wire.Record) wire.Reply {
 	k.addTombstone(op.Token, op.Tombstone)
 	p := k.live(op.Token)
-	if p == nil || p.Fence == 0 || p.Stamp != op.Stamp || p.Released && !p.isRecord() {
+	if !p.isHolder() || p.Stamp != op.Stamp {
+		return k.advanceAndReply(wire.Gone)
+	}
+	if p.Released && !p.isRecord() {
 		return k.advanceAndReply(wire.Gone)
 	}
 	if !p.Released && p.Forgotten {
 		return k.advanceAndReply(wire.Forgotten)
 	}
 	if !p.Released {
-		p.Released, p.Done, p.Failed, p.Deadline = true, !op.Failed, op.Failed, k.now+micros(op.TTL)
+		p.Released = true
+		p.Done = !op.Failed
+		p.Failed = op.Failed
+		p.Deadline = k.now + micros(op.TTL)
 		record, _ := k.recordOf(p)
-		*record = Record{op.Text, k.now}
+		*record = Record{Text: op.Text, At: k.now}
 	}
 	for _, w := range k.Waiters {
 		k.publish(w, wire.Reply{Status: wire.Recorded})
@@ -260,12 +304,14 @@ func (k *Lock) dropRecord(p *Entry) {
 }
 
 func (k *Lock) forget(op *wire.Forget) wire.Reply {
-	switch p := k.live(op.Token); {
-	case p == nil || p.Fence == 0 || p.Stamp != op.Stamp:
-	case p.isRecord():
+	p := k.live(op.Token)
+	if !p.isHolder() || p.Stamp != op.Stamp {
+		return k.advanceAndReply(wire.Done)
+	}
+	if p.isRecord() {
 		k.dropRecord(p)
 		k.remove(op.Token)
-	case !p.Released:
+	} else if !p.Released {
 		p.Forgotten = true
 	}
 	return k.advanceAndReply(wire.Done)
@@ -275,6 +321,7 @@ func (k *Lock) setCapacity(op *wire.Capacity, notAfter int64) wire.Reply {
 	if k.late(op.Token, notAfter) {
 		return wire.Reply{Status: wire.Late}
 	}
-	k.Capacity, k.CapacityEnds = op.Capacity, k.now+micros(op.Length)
+	k.Capacity = op.Capacity
+	k.CapacityEnds = k.now + micros(op.Length)
 	return k.advanceAndReply(wire.Done)
 }
