@@ -55,7 +55,11 @@ func ParseHandle(text string) (Handle, error) {
 
 func (h Handle) plausible() bool {
 	token, err := base64.RawURLEncoding.DecodeString(h.Token)
-	return err == nil && len(token) == 16 && len(h.Token) == tokenLength &&
-		(h.Mode == Exclusive || h.Mode == Read || h.Mode == Permits) &&
-		h.Stamp > 0 && h.Fence >= h.Stamp && h.Fence < 1<<53 && h.Sequence >= 0 && h.Sequence < 1<<53
+	isToken := err == nil && len(token) == 16 && len(h.Token) == tokenLength
+	isMode := h.Mode == Exclusive || h.Mode == Read || h.Mode == Permits
+	// Lua's numbers are floats, which are exact only below this.
+	const limit = 1 << 53
+	isFence := h.Stamp > 0 && h.Fence >= h.Stamp && h.Fence < limit
+	isSequence := h.Sequence >= 0 && h.Sequence < limit
+	return isToken && isMode && isFence && isSequence
 }

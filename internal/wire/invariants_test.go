@@ -80,7 +80,8 @@ func (l *lab) checkAdvice(t *rapid.T, op wire.Op, r wire.Reply) {
 		changes = append(changes, h.Deadline)
 	}
 	for _, change := range changes {
-		if change > l.now && (r.NextChange <= l.now || r.NextChange > change) {
+		inTime := r.NextChange > l.now && r.NextChange <= change
+		if change > l.now && !inTime {
 			t.Fatalf("told to poll again at %d, though the lock changes at %d", r.NextChange, change)
 		}
 	}
@@ -130,11 +131,16 @@ func (l *lab) checkUnaffected(t *rapid.T, before *model.Lock, op wire.Op) {
 	}
 	after := l.lock
 	for _, h := range l.alive(before, before.Holders) {
-		if kept := model.Find(after.Holders, h.Token); h.Token != named && (kept == nil || kept.Stamp != h.Stamp || kept.Deadline != h.Deadline) {
+		kept := model.Find(after.Holders, h.Token)
+		isUnchanged := kept != nil && kept.Stamp == h.Stamp && kept.Deadline == h.Deadline
+		if h.Token != named && !isUnchanged {
 			t.Fatalf("the hold %+v became %+v", h, kept)
 		}
 	}
-	acquire, _ := op.(*wire.Acquire)
+	var hasOwnRank bool
+	if acquire, ok := op.(*wire.Acquire); ok {
+		hasOwnRank = acquire.Ticket > 0 || acquire.HeadStart > 0
+	}
 	for i, w := range before.Waiters {
 		if w.Token == named || before.Expiry(w) <= l.now || model.Find(after.Holders, w.Token) != nil {
 			continue
@@ -143,7 +149,7 @@ func (l *lab) checkUnaffected(t *rapid.T, before *model.Lock, op wire.Op) {
 			t.Fatalf("the waiter %+v became %+v", w, kept)
 		}
 		for _, h := range after.Holders {
-			ranked := h.Token == named && acquire != nil && (acquire.Ticket > 0 || acquire.HeadStart > 0)
+			ranked := h.Token == named && hasOwnRank
 			if h.Stamp > before.Last && !ranked && model.Find(before.Waiters[:i], h.Token) == nil {
 				t.Fatalf("%+v overtook %+v", h, w)
 			}

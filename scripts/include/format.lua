@@ -44,7 +44,10 @@ local TRAILER_FORMAT = 'u %d %d %d %d %d'
 local TRAILER_PATTERN = '^u (%d+) (%d+) (%d+) (%d+) (%d+)'
 -- The params are appended to this.
 local THIN_FORMAT = '#interlock 2 %s %016d %016d '
-local THIN_HOLDER_PATTERN = '^#interlock 2 (%S+) (%d+)'
+local THIN_START = '#interlock 2 '
+-- The position of the stamp in a thin lock.
+local THIN_STAMP_START = 37
+local THIN_STAMP_END = 52
 local THIN_PATTERN = '^#interlock 2 (%S+) (%d+) (%d+) (x .*)'
 
 local EXCLUSIVE = 'x'

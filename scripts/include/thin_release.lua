@@ -4,12 +4,13 @@
 -- whose type is string. Returns the reply, or nil if the general path must run.
 local function thin_release(key, now, token, fence)
   local value = redis.pcall('GET', key)
-  if type(value) ~= 'string' then
+  -- This compares text, which is faster than matching THIN_PATTERN.
+  local own_start = THIN_START .. token
+  if type(value) ~= 'string' or sub(value, 1, #own_start) ~= own_start then
     return nil
   end
-  local holder, stamp = match(value, THIN_HOLDER_PATTERN)
   -- A key must stay until the clock has passed its last fence, or that fence could be given again.
-  if holder ~= token or fence >= now or tonumber(stamp) >= now then
+  if fence >= now or tonumber(sub(value, THIN_STAMP_START, THIN_STAMP_END)) >= now then
     return nil
   end
   call('DEL', key)
