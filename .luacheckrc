@@ -16,3 +16,5 @@ ignore = {
 
 -- An include gets all that it uses as arguments, and its functions are there for others to call.
 files['scripts/include'] = { not_globals = { 'KEYS', 'ARGV' }, ignore = { '211' } }
+-- The client puts the caller's script in the place of GO.CallersScript().
+files['scripts/guard.lua'] = { read_globals = { 'GO' } }

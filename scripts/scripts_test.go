@@ -42,7 +42,7 @@ func TestLuacheck(t *testing.T) {
 	if !*withLuacheck {
 		t.Skip("needs -luacheck")
 	}
-	sources := map[string]string{"check.lua": Check, "guard.lua": Guard}
+	sources := map[string]string{"check.lua": Check, "command.lua": Command, "guard.lua": Guard}
 	for _, script := range All {
 		sources[script.Name+".lua"] = script.Source
 	}

@@ -171,7 +171,7 @@ func (op *Renew) Encode(a *Args, at Attempt) {
 // Release gives up a hold or a place in the queue.
 type Release struct {
 	Token string
-	Stamp int64 // of the grant, if any
+	Stamp int64 // of the grant, if any. It is not sent
 	Fence int64 // the last one used
 	// NotBefore leaves a hold in place until that time.
 	NotBefore int64
