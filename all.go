@@ -24,7 +24,9 @@ func All(lockers ...Locker) Locker {
 	var names []string
 	for _, m := range members {
 		d := &all.description
-		names, d.members, d.locks = append(names, m.locker.Name()), append(d.members, m.locker), append(d.locks, m.locks...)
+		names = append(names, m.locker.Name())
+		d.members = append(d.members, m.locker)
+		d.locks = append(d.locks, m.locks...)
 	}
 	all.name = "all(" + strings.Join(names, ", ") + ")"
 	all.newCall = func(call *quorum.Call) func(context.Context) (*combinedLease, error) {
@@ -50,7 +52,7 @@ func orderMembers(lockers []Locker) (members []member, err error) {
 		if d.members != nil {
 			pending = append(pending, d.members...)
 		} else {
-			flat = append(flat, member{pending[0], d.locks})
+			flat = append(flat, member{locker: pending[0], locks: d.locks})
 		}
 	}
 	slices.SortStableFunc(flat, func(a, b member) int { return cmp.Compare(a.locks[0].key, b.locks[0].key) })
@@ -85,7 +87,8 @@ func takeInOrder(ctx context.Context, call *quorum.Call, name string, members []
 	l.lease.onStop(cancel) // If an earlier part is lost, the wait for the next one is pointless.
 	for _, m := range members {
 		var lease *Lease
-		lease, err = (&part{lock: m.locks[0], parent: &l.lease}).take(wait, m.locker, call.Waits)
+		p := &part{lock: m.locks[0], parent: &l.lease}
+		lease, err = p.take(wait, m.locker, call.Waits)
 		if err != nil || !l.add(lease) {
 			break
 		}

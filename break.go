@@ -21,7 +21,8 @@ func (c *Client) Break(ctx context.Context, name string, fence int64) (bool, err
 	n, err := c.breakHolders(ctx, name, false, func(e wire.Entry) bool {
 		// The leases of a Mutex's turn count up from its fence, by less than its length.
 		turn, _ := strconv.ParseInt(e.Notes[wire.NoteTurn], 10, 64)
-		return fence == e.Fence || e.Mode == wire.Exclusive && fence > e.Fence && fence < e.Fence+turn
+		inTurn := e.Mode == wire.Exclusive && fence > e.Fence && fence < e.Fence+turn
+		return fence == e.Fence || inTurn
 	})
 	return n > 0, named(name, err)
 }

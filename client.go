@@ -35,6 +35,7 @@ type Client struct {
 	inbox     *inbox.Inbox
 	shards    *inbox.Shards // has no subscriptions outside a Cluster
 	reporter  reporter
+	watches   watches
 
 	running       context.Context // ends when closing begins
 	beginClosing  context.CancelFunc
@@ -46,17 +47,55 @@ type Client struct {
 	table    *hold.Table
 	timer    *time.Timer // for all of the table's timers
 	timerDue time.Time   // zero while the timer is not set
-	watches  map[string]*watch
 }
 
 // New returns a Client that uses rdb: a single server, Sentinel or Cluster, bare or
 // embedded in a wrapper. It does no I/O, and a bad argument causes [ErrInvalid] on first use.
 func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
-	s := clientSettings{defaults: defaultSettings(), prefix: "interlock:", owner: defaultOwner()}
-	target, invalid := transport.Open(rdb)
-	if invalid != nil {
-		invalid = withReason(ErrInvalid, invalid.Error())
+	s, invalid := newClientSettings(opts)
+	target, err := transport.Open(rdb)
+	if err != nil && invalid == nil {
+		invalid = withReason(ErrInvalid, err.Error())
 	}
+	c := &Client{
+		defaults:      s.defaults,
+		prefix:        s.prefix,
+		id:            wire.NewToken(),
+		owner:         url.QueryEscape(s.owner),
+		invalid:       invalid,
+		transport:     transport.New(target),
+		reporter:      reporter{logger: s.logger, observers: s.observers, queues: make([]jobQueue, len(s.observers))},
+		watches:       watches{byKey: map[string]*watch{}},
+		closeReturned: make(chan struct{}),
+	}
+	c.channel = c.prefix + c.id
+	c.transport.Outages = c.reporter.outages()
+	c.running, c.beginClosing = context.WithCancel(context.Background())
+	c.table = hold.NewTable(hold.Config{
+		ClientID:     c.id,
+		PrefixLength: len(c.prefix),
+		NewToken:     wire.NewToken,
+		Observed:     c.reporter.active(),
+	})
+
+	c.shards = inbox.NewShards(c.channel, inbox.ShardOwner{Primary: c.transport.Primary, Message: c.onMessage, Lost: c.onShardLost})
+	kind := inbox.Plain
+	if target.IsCluster() {
+		kind = inbox.PlainInCluster
+		c.transport.Shard = c.shards.Suffix
+	}
+	c.inbox = inbox.New(rdb, kind, inbox.Owner{
+		Message:    c.onMessage,
+		Subscribed: c.onSubscribed,
+		Failed:     c.onUnsubscribed,
+		Needed:     c.needsMessages,
+	})
+	return c
+}
+
+// newClientSettings applies the options. If one is bad, the settings are still safe to make a client with.
+func newClientSettings(opts []ClientOption) (s clientSettings, invalid error) {
+	s = clientSettings{defaults: defaultSettings(), prefix: "interlock:", owner: defaultOwner()}
 	for _, opt := range opts {
 		if opt == nil {
 			invalid = errNilOption
@@ -65,26 +104,14 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		opt.applyToClient(&s)
 	}
 	if slices.ContainsFunc(s.observers, func(observe func(context.Context, Event)) bool { return observe == nil }) {
-		invalid, s.observers = withReason(ErrInvalid, "an observer is nil"), nil
+		invalid = withReason(ErrInvalid, "an observer is nil")
+		s.observers = nil
 	}
-	c := &Client{
-		defaults: s.defaults, prefix: s.prefix, id: wire.NewToken(), owner: url.QueryEscape(s.owner),
-		invalid:       cmp.Or(invalid, checkCount("length of the owner in bytes", int64(len(s.owner)), 0, maxOwner)),
-		transport:     transport.New(target),
-		reporter:      reporter{logger: s.logger, observers: s.observers, queues: make([]jobQueue, len(s.observers))},
-		closeReturned: make(chan struct{}),
-		watches:       map[string]*watch{},
+	if err := checkCount("length of the owner in bytes", int64(len(s.owner)), 0, maxOwner); err != nil {
+		invalid = err
+		s.owner = ""
 	}
-	c.channel, c.transport.Outages = c.prefix+c.id, c.reporter.outages()
-	c.running, c.beginClosing = context.WithCancel(context.Background())
-	c.table = hold.NewTable(hold.Config{ClientID: c.id, PrefixLength: len(c.prefix), NewToken: wire.NewToken, Observed: c.reporter.active()})
-	c.shards = inbox.NewShards(c.channel, inbox.ShardOwner{Primary: c.transport.Primary, Message: c.onMessage, Lost: c.onShardLost})
-	kind := inbox.Plain
-	if target.IsCluster() {
-		kind, c.transport.Shard = inbox.PlainInCluster, c.shards.Suffix
-	}
-	c.inbox = inbox.New(rdb, kind, inbox.Owner{Message: c.onMessage, Subscribed: c.onSubscribed, Failed: c.onUnsubscribed, Needed: c.needsMessages})
-	return c
+	return s, invalid
 }
 
 var (
@@ -150,7 +177,7 @@ func (c *Client) Close() error {
 	// These are two updates, because the leases' contexts must have ended before their locks are released.
 	c.beginClosing()
 	c.update(func(t *hold.Table) { t.Drain() })
-	err := c.complete(context.Background(), (*hold.Table).Close).Err
+	err := c.complete(context.Background(), (*hold.Table).Close).Err()
 	c.inbox.Close(ctx)
 	c.shards.Close(ctx)
 	c.transport.Close()

@@ -118,3 +118,31 @@ func (c *Client) appendIfContended(locks []*deadlock.Lock, lock scan.Lock) []*de
 	}
 	return append(locks, k)
 }
+
+// maxNotedHolds bounds the holds that a waiter notes.
+const maxNotedHolds = 16
+
+// deadlockNote names the holds that the caller cannot release while it waits, the latest first.
+func (s *singleLease) deadlockNote() string {
+	var ids []string
+	note := func(l *Lease) {
+		for held := range l.singles {
+			if len(ids) < maxNotedHolds && held.client == s.client && held.lease.Err() == nil {
+				ids = append(ids, deadlock.HoldID(held.lock.key, held.status().Stamp))
+			}
+		}
+	}
+	if s.part != nil && s.part.parent != nil { // An All has taken these parts already.
+		parts := s.part.parent.Parts()
+		for _, part := range slices.Backward(parts[max(len(parts)-maxNotedHolds, 0):]) {
+			note(part)
+		}
+	}
+	for outer := s.lease.outer; outer != nil && len(ids) < maxNotedHolds; outer = outer.outer {
+		note(outer)
+	}
+	if len(ids) == 0 {
+		return ""
+	}
+	return deadlock.Note(ids)
+}

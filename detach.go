@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
 	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/wire"
@@ -21,16 +22,21 @@ func (l *Lease) Detach(ctx context.Context) (handle string, err error) {
 	if l.isZero() {
 		return "", fmt.Errorf("interlock: detach: %w", err)
 	}
-	if err = cmp.Or(err, contextError(ctx)); err == nil {
-		_, err = s.complete(ctx, func(t *hold.Table) *hold.Task { return t.Detach(&s.state) })
+	if err == nil {
+		err = contextError(ctx)
+	}
+	if err == nil {
+		_, err = s.complete(ctx, s.state.Detach)
 	}
 	if err != nil {
 		return "", named(l.name, err)
 	}
-	l.stopBeforeUnlock()
+	l.end(nil)
 	var h wire.Handle
 	s.client.update(func(*hold.Table) { h = s.state.Handle() })
-	h.Prefix, h.Name, h.MaxHold = s.client.prefix, l.name, cmp.Or(h.MaxHold, Forever)
+	h.Prefix = s.client.prefix
+	h.Name = l.name
+	h.MaxHold = cmp.Or(h.MaxHold, Forever)
 	return h.Encode(), nil
 }
 
@@ -44,6 +50,9 @@ func (l *Lease) Detach(ctx context.Context) (handle string, err error) {
 // grant and cannot be relaxed, and metadata stays unless new is given.
 // A failure is an [*AcquireError].
 func (c *Client) Resume(ctx context.Context, handle string, opts ...Option) (*Lease, error) {
+	if err := c.checkHandleSize(handle); err != nil {
+		return nil, &AcquireError{Err: err}
+	}
 	h, err := parseHandle(handle)
 	if err != nil {
 		return nil, &AcquireError{Err: withReason(ErrInvalid, err.Error())}
@@ -60,16 +69,28 @@ func (c *Client) Resume(ctx context.Context, handle string, opts ...Option) (*Le
 	}
 	k.prepare(0)
 	s := k.newLease(ctx)
-	if err := s.take(ctx, func(t *hold.Table) { t.Resume(&s.state, h) }); err != nil {
+	if err := s.take(ctx, func(t *hold.Table) *hold.Lease { return t.Resume(s.describeCall(ctx), h) }); err != nil {
 		return nil, k.failed(ctx, s.waitEvent(), err)
 	}
 	return &s.lease, nil
 }
 
+// checkHandleSize refuses a text that is too long to be a handle for this client, before it is decoded.
+func (c *Client) checkHandleSize(handle string) error {
+	// A handle takes up to 4 bytes for each byte of the prefix and the name. The rest leaves room
+	// for a longer prefix, which gets an error of its own.
+	limit := 16 * maxName
+	if c != nil {
+		limit += 4 * len(c.prefix)
+	}
+	return checkCount("length of the handle in bytes", int64(len(strings.TrimSpace(handle))), 0, int64(limit))
+}
+
 func parseHandle(text string) (wire.Handle, error) {
 	h, err := wire.ParseHandle(text)
 	s := defaultSettings()
-	s.minHold, s.maxHold = h.MinHold, h.MaxHold
+	s.minHold = h.MinHold
+	s.maxHold = h.MaxHold
 	if err == nil && cmp.Or(checkName(h.Name), s.validate()) != nil {
 		err = wire.ErrDamagedHandle
 	}

@@ -2,12 +2,10 @@ package interlock
 
 import (
 	"context"
-	"io"
 	"slices"
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
-	"github.com/interlock/interlock/internal/introspect"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -18,7 +16,7 @@ import (
 // It is the only function that takes the mutex. fn must not block.
 func (c *Client) update(fn func(*hold.Table)) {
 	c.mu.Lock()
-	c.table.Now = time.Now()
+	c.table.SetTime(time.Now())
 	fn(c.table)
 	effects := c.table.Flush(c.sendLocked)
 	for _, e := range effects.Events {
@@ -38,26 +36,35 @@ func (c *Client) update(fn func(*hold.Table)) {
 	for _, stop := range effects.Stop {
 		stop.Holder.Stop(stop.Cause)
 	}
-	for _, wake := range effects.Wake {
-		wake()
+	for _, waker := range effects.Wake {
+		waker.Wake()
 	}
 }
 
+// A waker wakes the goroutine that waits for one task.
+type waker chan struct{}
+
+// Wake implements [hold.Waker].
+func (w waker) Wake() { close(w) }
+
 // await runs start as update does, and waits until the task that it returns is done or ctx ends.
 func (c *Client) await(ctx context.Context, start func(*hold.Table) *hold.Task) (task *hold.Task, done bool) {
-	finished := make(chan struct{})
+	var finished waker
 	c.update(func(t *hold.Table) {
 		task = start(t)
-		done, task.OnDone = task.Done, func() { close(finished) }
+		if !task.Done() {
+			finished = make(waker)
+			task.WakeWhenDone(finished)
+		}
 	})
-	if done {
+	if finished == nil {
 		return task, true
 	}
 	select {
 	case <-finished:
 		return task, true
 	case <-ctx.Done():
-		c.update(func(*hold.Table) { done = task.Done }) // It may have finished at the same time.
+		c.update(func(*hold.Table) { done = task.Done() }) // It may have finished at the same time.
 		return task, done
 	}
 }
@@ -71,15 +78,15 @@ func existing(task *hold.Task) func(*hold.Table) *hold.Task {
 func (c *Client) complete(ctx context.Context, start func(*hold.Table) *hold.Task) *hold.Task {
 	task, done := c.await(ctx, start)
 	if !done {
-		c.update(func(t *hold.Table) { t.Abandon(task, contextError(ctx)) })
+		c.update(func(*hold.Table) { task.Abandon(contextError(ctx)) })
 	}
 	return task
 }
 
 func (c *Client) sendLocked(req *hold.Request) hold.Carrier {
-	return c.transport.Send(&req.Call, func(r *wire.Result) {
+	return c.transport.Send(req.Call(), func(r *wire.Result) {
 		if c.transport.IsCluster() && r.Waits() {
-			c.shards.WantGrants(req.Call.Key)
+			c.shards.WantGrants(req.Call().Key)
 		}
 		c.update(func(t *hold.Table) { t.OnResult(req, r) })
 	})
@@ -87,15 +94,22 @@ func (c *Client) sendLocked(req *hold.Request) hold.Carrier {
 
 // setTimerLocked only ever moves the timer to an earlier time. A tick with nothing to do costs less than a reset.
 func (c *Client) setTimerLocked() {
-	switch at, ok := c.table.NextTick(); {
-	case !ok && c.closeCalled.Load() && !c.timerDue.IsZero():
-		c.timer.Stop() // It would keep a closed client from being garbage collected.
-		c.timerDue = time.Time{}
-	case !ok:
-	case c.timer == nil:
-		c.timerDue, c.timer = at, time.AfterFunc(time.Until(at), c.onTimer)
-	case c.timerDue.IsZero() || at.Before(c.timerDue):
-		c.timerDue = at
+	at, ok := c.table.NextTick()
+	isSet := !c.timerDue.IsZero()
+	if !ok {
+		if isSet && c.closeCalled.Load() {
+			c.timer.Stop() // It would keep a closed client from being garbage collected.
+			c.timerDue = time.Time{}
+		}
+		return
+	}
+	if isSet && !at.Before(c.timerDue) {
+		return
+	}
+	c.timerDue = at
+	if c.timer == nil {
+		c.timer = time.AfterFunc(time.Until(at), c.onTimer)
+	} else {
 		c.timer.Reset(time.Until(at))
 	}
 }
@@ -111,7 +125,8 @@ func (c *Client) onTimer() {
 func (c *Client) query(ctx context.Context, calls ...wire.Call) []*wire.Result {
 	ctx, cancel := c.withClosing(ctx)
 	defer cancel()
-	tasks, results := make([]*hold.Task, len(calls)), make([]*wire.Result, len(calls))
+	tasks := make([]*hold.Task, len(calls))
+	results := make([]*wire.Result, len(calls))
 	c.update(func(t *hold.Table) {
 		for i, call := range calls {
 			tasks[i] = t.Query(call)
@@ -120,9 +135,9 @@ func (c *Client) query(ctx context.Context, calls ...wire.Call) []*wire.Result {
 	// The last task usually finishes last. Waiting for it first saves being woken for each of the others.
 	for i, task := range slices.Backward(tasks) {
 		if _, done := c.await(ctx, existing(task)); !done {
-			c.update(func(t *hold.Table) { t.Abandon(task, c.check(ctx, nil)) })
+			c.update(func(*hold.Table) { task.Abandon(c.check(ctx, nil)) })
 		}
-		results[i] = task.Result
+		results[i] = task.Result()
 	}
 	return results
 }
@@ -147,10 +162,8 @@ func (c *Client) withClosing(ctx context.Context) (context.Context, context.Canc
 
 // onMessage gets every message. Any channel but the client's own is that of an election, and its messages have no token.
 func (c *Client) onMessage(channel, payload string) {
-	c.update(func(t *hold.Table) {
-		t.OnMessage(wire.ParseMessage(payload))
-		c.watches[channel].readNow()
-	})
+	c.update(func(t *hold.Table) { t.OnMessage(wire.ParseMessage(payload)) })
+	c.watches.readNow(channel)
 }
 
 func (c *Client) onSubscribed(channel string) {
@@ -158,8 +171,8 @@ func (c *Client) onSubscribed(channel string) {
 		if channel == c.channel || !t.Listening() { // A client that only observes does not subscribe to its own channel.
 			t.OnSubscribed()
 		}
-		c.watches[channel].readNow()
 	})
+	c.watches.readNow(channel)
 }
 
 func (c *Client) onUnsubscribed(cause error) {
@@ -180,15 +193,15 @@ func notify(signal chan struct{}) {
 	}
 }
 
-func (c *Client) needsMessages() bool { return c.gauges().Footprint > 0 }
-
-func (c *Client) gauges() (g introspect.Gauges) {
-	c.update(func(t *hold.Table) { g.Listening, g.Footprint = t.Listening(), t.Size()+len(c.watches) })
-	return g
+func (c *Client) needsMessages() (needed bool) {
+	c.update(func(t *hold.Table) { needed = t.Size() > 0 })
+	return needed || c.watches.any()
 }
 
-func init() {
-	introspect.Of = func(client io.Closer) introspect.Gauges { return client.(*Client).gauges() }
+// listening reports whether the subscription seems to work.
+func (c *Client) listening() (listening bool) {
+	c.update(func(t *hold.Table) { listening = t.Listening() })
+	return listening
 }
 
 // interruptible runs a go-redis call on another goroutine, because go-redis does not

@@ -90,12 +90,13 @@ func (e *Election) runTerm(ctx context.Context, lease *Lease, value string, lead
 	_ = lease.run(ctx, func(work context.Context) error { // An error of the release makes no difference to Run.
 		// From here on Redis may show this candidate as the leader. So lead is called whatever
 		// becomes of the request, and renewals repeat that if it fails.
-		s := lease.impl.(*singleLease)
-		e.lock.client.await(work, func(t *hold.Table) *hold.Task { return t.TakeOffice(&s.state, value) })
+		e.lock.client.await(work, func(*hold.Table) *hold.Task { return lease.single.state.TakeOffice(value) })
 		e.leading.Store(lease, nil)
 		defer e.leading.Delete(lease)
 		err = lead(work)
-		stopCause = cmp.Or(lease.Err(), lease.stopCause())
+		if stopCause = lease.Err(); stopCause == nil {
+			stopCause = lease.stopCause()
+		}
 		return nil
 	})
 	switch {
@@ -158,110 +159,5 @@ func (e *Election) Observe(ctx context.Context) iter.Seq2[Leader, error] {
 				return
 			}
 		}
-	}
-}
-
-// A watch drives a leader.Watch, on a goroutine that exists while the election has observers.
-type watch struct {
-	key    string
-	prompt chan struct{}
-	stop   context.CancelFunc
-
-	// The client's mutex guards the rest.
-	state     leader.Watch
-	observers int
-	// These are closed and replaced: read after each read, and changed only after one that shows a change.
-	// Each new observer causes a read, and must not wake all the others.
-	read, changed chan struct{}
-}
-
-func (c *Client) addObserver(key string) (w *watch, observer *leader.Observer) {
-	c.update(func(*hold.Table) {
-		if c.watches[key] == nil {
-			ctx, stop := c.withClosing(context.Background())
-			c.watches[key] = &watch{key: key, prompt: make(chan struct{}, 1), stop: stop, read: make(chan struct{}), changed: make(chan struct{})}
-			c.inbox.Add(key)
-			go c.runWatch(ctx, c.watches[key])
-		}
-		w = c.watches[key]
-		w.observers++
-		observer = w.state.NewObserver()
-		w.readNow()
-	})
-	return w, observer
-}
-
-func (c *Client) removeObserver(w *watch) {
-	c.update(func(*hold.Table) {
-		w.observers--
-		if w.observers == 0 {
-			w.stop()
-			delete(c.watches, w.key)
-			c.inbox.Remove(w.key)
-		}
-	})
-}
-
-// readNow makes a watch, which may be nil, read its election.
-func (w *watch) readNow() {
-	if w != nil {
-		notify(w.prompt)
-	}
-}
-
-// nextReading waits until the observer has something to yield.
-func (c *Client) nextReading(ctx context.Context, w *watch, observer *leader.Observer) (r leader.Reading) {
-	for ok := false; !ok; {
-		if err := c.check(ctx, nil); err != nil {
-			return leader.Reading{Err: err}
-		}
-		var changed chan struct{}
-		c.update(func(*hold.Table) {
-			r, ok = w.state.Next(observer)
-			changed = w.changed
-			if observer.IsNew() {
-				changed = w.read
-			}
-		})
-		if !ok {
-			select {
-			case <-changed:
-			case <-ctx.Done():
-			case <-c.running.Done():
-			}
-		}
-	}
-	return r
-}
-
-// runWatch reads an election after each message, and regularly in case a message was lost.
-func (c *Client) runWatch(ctx context.Context, w *watch) {
-	for step := (leader.Step{ReadAfter: leader.ReadInterval}); ; {
-		prompted, priority := false, wire.PriorityPoll
-		select {
-		case <-w.prompt:
-			prompted, priority = true, wire.PriorityAcquire
-		case <-time.After(step.ReadAfter):
-		case <-ctx.Done():
-			return
-		}
-		c.update(func(t *hold.Table) { w.state.StartRead(t.Now, prompted || len(w.prompt) > 0) })
-		r := c.readLeader(ctx, w.key, priority)
-		if ctx.Err() != nil || r.Err != nil && !isPermanent(r.Err) {
-			continue
-		}
-		if c.transport.IsCluster() {
-			c.shards.WantAnnouncements(w.key)
-		}
-		c.update(func(t *hold.Table) {
-			step = w.state.OnRead(t.Now, r)
-			t.ExpectMessage(step.MessageSince, leader.ReadInterval)
-			close(w.read)
-			w.read = make(chan struct{})
-			if step.Changed {
-				close(w.changed)
-				w.changed = make(chan struct{})
-			}
-		})
 	}
 }

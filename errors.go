@@ -82,7 +82,7 @@ func named(name string, err error) error {
 	if _, has := err.(*lockError); has || err == nil { //nolint:errorlint // Only the outermost counts.
 		return err
 	}
-	return &lockError{name, err}
+	return &lockError{name: name, err: err}
 }
 
 // quote keeps a message readable when the name in it is long or binary.
@@ -94,7 +94,10 @@ func quote(name string) string {
 	return fmt.Sprintf("%q", name)
 }
 
-var withReason, joinErrors = lockerr.WithReason, lockerr.Join
+var (
+	withReason = lockerr.WithReason
+	joinErrors = lockerr.Join
+)
 
 // contextError returns why ctx cannot be used, or nil.
 func contextError(ctx context.Context) error {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"os"
 	"sync"
 	"time"
 
@@ -73,7 +74,7 @@ func (r *reporter) deliver(ctx context.Context, e Event) {
 		overflowed := r.queues[i].post(func() {
 			defer func() {
 				if value := recover(); value != nil {
-					r.warn("an observer panicked", e.Name, fmt.Errorf("%v", value))
+					r.logPanic("an observer panicked", e.Name, newPanicError(value))
 				}
 			}()
 			observe(ctx, e)
@@ -94,7 +95,8 @@ func (r *reporter) flush(ctx context.Context) {
 
 func (r *reporter) log(ctx context.Context, e Event) {
 	level := slog.LevelDebug
-	if e.Kind == EventLost || e.Kind == EventReleased && e.Err != nil {
+	failedRelease := e.Kind == EventReleased && e.Err != nil
+	if e.Kind == EventLost || failedRelease {
 		level = slog.LevelWarn
 	}
 	if !r.logger.Enabled(ctx, level) {
@@ -121,6 +123,11 @@ func (r *reporter) warn(message, name string, err error) {
 			r.logger.LogAttrs(context.Background(), slog.LevelWarn, "interlock: "+message, subject(name, err)...)
 		})
 	}
+}
+
+// logPanic logs a panic of the user's code at once, since the process may be about to end. It does so even without a logger.
+func (r *reporter) logPanic(message, name string, p *panicError) {
+	cmp.Or(r.logger, slog.Default()).LogAttrs(context.Background(), slog.LevelError, "interlock: "+message, subject(name, p)...)
 }
 
 // outages returns what logs the outages of servers, or nil without a logger.
@@ -164,7 +171,8 @@ func (m *jobQueue) post(job func()) (overflowed bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if len(m.jobs) >= maxBacklog {
-		overflowed, m.full = !m.full, true
+		overflowed = !m.full
+		m.full = true
 		return overflowed
 	}
 	m.jobs = append(m.jobs, job)
@@ -178,7 +186,9 @@ func (m *jobQueue) post(job func()) (overflowed bool) {
 func (m *jobQueue) run() {
 	finished := false
 	defer func() {
-		_ = recover() // A logger's panic has nowhere to be logged.
+		if value := recover(); value != nil { // It is the logger's, so the logger cannot be told.
+			fmt.Fprintf(os.Stderr, "interlock: the logger panicked: %v\n", newPanicError(value))
+		}
 		if !finished {
 			go m.run() // A job panicked or called runtime.Goexit.
 		}
@@ -194,10 +204,13 @@ func (m *jobQueue) next() (job func()) {
 	defer m.mu.Unlock()
 	if len(m.jobs) == 0 {
 		close(m.idle)
-		m.jobs, m.idle, m.full = nil, nil, false
+		m.jobs = nil
+		m.idle = nil
+		m.full = false
 		return nil
 	}
-	job, m.jobs[0] = m.jobs[0], nil
+	job = m.jobs[0]
+	m.jobs[0] = nil
 	m.jobs = m.jobs[1:]
 	return job
 }

@@ -1,7 +1,6 @@
 package interlock
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -126,7 +125,7 @@ func (l *Lease) newGuardedCall(ctx context.Context) (*guardedCall, error) {
 		return nil, err
 	}
 	g := &guardedCall{lease: l}
-	if err := g.addGuards(l); err != nil {
+	if err := g.addGuards(); err != nil {
 		return nil, named(l.name, err)
 	}
 	if err := contextError(ctx); err != nil {
@@ -172,26 +171,28 @@ func (c *Client) mayBeOnTwoShards(a, b string) bool {
 
 // mayHaveShardingProxy is false while pub/sub works, which the proxies that route by the first key do not have.
 func (c *Client) mayHaveShardingProxy() bool {
-	return !c.gauges().Listening
+	return !c.listening()
 }
 
-// addGuards adds the guard of l, or those of its parts at any depth.
-func (g *guardedCall) addGuards(l *Lease) (err error) {
-	if l.isMajority() {
-		return withReason(ErrInvalid, "no single server can check the lease of a majority")
-	}
-	if s, ok := l.impl.(*singleLease); ok {
-		if g.client = cmp.Or(g.client, s.client); g.client != s.client {
+// addGuards adds the guard of the lease, or those of its parts at any depth.
+func (g *guardedCall) addGuards() (err error) {
+	for s, majority := range g.lease.singles {
+		if majority != nil {
+			return withReason(ErrInvalid, "no single server can check the lease of a majority")
+		}
+		if g.client != nil && g.client != s.client {
 			return withReason(ErrInvalid, "the parts of the lease are on several clients, and one server must check them all")
 		}
 		var guard wire.Guard
-		s.client.update(func(t *hold.Table) { guard, err = t.Guard(&s.state) })
-		g.parts, g.guards = append(g.parts, s), append(g.guards, guard)
+		s.client.update(func(*hold.Table) { guard, err = s.state.Guard() })
+		if err != nil {
+			return err
+		}
+		g.client = s.client
+		g.parts = append(g.parts, s)
+		g.guards = append(g.guards, guard)
 	}
-	for _, part := range l.Parts() {
-		err = cmp.Or(err, g.addGuards(part))
-	}
-	return err
+	return nil
 }
 
 func (g *guardedCall) send(ctx context.Context, script string, keys []string, args []any) (any, error) {
@@ -220,17 +221,17 @@ func (g *guardedCall) onRefusal(ctx context.Context, i int, absent bool) error {
 		// A renewal has the lock as its first key, so it reaches the lock's shard. This one adds no time.
 		renewal := wire.Call{Key: guard.Key, Op: &wire.Renew{Token: guard.Token, Grant: wire.Grant{Mode: guard.Mode}}, Priority: wire.PriorityRenew}
 		task := g.client.complete(ctx, func(t *hold.Table) *hold.Task { return t.Query(renewal) })
-		if task.Err != nil {
+		if task.Err() != nil {
 			if err := g.lease.Err(); err != nil {
 				return err
 			}
-			return fmt.Errorf("the write was refused, and Redis did not say whether the lease is lost: %w", task.Err)
+			return fmt.Errorf("the write was refused, and Redis did not say whether the lease is lost: %w", task.Err())
 		}
-		if task.Result.Holds() {
+		if task.Result().Holds() {
 			return errOtherShard
 		}
 	}
-	g.client.update(func(t *hold.Table) { t.OnGuardFailed(&part.state, absent) })
+	g.client.update(func(*hold.Table) { part.state.OnGuardFailed(absent) })
 	if err := g.lease.Err(); err != nil {
 		return err
 	}

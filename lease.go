@@ -20,31 +20,54 @@ import (
 type Lease struct {
 	name   string
 	impl   leaseImpl
+	single *singleLease    // impl, if the lease is on one lock
 	outer  *Lease          // the innermost lease in the acquiring context
 	values context.Context // the acquiring context, for its values
 
-	mu      sync.Mutex
-	ctx     context.Context // made on demand
-	cause   error           // why work under the lease must stop
-	onStops []context.CancelCauseFunc
+	// The rest is about telling the work to stop. Whether the lease has ended is recorded only in impl.
+	// Work is told after the lease has ended there, or earlier when the client shuts down.
+	mu        sync.Mutex
+	ctx       context.Context // made on demand
+	stoppedBy error
+	onStops   []context.CancelCauseFunc
 }
 
-// leaseImpl implements a Lease. It is a *singleLease, or a *combinedLease made of other leases.
+// leaseImpl implements a Lease. Leases form a tree: a *singleLease is a leaf, and a *combinedLease has other leases as its parts.
 type leaseImpl interface {
+	parts() []*Lease
 	err() error
 	deadline() time.Time
-	fence() int64
 	extend(ctx context.Context, d time.Duration) error
-	unlock(timeout time.Duration) error
-	// These set the fields of hold.Lease with the same names.
-	setInWithLock()
-	setUndelivered(on bool)
-
-	// The rest is for the parts of a combined lease. refresh renews a part if the wait for the
-	// others has left it too little time. It fails with quorum.ErrRestart if that is not enough.
+	// end records that the lease is lost or, if cause is nil, that its holder gives it up. It returns
+	// why the lease has ended, which may be an earlier cause. Only [Lease.end] calls it.
+	end(cause error) error
+	// release frees the lock of a lease that has ended.
+	release(timeout time.Duration) error
+	// These are the methods of [hold.Lease] with the same names.
+	enterWithLock()
+	setDelivered(bool)
+	// refresh renews a part of a combined lease if the wait for the others has left it
+	// too little time. It fails with quorum.ErrRestart if that is not enough.
 	refresh(ctx context.Context) error
-	// markLost makes it lost together with the combined lease. Unlock still releases it.
-	markLost(cause error)
+}
+
+// singles iterates over the leaves of the tree: l itself, or its parts at any depth.
+// With each it yields the Majority that it is a vote of, if that is in l's tree.
+func (l *Lease) singles(yield func(s *singleLease, majority *Lease) bool) { l.walk(nil, yield) }
+
+func (l *Lease) walk(majority *Lease, yield func(*singleLease, *Lease) bool) (more bool) {
+	if l.single != nil {
+		return yield(l.single, majority)
+	}
+	for _, part := range l.impl.parts() {
+		if part.single != nil && part.single.part.isVote() {
+			majority = l
+		}
+		if !part.walk(majority, yield) {
+			return false
+		}
+	}
+	return true
 }
 
 // releaseTimeout is the longest that Unlock waits for Redis.
@@ -53,7 +76,10 @@ const releaseTimeout = 2 * time.Second
 type leaseKey struct{}
 
 func (l *Lease) init(ctx context.Context, name string, impl leaseImpl) {
-	l.name, l.impl, l.outer, l.values = name, impl, FromContext(ctx), ctx
+	l.name = name
+	l.impl = impl
+	l.outer = FromContext(ctx)
+	l.values = ctx
 }
 
 func (l *Lease) isZero() bool { return l == nil || l.impl == nil }
@@ -89,9 +115,10 @@ func (l *Lease) Context() context.Context {
 	defer l.mu.Unlock()
 	if l.ctx == nil {
 		ctx, cancel := context.WithCancelCause(context.WithValue(context.WithoutCancel(l.values), leaseKey{}, l))
-		l.ctx, l.onStops = ctx, append([]context.CancelCauseFunc{cancel}, l.onStops...)
-		if l.cause != nil {
-			cancel(named(l.name, l.cause))
+		l.ctx = ctx
+		l.onStops = append([]context.CancelCauseFunc{cancel}, l.onStops...)
+		if l.stoppedBy != nil {
+			cancel(named(l.name, l.stoppedBy))
 		}
 	}
 	return l.ctx
@@ -105,10 +132,10 @@ func (l *Lease) Context() context.Context {
 // Nested leases share a fence, and so do the readers of a turn. It is 0 for a combined
 // lease and for nil, so prefer the function [Fence], which returns an error instead.
 func (l *Lease) Fence() int64 {
-	if l.isZero() {
+	if l.isZero() || l.single == nil {
 		return 0
 	}
-	return l.impl.fence()
+	return l.single.status().Fence
 }
 
 // Fence returns the fence of the live lease on the lock name that ctx descends from,
@@ -122,32 +149,21 @@ func Fence(ctx context.Context, name string) (int64, error) {
 	}
 	var ended error
 	for outer := FromContext(ctx); outer != nil; outer = outer.outer {
-		for _, l := range outer.appendNamed(nil, name) {
-			if l.isMajority() {
+		for s, majority := range outer.singles {
+			if majority != nil && majority.name == name {
 				return 0, named(name, withReason(ErrInvalid, "a majority has no fence, because each of its servers has its own"))
 			}
-			err := l.impl.(*singleLease).checkUsable()
+			if majority != nil || s.lock.name != name {
+				continue
+			}
+			err := s.checkUsable()
 			if err == nil {
-				return l.Fence(), nil
+				return s.status().Fence, nil
 			}
 			ended = cmp.Or(ended, err)
 		}
 	}
 	return 0, named(name, cmp.Or(ended, withReason(ErrNotHeld, "the context comes from no lease on this lock")))
-}
-
-// appendNamed appends l if it has the name. If l is from All, it looks at the parts instead.
-func (l *Lease) appendNamed(list []*Lease, name string) []*Lease {
-	if _, single := l.impl.(*singleLease); single || l.isMajority() {
-		if l.name == name {
-			list = append(list, l)
-		}
-		return list
-	}
-	for _, part := range l.Parts() {
-		list = part.appendNamed(list, name)
-	}
-	return list
 }
 
 // Deadline returns until when this process may trust the lease, as of now. After a
@@ -172,7 +188,7 @@ func (l *Lease) Err() error {
 	}
 	err := named(l.name, l.impl.err())
 	if err != nil {
-		l.stop(err)
+		l.stopWork(err) // Another goroutine may be about to do that, and the caller must not find the context alive.
 	}
 	return err
 }
@@ -182,11 +198,22 @@ func (l *Lease) Err() error {
 // shortens an extension. If d reaches past [WithMaxHold], the lease is extended to
 // that limit and the error is [ErrInvalid].
 func (l *Lease) Extend(ctx context.Context, d time.Duration) error {
-	err := cmp.Or(checkDuration("extension", d, minLease, maxLease), l.Err(), contextError(ctx))
+	err := checkDuration("extension", d, minLease, maxLease)
+	if err == nil {
+		err = l.checkCall(ctx)
+	}
 	if err == nil {
 		err = l.impl.extend(ctx, d)
 	}
 	return named(l.Name(), err)
+}
+
+// checkCall returns why a method of the lease cannot be called with ctx, or nil.
+func (l *Lease) checkCall(ctx context.Context) error {
+	if err := l.Err(); err != nil {
+		return err
+	}
+	return contextError(ctx)
 }
 
 // Unlock ends the lease's context and then releases the lock. It returns
@@ -210,21 +237,18 @@ func (l *Lease) Unlock(ctx context.Context) error {
 }
 
 func (l *Lease) unlock(timeout time.Duration) error {
-	l.stopBeforeUnlock()
-	return named(l.name, l.impl.unlock(timeout))
+	l.end(nil)
+	return named(l.name, l.impl.release(timeout))
 }
 
-// stopBeforeUnlock ends the context of a lease that is about to be given up.
-func (l *Lease) stopBeforeUnlock() {
-	if l.Err() == nil {
-		l.stop(ErrNotHeld)
-	}
-}
+// end is the one way in which this package ends a lease: as lost or, if cause is nil, as given up by its holder.
+// The end is recorded before the work is told, so Err is never nil once the context has ended for that reason.
+func (l *Lease) end(cause error) { l.stopWork(l.impl.end(cause)) }
 
 // discard gives back a lease that no caller has received. l may be nil.
 func (l *Lease) discard() {
 	if l != nil {
-		l.impl.setUndelivered(true)
+		l.impl.setDelivered(false)
 		_ = l.unlock(hold.CleanupWait) // A failed release is retried, and there is no caller to tell.
 	}
 }
@@ -233,14 +257,17 @@ func (l *Lease) discard() {
 func (l *Lease) stopCause() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return named(l.name, l.cause)
+	return named(l.name, l.stoppedBy)
 }
 
-// stop ends the lease's context, and those that depend on it, before it returns.
-func (l *Lease) stop(cause error) {
+// stopWork ends the lease's context, and those that depend on it, before it returns.
+func (l *Lease) stopWork(cause error) {
 	l.mu.Lock()
-	l.cause = cmp.Or(l.cause, cause)
-	cause, onStops := l.cause, l.onStops // The slice is safe to read, since its elements are never overwritten.
+	if l.stoppedBy == nil {
+		l.stoppedBy = cause
+	}
+	cause = l.stoppedBy
+	onStops := l.onStops // The slice is safe to read, since its elements are never overwritten.
 	l.mu.Unlock()
 	for _, onStop := range onStops {
 		onStop(named(l.name, cause))

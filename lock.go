@@ -84,7 +84,7 @@ func (k *lock) init(c *Client, name string, mode Mode, opts []Option) {
 		*k = lock{name: name, invalid: errNoClient}
 		return
 	}
-	*k = lock{settings: c.defaults, client: c, name: name, key: c.prefix + name, mode: mode, invalid: c.invalid}
+	*k = lock{settings: c.defaults, client: c, name: name, mode: mode, invalid: c.invalid}
 	for _, opt := range opts {
 		if opt == nil {
 			k.invalid = errNilOption
@@ -93,6 +93,9 @@ func (k *lock) init(c *Client, name string, mode Mode, opts []Option) {
 		opt.applyToLock(&k.settings)
 	}
 	k.invalid = cmp.Or(k.invalid, checkName(name), k.validate())
+	if k.invalid == nil { // A name that is too long is not copied.
+		k.key = c.prefix + name
+	}
 	if k.replicas.Count == 0 {
 		k.replicas.Timeout = 0
 	} else if k.invalid == nil && !c.transport.Known() {
@@ -110,15 +113,27 @@ func (k *lock) prepare(turn time.Duration) {
 		return
 	}
 	k.spec = hold.Spec{
-		Key: k.key, Mode: wireModes[k.mode], TTL: k.ttl, MinHold: k.minHold, Renewal: k.renewal,
-		MaxWaiters: k.maxWaiters, HeadStart: k.headStart, Replicas: k.replicas,
+		Key:        k.key,
+		Mode:       wireModes[k.mode],
+		TTL:        k.ttl,
+		MinHold:    k.minHold,
+		Renewal:    k.renewal,
+		MaxWaiters: k.maxWaiters,
+		HeadStart:  k.headStart,
+		Replicas:   k.replicas,
 	}
 	if k.maxHold != Forever {
 		k.spec.MaxHold = k.maxHold
 	}
 	k.spec.Params = wire.Params{
-		Mode: k.spec.Mode, Permits: k.permits, Capacity: k.capacity, TTL: k.spec.FirstTTL(),
-		Prefix: len(k.client.prefix), Client: k.client.id, Owner: k.client.owner, Metadata: k.metadata,
+		Mode:     k.spec.Mode,
+		Permits:  k.permits,
+		Capacity: k.capacity,
+		TTL:      k.spec.FirstTTL(),
+		Prefix:   len(k.client.prefix),
+		Client:   k.client.id,
+		Owner:    k.client.owner,
+		Metadata: k.metadata,
 	}.Encode()
 	if turn > 0 && k.renewal && k.minHold == 0 && k.maxHold == Forever {
 		k.spec.Turn = turn
@@ -151,7 +166,7 @@ var errNilFunction = withReason(ErrInvalid, "the function is nil")
 
 func withLock(ctx context.Context, locker Locker, fn func(context.Context) error) error {
 	if fn == nil {
-		return &AcquireError{locker.Name(), errNilFunction}
+		return &AcquireError{Name: locker.Name(), Err: errNilFunction}
 	}
 	lease, err := enterWithLock(locker.Lock(ctx))
 	if err != nil {
@@ -166,10 +181,10 @@ func enterWithLock(lease *Lease, err error) (*Lease, error) {
 	if err != nil {
 		return nil, err
 	}
-	lease.impl.setInWithLock()
+	lease.impl.enterWithLock()
 	if cause := lease.stopCause(); cause != nil {
 		lease.discard()
-		return nil, &AcquireError{lease.name, cause}
+		return nil, &AcquireError{Name: lease.name, Err: cause}
 	}
 	return lease, nil
 }

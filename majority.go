@@ -33,7 +33,8 @@ func Majority(lockers ...Locker) Locker {
 		return cmp.Or(cmp.Compare(k.key, l.key), cmp.Compare(k.client.id, l.client.id))
 	})
 	newCall := func(call *quorum.Call) func(context.Context) (*combinedLease, error) {
-		tokenPrefix, ticket := wire.NewToken()[:wire.TokenPrefixLength], int64(0)
+		tokenPrefix := wire.NewToken()[:wire.TokenPrefixLength]
+		var ticket int64
 		if call.Waits {
 			ticket = time.Now().Add(-locks[0].headStart).UnixMicro()
 		}
@@ -41,7 +42,7 @@ func Majority(lockers ...Locker) Locker {
 			return (&vote{majority: m, call: call, tokenPrefix: tokenPrefix, ticket: ticket}).run(ctx)
 		}
 	}
-	return &combinedLocker{description{locks: locks, combined: true}, m.name, err, newCall}
+	return &combinedLocker{description: description{locks: locks, combined: true}, name: m.name, invalid: err, newCall: newCall}
 }
 
 type majority struct {
@@ -101,11 +102,13 @@ func (v *vote) update(fn func()) {
 
 func (v *vote) run(ctx context.Context) (*combinedLease, error) {
 	m := v.majority
-	v.lease, v.changed = newCombinedLease(ctx, m.name, len(m.voters), len(m.voters)/2+1), make(chan struct{}, 1)
-	v.lease.majority = true
+	v.lease = newCombinedLease(ctx, m.name, len(m.voters), len(m.voters)/2+1)
+	v.changed = make(chan struct{}, 1)
 	v.state = quorum.NewVote(v.call, len(m.voters), quorum.Env[*Lease]{
-		StopCause: (*Lease).stopCause, IsPermanent: isPermanent, Jitter: transport.Jitter,
-		Silence: func(i int) time.Duration { return m.locks[i].client.transport.Silence(m.locks[i].key) },
+		StopCause:   (*Lease).stopCause,
+		IsPermanent: isPermanent,
+		Jitter:      transport.Jitter,
+		Silence:     func(i int) time.Duration { return m.locks[i].client.transport.Silence(m.locks[i].key) },
 	})
 	v.state.AwaitAll = !m.checked.Load()
 	err := v.collect(ctx)
@@ -117,7 +120,13 @@ func (v *vote) run(ctx context.Context) (*combinedLease, error) {
 	}
 	if err == nil {
 		m.checked.Store(true)
-		cause := cmp.Or(v.lease.refresh(ctx), v.lease.stopCause(), contextError(ctx))
+		cause := v.lease.refresh(ctx)
+		if cause == nil {
+			cause = v.lease.stopCause()
+		}
+		if cause == nil {
+			cause = contextError(ctx)
+		}
 		if cause == nil {
 			return v.lease, nil
 		}

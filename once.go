@@ -6,14 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
-	"runtime/debug"
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/wire"
 )
 
-const maxResult, maxFailure = 256 << 10, 1 << 10
+const (
+	maxResult  = 256 << 10
+	maxFailure = 1 << 10
+)
 
 // A Once is sync.Once and singleflight for a fleet: one caller does the work, and all
 // get its result. Use it for a cron tick, a migration, a cache fill or an idempotency key.
@@ -46,7 +48,8 @@ func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 // one that was on record at some moment during this call.
 //
 // If fn returns nil, its result of up to 256 KiB is recorded, even if ctx has ended, and all who wait
-// get it. If fn fails or panics, its lease is lost or its process dies, no result is recorded and a
+// get it. A larger result is [ErrInvalid], and the other callers get [ErrRunFailed] for as long as it
+// would have been kept. If fn fails or panics, its lease is lost or its process dies, no result is recorded and a
 // waiter runs its own fn: of a client's waiters, the one whose ctx has the most time left. So fn completes
 // once for each record, and may start more often: protect what it writes with [Lease.Do] or a [Fence].
 //
@@ -57,19 +60,19 @@ func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error)) (result []byte, ran bool, err error) {
 	k := &o.lock
 	if fn == nil {
-		return nil, false, &AcquireError{k.name, errNilFunction}
+		return nil, false, &AcquireError{Name: k.name, Err: errNilFunction}
 	}
 	s, err := k.runAcquire(ctx, k.maxWait)
 	if err != nil {
 		return nil, false, err
 	}
-	var recorded bool
-	k.client.update(func(*hold.Table) { recorded = s.state.State() == hold.Recorded })
-	if recorded {
+	if status := s.status(); status.State == hold.Recorded {
 		e := s.waitEvent()
-		e.Kind, e.Name, e.Mode = EventSkipped, k.name, k.mode
+		e.Kind = EventSkipped
+		e.Name = k.name
+		e.Mode = k.mode
 		k.client.reporter.report(ctx, e)
-		return []byte(s.state.Result), false, nil
+		return []byte(status.Result), false, nil
 	}
 	if _, err := enterWithLock(&s.lease, nil); err != nil {
 		return nil, false, err
@@ -96,13 +99,10 @@ func (s *singleLease) runOnce(ctx context.Context, keep time.Duration, fn func(c
 			}
 		}()
 		result, failure = fn(work)
-		if failure == nil {
-			failure = named(s.lock.name, checkCount("size of the result in bytes", int64(len(result)), 0, maxResult))
-		}
 		if failure != nil {
 			return failure
 		}
-		return named(s.lock.name, s.record(ctx, hold.Outcome{Text: string(result)}, keep))
+		return named(s.lock.name, s.recordResult(ctx, result, keep))
 	})
 	if err != nil {
 		return nil, err
@@ -112,24 +112,50 @@ func (s *singleLease) runOnce(ctx context.Context, keep time.Duration, fn func(c
 
 var errGoexit = errors.New("the function called runtime.Goexit")
 
+// recordResult records the result of a run that has succeeded.
+func (s *singleLease) recordResult(ctx context.Context, result []byte, keep time.Duration) error {
+	tooLarge := checkCount("size of the result in bytes", int64(len(result)), 0, maxResult)
+	if tooLarge == nil {
+		return s.record(ctx, hold.Outcome{Text: string(result)}, keep)
+	}
+	// The work is done and must not be repeated. So the other callers get this error in place of the result.
+	s.setRunErr(tooLarge)
+	outcome := hold.Outcome{Text: "the function succeeded, but its result could not be kept: " + tooLarge.Error(), Failed: true}
+	return joinErrors(tooLarge, s.record(ctx, outcome, keep))
+}
+
+// setRunErr makes the lease's last event say that the run has failed.
+func (s *singleLease) setRunErr(failure error) {
+	s.client.update(func(*hold.Table) { s.runErr = fmt.Errorf("%w: %w", ErrRunFailed, failure) })
+}
+
 // failRun tells the observers that a run has failed. With [WithRetryAfter] it tells the other callers too.
 func (s *singleLease) failRun(ctx context.Context, failure error) {
-	s.client.update(func(*hold.Table) { s.runErr = fmt.Errorf("%w: %w", ErrRunFailed, failure) })
-	// A run that was stopped from outside says nothing about whether another run would succeed.
-	// A socket with ctx's deadline can time out just before ctx itself ends.
-	deadline, hasDeadline := ctx.Deadline()
-	stopped := ctx.Err() != nil || hasDeadline && !time.Now().Before(deadline) || s.lease.stopCause() != nil
-	if s.lock.retryAfter > 0 && !stopped {
+	s.setRunErr(failure)
+	if s.lock.retryAfter > 0 && !s.wasStopped(ctx, failure) {
 		text := failure.Error()
 		// If this fails, the next caller runs its function, as without the option. The run's own error matters more.
 		_ = s.record(ctx, hold.Outcome{Text: text[:min(len(text), maxFailure)], Failed: true}, s.lock.retryAfter)
 	}
 }
 
+// wasStopped reports whether a run may have failed because it was stopped from outside.
+// Such a failure says nothing about whether another run would succeed.
+func (s *singleLease) wasStopped(ctx context.Context, failure error) bool {
+	// A socket with ctx's deadline can time out just before ctx itself ends.
+	deadline, hasDeadline := ctx.Deadline()
+	pastDeadline := hasDeadline && !time.Now().Before(deadline)
+	if ctx.Err() != nil || pastDeadline || s.lease.stopCause() != nil {
+		return true
+	}
+	// Shutdown lets a run in the background go on, but it stops the other leases that the run has taken.
+	return s.client.running.Err() != nil || errors.Is(failure, ErrClosed) || errors.Is(failure, ErrLeaseLost)
+}
+
 // record ends the lease by turning it into a record.
 func (s *singleLease) record(ctx context.Context, outcome hold.Outcome, ttl time.Duration) error {
-	s.lease.stopBeforeUnlock()
-	task, done := s.client.await(ctx, func(t *hold.Table) *hold.Task { return t.Record(&s.state, outcome, ttl) })
+	s.lease.end(nil)
+	task, done := s.client.await(ctx, func(*hold.Table) *hold.Task { return s.state.Record(outcome, ttl) })
 	if !done {
 		extra, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 		defer cancel()
@@ -140,7 +166,7 @@ func (s *singleLease) record(ctx context.Context, outcome hold.Outcome, ttl time
 		s.client.update(func(*hold.Table) { cause = task.Unfinished() })
 		return joinErrors(fmt.Errorf("the result is still being recorded: %w", cause), contextError(ctx))
 	}
-	return task.Err
+	return task.Err()
 }
 
 // A runEnd is how a run on another goroutine has ended.
@@ -153,18 +179,16 @@ type runEnd struct {
 
 // runInBackground is runOnce with [WithRunTimeout]. The run goes on when ctx ends.
 func (s *singleLease) runInBackground(ctx context.Context, keep time.Duration, fn func(context.Context) ([]byte, error)) ([]byte, error) {
-	ends := make(chan runEnd) // It has no buffer, so the run knows whether the caller has received its end.
+	ends := make(chan runEnd, 1)
 	go func() {
 		var end runEnd
 		defer func() {
 			end.panicked = recover()
-			select {
-			case ends <- end:
-			case <-ctx.Done():
-				if end.panicked != nil {
-					s.client.reporter.warn("the function of a Once panicked", s.lock.name, fmt.Errorf("%v\n%s", end.panicked, debug.Stack()))
-				}
+			if end.panicked != nil {
+				// The caller gets the same value, so that its own recover works. Only the log can have this goroutine's stack.
+				s.client.reporter.logPanic("the function of a Once panicked", s.lock.name, newPanicError(end.panicked))
 			}
+			ends <- end
 		}()
 		end.result, end.err = s.runOnce(context.WithoutCancel(ctx), keep, func(work context.Context) ([]byte, error) {
 			work, cancel := context.WithTimeout(work, s.lock.runTimeout)

@@ -25,8 +25,9 @@ const (
 	maxCapacity = 1_000_000_000
 	maxParts    = 1000
 
-	minTurn, maxTurn = 100 * time.Microsecond, time.Second
-	maxHeadStart     = 24 * time.Hour
+	minTurn      = 100 * time.Microsecond
+	maxTurn      = time.Second
+	maxHeadStart = 24 * time.Hour
 )
 
 // A ClientOption configures a [Client]. Every [Option] is one, and there sets the
@@ -133,7 +134,8 @@ func WithPriority(headStart time.Duration) Option {
 // the lease is lost, or at [Client.Close]. [Client.Shutdown] lets it finish.
 //
 // If the caller's context ends first, Do returns that error with ran set, and the run goes on and
-// is recorded. A panic reaches the caller if that still waits, and is otherwise logged.
+// is recorded. A panic is logged with its stack, by [slog.Default] if the client has no logger, and
+// reaches the caller if that still waits.
 // It takes 10 ms to 30 days, or the default, 0. Other kinds of lock ignore it.
 func WithRunTimeout(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.runTimeout = d })
@@ -143,7 +145,7 @@ func WithRunTimeout(d time.Duration) Option {
 // that is recorded for d, with up to 1 KiB of its text. Those who wait, and those who call
 // within d, get [ErrRunFailed] and run nothing. [Once.Forget] drops the failure.
 //
-// A run that ended because its caller's context ended, its client closed or its lease was lost
+// A run that ended because its caller's context ended, a client closed or one of its leases was lost
 // is not such a failure. It takes 10 ms to 30 days, or the default, 0. Other kinds of lock ignore it.
 func WithRetryAfter(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.retryAfter = d })
@@ -158,13 +160,21 @@ func WithMaxWaiters(n int) Option {
 // WithMetadata attaches up to 4 KiB of keys and values to each hold and wait, for
 // [Client.Inspect] to show. The map is copied, and replaces the client's default.
 func WithMetadata(metadata map[string]string) Option {
-	values, size := url.Values{}, 0
+	size := 0
 	for key, value := range metadata {
-		values.Set(key, value)
 		size += len(key) + len(value)
 	}
+	values := url.Values{}
+	if size <= maxMetadata { // More is refused when the lock is used, and need not be copied for that.
+		for key, value := range metadata {
+			values.Set(key, value)
+		}
+	}
 	encoded := values.Encode()
-	return lockOption(func(s *settings) { s.metadata, s.metadataSize = encoded, size })
+	return lockOption(func(s *settings) {
+		s.metadata = encoded
+		s.metadataSize = size
+	})
 }
 
 // Reentry is what a call does when its context descends, at any depth, from a live

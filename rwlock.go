@@ -1,7 +1,6 @@
 package interlock
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -56,7 +55,8 @@ func (rw *RWMutex) RLocker() Locker { return &rw.reader }
 func (rw *RWMutex) Upgrade(ctx context.Context, l *Lease) error {
 	started := time.Now()
 	s, err := rw.ownLease(ctx, l)
-	if err == nil && slices.ContainsFunc(rw.outerLeases(ctx), func(outer *singleLease) bool { return !outer.state.SharesHoldWith(&s.state) }) {
+	hasOtherHold := func(outer *singleLease) bool { return outer.status().Token != s.status().Token }
+	if err == nil && slices.ContainsFunc(rw.outerLeases(ctx), hasOtherHold) {
 		err = withReason(ErrDeadlock, "the caller has another hold on this lock")
 	}
 	if err == nil {
@@ -72,12 +72,12 @@ func (s *singleLease) upgrade(ctx context.Context, maxWait time.Duration) (err e
 	ctx, cancel := withMaxWait(ctx, maxWait)
 	defer cancel()
 	var task *hold.Task
-	s.client.update(func(t *hold.Table) { task, err = t.Upgrade(&s.state, maxWait > 0) })
+	s.client.update(func(*hold.Table) { task, err = s.state.Upgrade(maxWait > 0) })
 	if err != nil {
 		return err
 	}
 	s.client.await(ctx, existing(task))
-	_, err = s.complete(context.Background(), func(t *hold.Table) *hold.Task { return t.EndUpgrade(&s.state, contextError(ctx)) })
+	_, err = s.complete(context.Background(), func() *hold.Task { return s.state.EndUpgrade(contextError(ctx)) })
 	return err
 }
 
@@ -89,7 +89,7 @@ func (s *singleLease) upgrade(ctx context.Context, maxWait time.Duration) (err e
 func (rw *RWMutex) Downgrade(ctx context.Context, l *Lease) error {
 	s, err := rw.ownLease(ctx, l)
 	if err == nil {
-		_, err = s.complete(ctx, func(t *hold.Table) *hold.Task { return t.Downgrade(&s.state) })
+		_, err = s.complete(ctx, s.state.Downgrade)
 	}
 	return named(rw.name, err)
 }
@@ -100,8 +100,11 @@ func (rw *RWMutex) ownLease(ctx context.Context, l *Lease) (*singleLease, error)
 		return nil, err
 	}
 	s, err := l.asSingle()
-	if err == nil && (s.client != rw.client || s.lock.name != rw.name) {
-		err = withReason(ErrInvalid, "the lease belongs to another lock or client")
+	if err != nil {
+		return nil, err
 	}
-	return s, cmp.Or(err, contextError(ctx))
+	if s.client != rw.client || s.lock.name != rw.name {
+		return nil, withReason(ErrInvalid, "the lease belongs to another lock or client")
+	}
+	return s, contextError(ctx)
 }

@@ -22,7 +22,8 @@ type Semaphore struct{ lock }
 func (c *Client) Semaphore(name string, capacity int64, opts ...Option) *Semaphore {
 	s := &Semaphore{}
 	s.init(c, name, ModePermits, opts)
-	s.permits, s.capacity = 1, capacity
+	s.permits = 1
+	s.capacity = capacity
 	s.invalid = cmp.Or(s.invalid, checkCount("capacity", capacity, 1, maxCapacity))
 	s.prepare(0)
 	return s
@@ -99,7 +100,7 @@ func (c *Client) leaveTombstone(ctx context.Context, key, token string, err erro
 		call.Retry = wire.RetryTransient
 		task := c.post(call, hold.CleanupWait)
 		// By then no attempt can do anything any more.
-		time.AfterFunc(wire.TombstoneTTL, func() { c.update(func(t *hold.Table) { t.Abandon(task, lockerr.ErrNoAnswer) }) })
+		time.AfterFunc(wire.TombstoneTTL, func() { c.update(func(*hold.Table) { task.Abandon(lockerr.ErrNoAnswer) }) })
 	}
 	return err
 }

@@ -63,8 +63,9 @@ func (s *syncLocker) Lock() {
 		if err == nil {
 			unwatch := context.AfterFunc(lease.Context(), func() { s.onError(lease.stopCause()) })
 			s.mu.Lock()
-			s.held, locked = append(s.held, watchedLease{lease, unwatch}), true
+			s.held = append(s.held, watchedLease{Lease: lease, unwatch: unwatch})
 			s.mu.Unlock()
+			locked = true
 			return
 		}
 		if isPermanent(err) {

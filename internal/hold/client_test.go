@@ -18,6 +18,7 @@ type client struct {
 	t        *testing.T
 	out      *strings.Builder
 	table    *hold.Table
+	now      time.Time
 	tokens   int
 	callers  map[string]*caller
 	requests []*request
@@ -38,11 +39,16 @@ func newClient(t *testing.T, out *strings.Builder) *client {
 		},
 		OnTransition: func(token string, from, to hold.State) { c.print("%s: %v -> %v", token, from, to) },
 	})
-	c.table.Now = start.Add(-time.Millisecond)
+	c.setTime(start.Add(-time.Millisecond))
 	c.table.OnSubscribed()
 	c.table.OnMessage("", wire.Reply{})
-	c.table.Now = start
+	c.setTime(start)
 	return c
+}
+
+func (c *client) setTime(now time.Time) {
+	c.now = now
+	c.table.SetTime(now)
 }
 
 func (c *client) print(format string, args ...any) {
@@ -54,7 +60,7 @@ func (c *client) run(e event) {
 	case "wait":
 		c.wait(e.parseDuration(e.words[1]))
 	case "pause":
-		c.table.Now = c.table.Now.Add(e.parseDuration(e.words[1]))
+		c.setTime(c.now.Add(e.parseDuration(e.words[1])))
 	case "reply":
 		c.reply(e)
 	case "unsent":
@@ -85,16 +91,17 @@ func (c *client) run(e event) {
 
 // wait lets time pass, with the timer firing whenever it is due.
 func (c *client) wait(d time.Duration) {
-	end := c.table.Now.Add(d)
+	end := c.now.Add(d)
 	for at, ok := c.table.NextTick(); ok && !at.After(end); at, ok = c.table.NextTick() {
-		if at.After(c.table.Now) {
-			c.table.Now = at
+		if at.After(c.now) {
+			c.setTime(at)
 		}
-		c.prefix = fmt.Sprintf("at %v: ", c.table.Now.Sub(start))
+		c.prefix = fmt.Sprintf("at %v: ", c.now.Sub(start))
 		c.table.Tick()
 		c.settle()
 	}
-	c.table.Now, c.prefix = end, ""
+	c.setTime(end)
+	c.prefix = ""
 }
 
 // settle prints the effects of an event, and runs the goroutines that it woke.
@@ -114,8 +121,8 @@ func (c *client) printEffects() {
 	for _, stop := range effects.Stop {
 		stop.Holder.Stop(stop.Cause)
 	}
-	for _, wake := range effects.Wake {
-		wake()
+	for _, waker := range effects.Wake {
+		waker.Wake()
 	}
 	for _, w := range effects.Warnings {
 		if errors.Is(w.Err, hold.ErrIllegalTransition) {
@@ -143,7 +150,7 @@ func (c *client) printStatus() {
 type caller struct {
 	*client
 	name  string
-	lease hold.Lease
+	lease *hold.Lease
 	// latest is the goroutine that blocked last. slow is one that runs only at the event "run".
 	latest, slow *blocked
 }
@@ -156,43 +163,46 @@ func (c *client) caller(name string) *caller {
 }
 
 func (c *caller) run(e event) {
-	table, l := c.table, &c.lease
+	l := c.lease
 	switch e.words[0] {
 	case "lock":
-		c.configure(e)
-		table.Acquire(l)
+		c.begin(e, c.table.Acquire(c.describeCall(e)))
 		c.take()
 	case "resume":
-		c.configure(e)
+		call := c.describeCall(e)
 		stamp := e.serverTime("stamp", start.UnixMicro())
-		table.Resume(l, wire.Handle{Token: "handle", Grant: wire.Grant{Stamp: stamp, Fence: stamp, Mode: l.Spec.Mode}})
+		c.begin(e, c.table.Resume(call, wire.Handle{Token: "handle", Grant: wire.Grant{Stamp: stamp, Fence: stamp, Mode: call.Spec.Mode}}))
 		c.take()
 	case "nest":
-		c.configure(e)
-		shared, err := table.Reenter(&c.caller(e.text("in")).lease, l, e.has("reentrant"))
-		c.print("%s: shares the hold: %t, %v", c.name, shared, err)
+		nested, err := c.caller(e.text("in")).lease.Reenter(c.describeCall(e), e.has("reentrant"))
+		if nested != nil {
+			c.begin(e, nested)
+		}
+		c.print("%s: shares the hold: %t, %v", c.name, nested != nil, err)
+	case "end":
+		l.End()
 	case "run":
 		c.slow.resume(nil)
 	case "cancel":
 		c.latest.resume(errCanceled)
 	case "check":
-		c.printLease(table.Err(l))
+		c.printLease(l.Err())
 	case "unlock":
-		c.await("Unlock", table.Unlock(l, 2*time.Second))
+		c.await("Unlock", l.Unlock(2*time.Second))
 	case "extend":
-		c.await("Extend", table.Extend(l, e.parseDuration(e.words[2])))
+		c.await("Extend", l.Extend(e.parseDuration(e.words[2])))
 	case "upgrade":
 		c.upgrade(!e.has("try"))
 	case "downgrade":
-		c.await("Downgrade", table.Downgrade(l))
+		c.await("Downgrade", l.Downgrade())
 	case "detach":
-		c.await("Detach", table.Detach(l))
+		c.await("Detach", l.Detach())
 	case "record":
-		c.await("Record", table.Record(l, hold.Outcome{Text: e.words[2], Failed: e.has("failed")}, e.duration("for", time.Minute)))
+		c.await("Record", l.Record(hold.Outcome{Text: e.words[2], Failed: e.has("failed")}, e.duration("for", time.Minute)))
 	case "lead":
-		c.await("TakeOffice", table.TakeOffice(l, c.name))
+		c.await("TakeOffice", l.TakeOffice(c.name))
 	case "lose":
-		table.MarkLost(l, errors.New("another part was lost"))
+		l.MarkLost(errors.New("another part was lost"))
 	default:
 		c.t.Fatalf("unknown event %v", e.words)
 	}
@@ -201,7 +211,15 @@ func (c *caller) run(e event) {
 	}
 }
 
-func (c *caller) configure(e event) {
+func (c *caller) begin(e event, l *hold.Lease) {
+	c.lease = l
+	l.SetDelivered(!e.has("undelivered"))
+	if e.has("withlock") {
+		l.EnterWithLock()
+	}
+}
+
+func (c *caller) describeCall(e event) hold.Call {
 	spec := &hold.Spec{
 		Key: "job", Mode: wire.Exclusive, TTL: e.duration("ttl", 15*time.Second), Renewal: !e.has("norenew"),
 		MinHold: e.duration("minhold", 0), MaxHold: e.duration("maxhold", 0), HeadStart: e.duration("headstart", 0),
@@ -218,14 +236,20 @@ func (c *caller) configure(e event) {
 	if e.has("replicas") {
 		spec.Replicas = wire.Replicas{Count: 1, Timeout: time.Second}
 	}
-	l := &c.lease
-	l.Spec, l.Holder, l.Waits, l.Note = spec, c, !e.has("try"), e.text("note")
-	l.InWithLock, l.InBackground, l.Undelivered = e.has("withlock"), e.has("background"), e.has("undelivered")
-	l.TokenPrefix, l.Ticket = e.text("tokenprefix"), e.serverTime("ticket", 0)
-	if e.has("deadline") {
-		l.Deadline = start.Add(e.duration("deadline", 0))
-		l.WorkDeadline = l.Deadline
+	call := hold.Call{
+		Spec:         spec,
+		Holder:       c,
+		Waits:        !e.has("try"),
+		Note:         e.text("note"),
+		TokenPrefix:  e.text("tokenprefix"),
+		Ticket:       e.serverTime("ticket", 0),
+		InBackground: e.has("background"),
 	}
+	if e.has("deadline") {
+		call.Deadline = start.Add(e.duration("deadline", 0))
+		call.WorkDeadline = call.Deadline
+	}
+	return call
 }
 
 // A blocked is a goroutine of a caller that waits for a task.
@@ -239,14 +263,15 @@ type blocked struct {
 func (c *caller) block(task *hold.Task, then func(canceled error)) {
 	b := &blocked{c, task, then}
 	c.latest = b
-	if task.Done {
-		b.wake()
+	if task.Done() {
+		b.Wake()
 	} else {
-		task.OnDone = b.wake
+		task.WakeWhenDone(b)
 	}
 }
 
-func (b *blocked) wake() {
+// Wake implements [hold.Waker].
+func (b *blocked) Wake() {
 	if c := b.caller; c.slow == b {
 		c.print("%s is woken, but does not run yet", c.name)
 	} else {
@@ -255,7 +280,7 @@ func (b *blocked) wake() {
 }
 
 func (b *blocked) resume(canceled error) {
-	b.task.OnDone = nil
+	b.task.WakeWhenDone(nil)
 	b.then(canceled)
 }
 
@@ -263,43 +288,43 @@ func (b *blocked) resume(canceled error) {
 func (c *caller) await(method string, task *hold.Task) {
 	c.block(task, func(canceled error) {
 		if canceled != nil {
-			c.table.Abandon(task, canceled)
+			task.Abandon(canceled)
 		}
-		f := fields{fmt.Sprintf("%s: %s returns %v", c.name, method, task.Err)}
-		f.flag("with "+task.Left.String()+" left", method == "Extend" && task.Err == nil)
-		if task.Result != nil {
-			f.flag("with the reply "+string(task.Result.Status), task.Result.Status != "")
-			f.flag("and may have run", task.Result.MayHaveRun)
+		f := fields{fmt.Sprintf("%s: %s returns %v", c.name, method, task.Err())}
+		f.flag("with "+task.Left().String()+" left", method == "Extend" && task.Err() == nil)
+		if task.Result() != nil {
+			f.flag("with the reply "+string(task.Result().Status), task.Result().Status != "")
+			f.flag("and may have run", task.Result().MayHaveRun)
 		}
 		c.print("%v", f)
 	})
 }
 
 func (c *caller) take() {
-	c.block(&c.lease.Task, func(canceled error) {
+	c.block(c.lease.Task(), func(canceled error) {
 		if canceled != nil {
-			c.table.Cancel(&c.lease, canceled)
+			c.lease.Cancel(canceled)
 		}
-		switch state, err := c.table.Take(&c.lease); state {
+		switch state, err := c.lease.Take(); state {
 		case hold.Waiting:
 			c.take()
 		case hold.Live:
 			c.printLease(nil)
 		case hold.Recorded:
-			c.print("%s gets the result %q", c.name, c.lease.Result)
+			c.print("%s gets the result %q", c.name, c.lease.Status().Result)
 		default:
-			c.block(&c.lease.Task, func(error) { c.print("%s: Lock returns %v", c.name, err) })
+			c.block(c.lease.Task(), func(error) { c.print("%s: Lock returns %v", c.name, err) })
 		}
 	})
 }
 
 func (c *caller) upgrade(waits bool) {
-	task, err := c.table.Upgrade(&c.lease, waits)
+	task, err := c.lease.Upgrade(waits)
 	if err != nil {
 		c.print("%s: Upgrade returns %v", c.name, err)
 		return
 	}
-	c.block(task, func(canceled error) { c.await("Upgrade", c.table.EndUpgrade(&c.lease, canceled)) })
+	c.block(task, func(canceled error) { c.await("Upgrade", c.lease.EndUpgrade(canceled)) })
 }
 
 func (c *caller) printLease(err error) {
@@ -307,7 +332,7 @@ func (c *caller) printLease(err error) {
 		c.print("%s has no lease: %v", c.name, err)
 		return
 	}
-	c.print("%s has a lease with fence=%v, valid until %v", c.name, sinceStart(c.lease.Fence()), c.lease.ValidUntil().Sub(start))
+	c.print("%s has a lease with fence=%v, valid until %v", c.name, sinceStart(c.lease.Status().Fence), c.lease.Status().ValidUntil.Sub(start))
 }
 
 // Stop implements [hold.Holder].
@@ -322,6 +347,6 @@ func (c *caller) Report(e hold.Event) {
 	f.duration("waited", e.Waited)
 	f.duration("held", e.Held)
 	f.flag(fmt.Sprintf("(%v)", e.Err), e.Err != nil)
-	f.flag("at the wrong time", e.Time.After(c.table.Now) || e.Time.Before(start))
+	f.flag("at the wrong time", e.Time.After(c.now) || e.Time.Before(start))
 	c.print("%v", f)
 }

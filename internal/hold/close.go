@@ -1,8 +1,6 @@
 package hold
 
 import (
-	"cmp"
-	"slices"
 	"time"
 
 	"github.com/interlock/interlock/internal/lockerr"
@@ -10,8 +8,6 @@ import (
 
 // CloseTimeout is a little less than the 2 s within which Close promises to return.
 const CloseTimeout = 1900 * time.Millisecond
-
-var errReleasedByClose = lockerr.Join(lockerr.ErrClosed, lockerr.ErrNotHeld)
 
 // closing is how far the client has got in closing, and who waits for that.
 type closing struct {
@@ -28,29 +24,21 @@ const (
 	closed              // no more renewals
 )
 
-// Drain fails waiters and new calls, and tells the work under every lease to stop, unless it is InBackground.
+// Drain fails waiters and new calls, and tells the work under every lease to stop, unless it is [Call.InBackground].
 // The task is done when no lease is live.
 func (t *Table) Drain() *Task {
 	t.closing.phase = max(t.closing.phase, draining)
 	for _, h := range sortedValues(t.holds) {
-		if h.queue != nil {
-			h.queue.endCalls(t.lastSerial, func(l *Lease) { t.failCall(l, lockerr.ErrClosed) })
-		}
-		for _, l := range slices.Clone(h.leases) {
-			if l.state == Offered {
-				t.failCall(l, lockerr.ErrClosed)
-			} else if !l.InBackground {
-				t.stop(l, cmp.Or(l.err, lockerr.ErrClosed))
-			}
+		if h.requester != nil {
+			h.requester.drain()
+		} else if h.user != nil {
+			h.user.drain()
 		}
 		if h.state == upgrading {
-			t.finish(&h.upgrade.task, lockerr.ErrClosed)
-		}
-		if h.turn.phase == turnOpen {
-			t.endTurn(h)
+			h.upgrade.task.finish(lockerr.ErrClosed)
 		}
 	}
-	task := &Task{}
+	task := t.newTask()
 	t.closing.drainTasks = append(t.closing.drainTasks, task)
 	t.checkClosing()
 	return task
@@ -61,37 +49,34 @@ func (t *Table) Drain() *Task {
 func (t *Table) Close() *Task {
 	t.closing.phase = closed
 	for _, h := range sortedValues(t.holds) {
-		for _, l := range slices.Clone(h.leases) {
-			if l.InBackground {
-				t.stop(l, cmp.Or(l.err, lockerr.ErrClosed))
-			} else if !l.InWithLock {
-				t.checkValid(h)
-				l.end(errReleasedByClose)
-				t.removeLease(l, nil, 0)
-			}
+		if h.user != nil {
+			h.user.close()
 		}
 		switch {
 		case h.state.isHeld():
 			t.withdraw(h.renewal.background)
 		case h.state == releasing:
-			t.setTimer(&h.timer, h, earlier(h.timer.at, t.giveUpAt(h)))
+			h.setTimer(earlier(h.timer.at, h.giveUpAt()))
 		}
 	}
-	t.closing.closeTask = &Task{}
+	t.closing.closeTask = t.newTask()
 	t.checkClosing()
-	t.limitTask(t.closing.closeTask, CloseTimeout)
+	t.closing.closeTask.limit(CloseTimeout)
 	return t.closing.closeTask
 }
 
 // checkClosing finishes the tasks of Drain and Close when the last hold that they wait for has gone.
 func (t *Table) checkClosing() {
+	if t.closing.phase == running {
+		return
+	}
 	if !t.hasHold(State.isHeld) {
 		for _, task := range t.closing.drainTasks {
-			t.finish(task, nil)
+			task.finish(nil)
 		}
 	}
 	if !t.hasHold(State.isEnding) {
-		t.finish(t.closing.closeTask, nil)
+		t.closing.closeTask.finish(nil)
 	}
 }
 
@@ -104,9 +89,16 @@ func (t *Table) hasHold(matches func(State) bool) bool {
 	return false
 }
 
+// noteRetry lets Close say why a release was not done in time.
+func (c *closing) noteRetry(err error) {
+	if c.closeTask != nil {
+		c.closeTask.lastErr = err
+	}
+}
+
 // noteFailure makes Close return the error of the first release that fails while it waits.
 func (c *closing) noteFailure(err error) {
-	if c.closeTask != nil && !c.closeTask.Done {
-		c.closeTask.Err = cmp.Or(c.closeTask.Err, err)
+	if task := c.closeTask; task != nil && !task.done && task.err == nil {
+		task.err = err
 	}
 }

@@ -4,8 +4,12 @@
 // back [Effects]: requests to send, callers to wake, and leases to stop. The package has no
 // goroutine, timer, mutex, context or clock, so a simulation can drive it just as the client does.
 //
-// A hold is the life of one token, from its first request to its release. A [Lease] is what
-// one caller has. Most holds have one lease; re-entry and turns put several on a hold.
+// It has two halves, and each can be read without the other:
 //
-// state.go lists the states of a hold. The scripts in testdata show each rule as a series of events.
+//   - The files token*.go have the life of one token, from its first request to its release. That is a hold.
+//     It talks to Redis, and knows nothing about callers.
+//   - The files queue*.go and lease*.go have the callers. A call waits in a local queue, and then has a [Lease].
+//     They decide who gets a lease, and send no request themselves.
+//
+// boundary.go lists all that one half may use of the other. The scripts in testdata show each rule as a series of events.
 package hold

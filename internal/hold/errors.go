@@ -15,6 +15,12 @@ var (
 	errDetached      = lockerr.WithReason(lockerr.ErrNotHeld, "it was detached")
 	errShared        = lockerr.WithReason(lockerr.ErrInvalid, "another lease shares the hold")
 
+	errReleasedByClose = lockerr.Join(lockerr.ErrClosed, lockerr.ErrNotHeld)
+
+	errEndedBeforeRecord = lockerr.WithReason(lockerr.ErrLeaseLost, "it ended before its result could be recorded")
+	errRecordUnknown     = lockerr.WithReason(lockerr.ErrLeaseLost, "Redis no longer has it, and the result may or may not have been recorded")
+	errRecordExpired     = lockerr.WithReason(lockerr.ErrLeaseLost, "it expired, and the result may or may not have been recorded")
+
 	// These are for warnings. An illegal transition is a bug in this package.
 	ErrIllegalTransition = errors.New("illegal transition")
 	errMessageMissed     = errors.New("a published message did not arrive")

@@ -19,7 +19,7 @@ func Transitions() (edges []string) {
 // No event causes an illegal transition, so this test makes one itself.
 func TestIllegalTransitionIsReported(t *testing.T) {
 	table := NewTable(Config{})
-	table.setState(&hold{state: lost}, held)
+	(&hold{table: table, state: lost}).setState(held)
 	if w := table.Flush(nil).Warnings; len(w) != 1 || !errors.Is(w[0].Err, ErrIllegalTransition) {
 		t.Fatalf("got the warnings %v", w)
 	}

@@ -34,6 +34,7 @@ func (h *indexedHeap[T]) Pop() any {
 	last := len(*h) - 1
 	item := (*h)[last]
 	item.setPosition(0)
-	(*h)[last], *h = none, (*h)[:last]
+	(*h)[last] = none
+	*h = (*h)[:last]
 	return item
 }

@@ -2,195 +2,218 @@ package hold
 
 import (
 	"slices"
+	"time"
 
 	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// A localQueue has the calls of this client that wait for one lock together. It asks Redis with
-// one hold at a time, and outlives its holds: when one stops serving, the queue starts another.
-//
+// A Call describes one request for a lease. It does not change once the call has started.
+type Call struct {
+	Spec   *Spec
+	Holder Holder
+	Waits  bool // false for TryLock
+	// Deadline, unless zero, is when the caller will stop waiting. WorkDeadline is the same for the work under the lease.
+	Deadline, WorkDeadline time.Time
+	// Note names the locks that the caller holds while it waits. Redis stores it, so that deadlocks can be found.
+	Note string
+	// The parts of a Majority have the same start of their tokens, and the same rank, on every server.
+	TokenPrefix string
+	Ticket      int64
+	// InBackground means that Drain lets the work under the lease go on. Only Close stops it.
+	InBackground bool
+}
+
+// A localQueue has the calls of this client that wait for one lock together.
 // Equal calls share a queue if their lock has turns or is a Once. Every other call has a queue to itself.
 //
-// A call never depends on the options or the timing of another. So a reply ends only the calls that had
-// started when its request was sent, because for a later call the reply may be out of date. Those share the next request.
+// Each call belongs to a place (queue_place.go), which asks Redis for the lock. When Redis grants it, a turn
+// (queue_turn.go) begins, and gives leases to the queue's calls, whichever place they belong to.
 type localQueue struct {
-	spec *Spec
-	note string
-	hold *hold // that asks for the calls, or serves them
+	table  *Table
+	spec   *Spec
+	shared bool
 
-	calls indexedHeap[*Lease] // the first is the next to get a lease
-	// unqueued has those of the calls that have had no EventQueued. It may also have calls that have left.
-	unqueued []*Lease
-	// guests has the calls with another note that have joined the present turn. It may also have calls that have left.
-	guests []*Lease
+	calls  indexedHeap[*Lease] // the first is the next to get a lease
+	places map[string]*place   // by their note; nil if the queue is not shared
+	// turn is the latest, until its hold is done.
+	turn *turn
 
-	// refusal is Redis's latest answer that others have the lock.
-	refusal       error
-	expiredGrants int
+	// paused has the places that do not ask Redis, because the turn may serve their calls.
+	// untold has those of their calls that have not been told to wait. Both may also have some that have left.
+	paused []*place
+	untold []*Lease
 }
 
-type queueKey struct {
-	spec Spec
-	note string
+// Acquire starts a call. When [Lease.Task] is done, the driver must call [Lease.Take].
+func (t *Table) Acquire(call Call) *Lease {
+	l := t.newLease(call)
+	l.enqueue()
+	return l
 }
 
-// A serial numbers the calls of a table in the order of their start.
-type serial uint64
-
-// before orders a queue. A turn serves in order of arrival. A Once serves the call with the most time
-// left, because after a slow run the oldest call has too little time to finish, and so would the next one.
-func (l *Lease) before(other *Lease) bool {
-	if l.Spec.Once && !l.WorkDeadline.Equal(other.WorkDeadline) {
-		return !other.WorkDeadline.IsZero() && (l.WorkDeadline.IsZero() || l.WorkDeadline.After(other.WorkDeadline))
+// Resume starts a call that takes over a detached hold. It continues as after [Table.Acquire].
+func (t *Table) Resume(call Call, handle wire.Handle) *Lease {
+	l := t.newLease(call)
+	if t.closing.phase != running {
+		l.fail(lockerr.ErrClosed)
+		return l
 	}
-	return l.serial < other.serial
+	p := t.queueFor(l).add(l)
+	p.newHold().resume(handle)
+	return l
 }
-
-func (l *Lease) setPosition(position int) { l.position = position }
 
 // enqueue puts a call into its queue.
-func (t *Table) enqueue(l *Lease) {
-	l.state, l.Task.Done, l.hold = Waiting, false, nil
-	if t.closing.phase != running {
-		t.failCall(l, lockerr.ErrClosed)
+func (l *Lease) enqueue() {
+	l.state = Waiting
+	l.task.done = false
+	l.turn = nil
+	if l.table.closing.phase != running {
+		l.fail(lockerr.ErrClosed)
 		return
 	}
-	q := t.queueFor(l)
-	q.add(l)
-	switch h := q.hold; {
-	case h == nil || h.turn.phase != turnPending:
-	case h.state == queued && l.Waits && t.Now.Sub(h.wait.waiters.clockRead) < wire.SessionTTL:
-		t.tellToWait(q, l, q.refusal)
-		if last := len(q.unqueued) - 1; last >= 0 && q.unqueued[last] == l {
-			q.unqueued = slices.Delete(q.unqueued, last, last+1) // During a long wait, nothing else would remove it.
-		}
-	case h.state == queued && h.entry.request == nil:
-		t.sendAcquire(h) // A TryLock needs a fresh answer, and so does any call if the heartbeats have had none.
-	case h.entry.request != nil:
-		t.promote(h.entry.request) // This call's own request will have to wait for that one.
+	q := l.table.queueFor(l)
+	p := q.add(l)
+	asking := p.hold != nil
+	if p.paused {
+		q.untold = append(q.untold, l)
+	} else if !asking {
+		q.askOrPause(p)
 	}
-	t.serve(q)
+	q.serve()
+	if asking && l.state == Waiting {
+		p.join(l)
+	}
 }
 
 func (t *Table) queueFor(l *Lease) *localQueue {
-	if !l.Spec.isShared() {
-		return &localQueue{spec: l.Spec, note: l.Note}
+	spec := l.call.Spec
+	if spec.Turn == 0 && !spec.Once {
+		return &localQueue{table: t, spec: spec}
 	}
-	key := queueKey{*l.Spec, l.Note}
-	q := t.queues[key]
-	if h := t.turns[key.spec]; q == nil && h != nil && h.queue != nil {
-		// A note matters only to a waiter in Redis. So a call can be a guest in a turn that calls with another note have won.
-		h.queue.guests = append(h.queue.guests, l)
-		return h.queue
-	}
+	q := t.queues[*spec]
 	if q == nil {
-		q = &localQueue{spec: l.Spec, note: l.Note}
-		t.queues[key] = q
+		q = &localQueue{table: t, spec: spec, shared: true, places: map[string]*place{}}
+		t.queues[*spec] = q
 	}
 	return q
 }
 
-func (q *localQueue) add(l *Lease) {
-	l.queue = q
+// add puts a call into the queue and into the place for its note, which it returns.
+func (q *localQueue) add(l *Lease) *place {
+	p := q.places[l.call.Note]
+	if p == nil {
+		p = &place{queue: q, note: l.call.Note}
+		if q.shared {
+			q.places[p.note] = p
+		}
+	}
 	q.calls.add(l)
-	if !l.Queued {
-		q.unqueued = append(q.unqueued, l)
-	}
+	p.add(l)
+	return p
 }
 
-func (q *localQueue) remove(l *Lease) {
+// remove takes a call out of the queue. If no other call needs its place, that is given up in Redis,
+// and task, which may be nil, waits briefly for that. Otherwise task finishes at once.
+func (q *localQueue) remove(l *Lease, task *Task) {
+	p := l.place
 	q.calls.remove(l.position)
-	l.queue = nil
-}
-
-// pruneUnqueued returns the calls in the queue that have had no EventQueued.
-func (q *localQueue) pruneUnqueued() []*Lease {
-	q.unqueued = slices.DeleteFunc(q.unqueued, func(l *Lease) bool { return l.queue != q || l.Queued })
-	return q.unqueued
-}
-
-// serve does whatever the queue can do now. It is called after every change to the queue or to its hold.
-func (t *Table) serve(q *localQueue) {
-	if h := q.hold; h != nil && h.turn.phase != turnPending {
-		t.serveFromHold(q, h)
+	p.remove(l)
+	if len(p.calls) > 0 {
+		task.finish(nil)
 		return
 	}
+	delete(q.places, p.note)
+	if p.hold == nil {
+		task.finish(nil)
+	} else {
+		p.hold.release(task, false)
+		task.limit(CleanupWait)
+	}
+	q.dropIfUnused()
+}
+
+// before orders a queue. A turn serves in order of arrival. A Once serves the call with the most time
+// left, because after a slow run the oldest call has too little time to finish, and so would the next one.
+func (l *Lease) before(other *Lease) bool {
+	mine := l.call.WorkDeadline
+	theirs := other.call.WorkDeadline
 	switch {
-	case q.hold != nil:
-	case len(q.calls) > 0:
-		t.sendAcquire(t.newHold(q, acquiring))
-	case q.spec.isShared():
-		delete(t.queues, queueKey{*q.spec, q.note})
+	case !l.call.Spec.Once || mine.Equal(theirs):
+		return l.serial < other.serial
+	case mine.IsZero() || theirs.IsZero():
+		return mine.IsZero()
 	}
+	return mine.After(theirs)
 }
 
-// leaveQueue is called when a hold will serve no further call. The calls that are left get another
-// hold, behind whoever has queued in Redis meanwhile. So other clients wait for at most one turn of this one.
-func (t *Table) leaveQueue(h *hold) {
-	q := h.queue
-	if q == nil {
+func (l *Lease) setPosition(position int) { l.position = position }
+
+// askOrPause is called for a place that has no hold. It asks Redis, unless the present turn may serve its calls.
+func (q *localQueue) askOrPause(p *place) {
+	if len(p.calls) == 0 || p.hold != nil {
 		return
 	}
-	guests := slices.DeleteFunc(q.guests, func(l *Lease) bool { return l.queue != q })
-	h.queue, h.turn.phase, q.hold, q.guests = nil, turnOver, nil, nil
-	for _, l := range guests {
-		if l.queue == q {
-			q.remove(l)
-			t.enqueue(l)
+	if q.turn == nil || !q.turn.covers(p) {
+		p.newHold().acquire()
+		return
+	}
+	p.paused = true
+	q.paused = append(q.paused, p)
+	q.untold = append(q.untold, p.pruneUnqueued()...)
+}
+
+// serve lets the turn give leases to the calls that may have one now, and tells the calls of paused places to wait.
+func (q *localQueue) serve() {
+	if q.turn == nil {
+		return
+	}
+	q.turn.serve()
+	untold := q.untold
+	q.untold = nil
+	for _, l := range untold {
+		if l.place == nil || !l.place.paused || l.queued {
+			continue
 		}
-	}
-	t.serve(q)
-}
-
-// tellToWait tells a call that others have the lock. If it does not wait, it fails.
-func (t *Table) tellToWait(q *localQueue, l *Lease, refusal error) {
-	if !l.Waits {
-		t.failCall(l, refusal)
-		return
-	}
-	l.toldToWait = true
-	if h := q.hold; h.state != acquiring { // Behind another library's lock, the hold polls and has no place in a queue.
-		t.reportQueued(l, max(h.wait.position, 1))
-	}
-}
-
-// onLocked handles Redis's answer that others have the lock, to a request that was sent after the call asked.
-// The calls that wait are told so only if the hold waits too.
-func (t *Table) onLocked(q *localQueue, asked serial, r *wire.Result) {
-	q.refusal = lockedError(r)
-	for _, l := range slices.Clone(q.pruneUnqueued()) {
-		if l.Waits && (r.Status == wire.Queued || r.Status == wire.Foreign) || !l.Waits && l.serial <= asked {
-			t.tellToWait(q, l, q.refusal)
+		if l == q.calls[0] && q.turn.isIdle() {
+			q.untold = append(q.untold, l) // It waits only for the next fence, which is microseconds away.
+		} else {
+			l.tellToWait(lockerr.ErrLocked, 1)
 		}
 	}
 }
 
-// endCalls runs end for each call in the queue that had started by the call asked.
-func (q *localQueue) endCalls(asked serial, end func(*Lease)) {
+// onTurnOver lets the paused places ask Redis. They go behind whoever has queued there
+// meanwhile, so other clients wait for at most one turn of this one.
+func (q *localQueue) onTurnOver() {
+	paused := q.paused
+	q.paused = nil
+	q.untold = nil
+	for _, p := range paused {
+		p.paused = false
+		q.askOrPause(p)
+	}
+}
+
+func (q *localQueue) dropIfUnused() {
+	if q.shared && len(q.calls) == 0 && q.turn == nil && q.table.queues[*q.spec] == q {
+		delete(q.table.queues, *q.spec)
+	}
+}
+
+// deliver ends the calls that may have the record of a Once.
+func (q *localQueue) deliver(r record) {
 	for _, l := range slices.Clone(q.calls) {
-		if l.serial <= asked {
-			end(l)
+		if r.isFor(l.serial, l.started) {
+			l.deliver(r.outcome)
 		}
 	}
 }
 
-// failCalls fails the calls that had started by the call asked. If there are later ones, the hold asks again for those.
-func (t *Table) failCalls(h *hold, asked serial, err error) {
-	h.queue.endCalls(asked, func(l *Lease) { t.failCall(l, err) })
-	t.acquireAgain(h, 0)
-}
-
-// failOnError ends the calls that cannot outlast an error of a request. A call that has been told to
-// wait has a rank to keep, so it waits through an outage. Any other fails, so that it does not hang while Redis is down.
-func (t *Table) failOnError(h *hold, asked serial, r *wire.Result) {
-	q, calls := h.queue, h.queue.pruneUnqueued()
-	if r.Permanent {
-		calls = q.calls
-	}
-	for _, l := range slices.Clone(calls) {
-		if l.serial <= asked && (r.Permanent || !l.toldToWait) {
-			t.failCall(l, r.Err)
-		}
+// drain fails every call, because the client is closing.
+func (q *localQueue) drain() {
+	for _, l := range slices.Clone(q.calls) {
+		l.fail(lockerr.ErrClosed)
 	}
 }

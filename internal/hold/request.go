@@ -1,27 +1,30 @@
 package hold
 
 import (
-	"cmp"
-	"time"
+	"slices"
 
-	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// CleanupWait is how long a failing call waits for its release. On a healthy
-// network that is enough for the caller's next call to find the lock free.
-const CleanupWait = 20 * time.Millisecond
-
 // A Request is a call to Redis, and the handler of its results.
 type Request struct {
-	Call wire.Call
-
+	call    wire.Call
 	carrier Carrier
-	handler func(*Request, *wire.Result) // nil once no further result is of interest
-	task    *Task                        // of the caller that waits for the request, if there is one
+	handler handler // nil once no further result is of interest
+	task    *Task   // of the caller that waits for the request, if there is one
 	// canWait means that the transport may put it last: it is a poll, or its caller is about to give up.
 	canWait bool
 }
+
+// Call returns what must be sent.
+func (req *Request) Call() *wire.Call { return &req.call }
+
+// A handler takes the results of one request.
+type handler interface{ onResult(*wire.Result) }
+
+type handlerFunc func(*wire.Result)
+
+func (f handlerFunc) onResult(r *wire.Result) { f(r) }
 
 // A Carrier takes one request to Redis, and passes its results to [Table.OnResult].
 type Carrier interface {
@@ -31,35 +34,75 @@ type Carrier interface {
 	Promote()
 }
 
-func (t *Table) send(call wire.Call, task *Task, handler func(*Request, *wire.Result)) *Request {
-	req := &Request{Call: call, handler: handler, task: task, canWait: !call.Deadline.IsZero() || call.Priority == wire.PriorityPoll}
-	if task != nil {
-		task.request = req
+// The outbox has what the carriers are told at the next [Table.Flush].
+type outbox struct {
+	send, withdraw, promote []*Request
+}
+
+// send makes a request and sends it. task and onResult may be nil.
+func (t *Table) send(call wire.Call, task *Task, onResult handlerFunc) *Request {
+	req := &Request{call: call, task: task}
+	if onResult != nil {
+		req.handler = onResult
 	}
-	t.Effects.send = append(t.Effects.send, req)
+	t.sendRequest(req)
 	return req
+}
+
+func (t *Table) sendRequest(req *Request) {
+	req.canWait = !req.call.Deadline.IsZero() || req.call.Priority == wire.PriorityPoll
+	if req.task != nil {
+		req.task.request = req
+	}
+	t.outbox.send = append(t.outbox.send, req)
 }
 
 // withdraw gives up a request, and ignores its further results. req may be nil.
 func (t *Table) withdraw(req *Request) {
 	if req != nil && req.handler != nil {
 		req.handler = nil
-		t.Effects.withdraw = append(t.Effects.withdraw, req)
+		t.stopAttempts(req)
 	}
+}
+
+// stopAttempts withdraws a request, but keeps its handler. That then learns how far the request got.
+func (t *Table) stopAttempts(req *Request) {
+	t.outbox.withdraw = append(t.outbox.withdraw, req)
 }
 
 // promote is called when a second call comes to depend on an acquire, so that the first call's situation cannot delay it.
 func (t *Table) promote(req *Request) {
 	if req.canWait {
 		req.canWait = false
-		t.Effects.promote = append(t.Effects.promote, req)
+		t.outbox.promote = append(t.outbox.promote, req)
 	}
+}
+
+func (t *Table) flushOutbox(send func(*Request) Carrier) {
+	out := &t.outbox
+	// The result of a withdrawal may cause further requests, so the lists can grow during the loop.
+	var sent, withdrawn int
+	for sent < len(out.send) || withdrawn < len(out.withdraw) {
+		if sent < len(out.send) {
+			out.send[sent].carrier = send(out.send[sent])
+			sent++
+			continue
+		}
+		req := out.withdraw[withdrawn]
+		withdrawn++
+		result := req.carrier.Withdraw()
+		t.OnResult(req, &result)
+	}
+	for _, req := range out.promote {
+		req.carrier.Promote()
+	}
+	*out = outbox{send: slices.Delete(out.send, 0, len(out.send))}
 }
 
 // OnResult is called for each result of a request: any number of errors that are being retried, and then a final one.
 func (t *Table) OnResult(req *Request, r *wire.Result) {
 	if r.More { // The script stopped at its limit on work. Others may be waiting for the rest.
-		t.send(wire.Call{Key: req.Call.Key, Op: &wire.Advance{}, Priority: wire.PriorityRelease}, nil, nil)
+		t.send(wire.Call{Key: req.call.Key, Op: &wire.Advance{}, Priority: wire.PriorityRelease}, nil, nil)
 	}
 	handler := req.handler
 	if r.Final {
@@ -68,74 +111,18 @@ func (t *Table) OnResult(req *Request, r *wire.Result) {
 		req.task.lastErr = r.Err
 	}
 	if handler != nil {
-		handler(req, r)
+		handler.onResult(r)
 	}
 }
 
 // Query sends a call that belongs to no hold. The task gets its result.
 func (t *Table) Query(call wire.Call) *Task {
-	task := &Task{}
-	t.send(call, task, func(_ *Request, r *wire.Result) {
+	task := t.newTask()
+	t.send(call, task, func(r *wire.Result) {
 		if r.Final {
-			task.Result = r
-			t.finish(task, r.Err)
+			task.result = r
+			task.finish(r.Err)
 		}
 	})
 	return task
-}
-
-// A Task is something that a caller waits for.
-type Task struct {
-	Done bool
-	Err  error
-	// Result is that of a query. Left is the time that a lease has after Extend.
-	Result *wire.Result
-	Left   time.Duration
-	// OnDone is for the driver to set. It appears in [Effects.Wake] when the task finishes.
-	OnDone func()
-
-	timeout timer
-	request *Request
-	lastErr error // the latest error that is being retried
-}
-
-func finished(err error) *Task { return &Task{Done: true, Err: err} }
-
-// finish ends a task, which may be nil. If the task has an error already, that one stays.
-func (t *Table) finish(task *Task, err error) {
-	if task == nil || task.Done {
-		return
-	}
-	task.Done, task.Err = true, cmp.Or(task.Err, err)
-	t.stopTimer(&task.timeout)
-	if task.OnDone != nil {
-		t.Effects.Wake = append(t.Effects.Wake, task.OnDone)
-		task.OnDone = nil
-	}
-}
-
-// limitTask makes a task, which may be nil, fail after d. Its request goes on.
-func (t *Table) limitTask(task *Task, d time.Duration) {
-	if task != nil && !task.Done {
-		t.setTimer(&task.timeout, task, t.Now.Add(d))
-	}
-}
-
-func (task *Task) onTimer(t *Table) { t.finish(task, task.Unfinished()) }
-
-// Unfinished returns why the task is not done yet: Redis has not answered, or has refused.
-func (task *Task) Unfinished() error { return unfinished(task.lastErr) }
-
-// Abandon ends a task whose caller has given up. Its request is withdrawn, and counts as failed with cause.
-func (t *Table) Abandon(task *Task, cause error) {
-	if task.Done {
-		return
-	}
-	cause = lockerr.Join(cause, task.lastErr)
-	if req := task.request; req != nil && req.handler != nil {
-		handler := req.handler
-		t.withdraw(req)
-		handler(req, &wire.Result{Err: cause, Final: true, Permanent: true, MayHaveRun: true})
-	}
-	t.finish(task, cause)
 }

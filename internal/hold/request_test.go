@@ -24,16 +24,16 @@ type request struct {
 }
 
 func (c *client) send(req *hold.Request) hold.Carrier {
-	r := &request{Request: req, client: c, sent: c.table.Now}
+	r := &request{Request: req, client: c, sent: c.now}
 	c.requests = append(c.requests, r)
 	f := r.describeOp()
-	f.flag("key="+req.Call.Key, req.Call.Key != "job")
-	f.flag("replicas", req.Call.Replicas.Count > 0)
-	f.flag("deadline="+req.Call.Deadline.Sub(start).String(), !req.Call.Deadline.IsZero())
-	f.flag("urgent", r.operation == "acquire" && req.Call.Priority < wire.PriorityAcquire)
-	f.flag("poll", r.operation == "acquire" && req.Call.Priority == wire.PriorityPoll)
-	f.flag("(retried through outages)", req.Call.Retry == wire.RetryTransient)
-	f.flag("(retried always)", req.Call.Retry == wire.RetryAlways)
+	f.flag("key="+req.Call().Key, req.Call().Key != "job")
+	f.flag("replicas", req.Call().Replicas.Count > 0)
+	f.flag("deadline="+req.Call().Deadline.Sub(start).String(), !req.Call().Deadline.IsZero())
+	f.flag("urgent", r.operation == "acquire" && req.Call().Priority < wire.PriorityAcquire)
+	f.flag("poll", r.operation == "acquire" && req.Call().Priority == wire.PriorityPoll)
+	f.flag("(retried through outages)", req.Call().Retry == wire.RetryTransient)
+	f.flag("(retried always)", req.Call().Retry == wire.RetryAlways)
 	c.print("send %s %v", r, f)
 	return r
 }
@@ -42,7 +42,7 @@ func (r *request) String() string { return strings.TrimSuffix(r.operation+":"+r.
 
 // describeOp also sets the name of the request.
 func (r *request) describeOp() (f fields) {
-	switch op := r.Call.Op.(type) {
+	switch op := r.Call().Op.(type) {
 	case *wire.Acquire:
 		r.operation, r.token = "acquire", op.Token
 		f.flag("try", op.Limit == 0)
@@ -128,7 +128,7 @@ func (c *client) reply(e event) {
 	result := wire.Result{Sent: r.sent, Final: !e.has("retrying"), MayHaveRun: e.has("may-have-run"), Permanent: e.has("permanent")}
 	var terms wire.Grant
 	ttl := 15 * time.Second
-	switch op := r.Call.Op.(type) {
+	switch op := r.Call().Op.(type) {
 	case *wire.Acquire:
 		ttl = op.TTL
 	case *wire.Renew:
@@ -148,7 +148,7 @@ func (c *client) reply(e event) {
 // readReply fills in what a script leaves out as Redis would: a grant is made now, and lasts ttl.
 func (c *client) readReply(e event, status string, terms wire.Grant, ttl time.Duration) wire.Reply {
 	r := wire.Reply{
-		Status: wire.Status(status), Now: e.serverTime("now", c.table.Now.UnixMicro()), Text: e.text("text"),
+		Status: wire.Status(status), Now: e.serverTime("now", c.now.UnixMicro()), Text: e.text("text"),
 		NextChange: e.serverTime("next-change", 0), More: e.has("more"),
 		PublishFailed: e.has("publish-failed"), SessionExpired: e.has("session-expired"), HasRecord: e.has("has-record"),
 	}

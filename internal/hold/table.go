@@ -17,50 +17,59 @@ type Config struct {
 	OnTransition func(token string, from, to State)
 }
 
-// A Table has all of one client's holds. It is not safe for concurrent use.
+// A Table has all of one client's holds and calls.
+//
+// The driver handles one input at a time. It calls [Table.SetTime], then any methods of the table and of its leases
+// and tasks, and then [Table.Flush]. None of these is safe for concurrent use.
 type Table struct {
-	// Now is the time of the input that is being handled. The driver sets it before each call.
-	Now time.Time
-	// Effects collects what the driver must do. [Table.Flush] returns and clears it.
-	Effects Effects
+	config     Config
+	now        time.Time
+	effects    Effects
+	outbox     outbox
+	timers     indexedHeap[*timer]
+	closing    closing
+	lastSerial serial // of the call that started last
 
-	config       Config
-	timers       indexedHeap[*timer]
-	subscription subscription
-	closing      closing
+	// The tokens' half.
+	holds        map[string]*hold // by token
 	countByState [done + 1]int
-	retaken      retakenLocks
-	lastSerial   serial // of the call that started last
+	waiters      map[string]*waiters // by key
+	givingBack   map[string][]*hold  // by a handle's token: its failed Resumes, until Redis has undone them
+	subscription subscription
 
-	holds      map[string]*hold         // by token
-	waiters    map[string]*waiters      // by key
-	queues     map[queueKey]*localQueue // those that calls share
-	turns      map[Spec]*hold           // the latest turn of each lock, until it has been released
-	givingBack map[string][]*hold       // by a handle's token: its failed Resumes, until Redis has undone them
-	unreported map[string][]*hold       // by key: those whose release has not been reported as an event yet
+	// The callers' half.
+	queues     map[Spec]*localQueue // those that calls share
+	unreported map[string][]*turn   // by key: those whose release has not been reported as an event yet
 }
 
 // NewTable returns a table without holds.
 func NewTable(config Config) *Table {
-	return &Table{
-		config: config, holds: map[string]*hold{}, waiters: map[string]*waiters{}, queues: map[queueKey]*localQueue{},
-		turns: map[Spec]*hold{}, givingBack: map[string][]*hold{}, unreported: map[string][]*hold{},
+	t := &Table{
+		config:     config,
+		holds:      map[string]*hold{},
+		waiters:    map[string]*waiters{},
+		givingBack: map[string][]*hold{},
+		queues:     map[Spec]*localQueue{},
+		unreported: map[string][]*turn{},
 	}
+	t.subscription.table = t
+	return t
 }
 
-// Effects are what a Table asks its driver to do. [Table.Flush] takes the requests out.
-type Effects struct {
-	send, withdraw, promote []*Request
+// SetTime begins the handling of one input.
+func (t *Table) SetTime(now time.Time) { t.now = now }
 
+// Effects are what a Table asks its driver to do, in the order of the fields.
+type Effects struct {
 	// Events are for the observers, in order.
-	Events []Event
-	// Stop has the leases under which work must stop. A lease may be named more than once.
-	Stop []Stop
-	// Wake has the [Task.OnDone] of the tasks that have finished.
-	Wake     []func()
+	Events   []Event
 	Warnings []Warning
 	// Resubscribe means that the subscription delivers no messages, and must be replaced.
 	Resubscribe bool
+	// Stop has the leases under which work must stop. A lease may be named more than once.
+	Stop []Stop
+	// Wake has those who waited for a task that has finished.
+	Wake []Waker
 }
 
 // A Stop tells a holder why its work must stop.
@@ -76,36 +85,21 @@ type Warning struct {
 }
 
 func (t *Table) warn(message string, err error) {
-	t.Effects.Warnings = append(t.Effects.Warnings, Warning{message, err})
+	t.effects.Warnings = append(t.effects.Warnings, Warning{Message: message, Err: err})
 }
 
 // Flush finishes the handling of one input. It passes each new request to send, withdraws those that are no
-// longer wanted, and returns the other effects. The driver must call it before the next input.
+// longer wanted, and returns the other effects.
 func (t *Table) Flush(send func(*Request) Carrier) Effects {
-	e := &t.Effects
-	// The result of a withdrawal may cause further requests.
-	for sent, withdrawn := 0, 0; sent < len(e.send) || withdrawn < len(e.withdraw); {
-		if sent < len(e.send) {
-			e.send[sent].carrier = send(e.send[sent])
-			sent++
-			continue
-		}
-		req := e.withdraw[withdrawn]
-		withdrawn++
-		result := req.carrier.Withdraw()
-		t.OnResult(req, &result)
-	}
-	for _, req := range e.promote {
-		req.carrier.Promote()
-	}
-	effects := *e
-	*e = Effects{send: slices.Delete(e.send, 0, len(e.send))}
+	t.flushOutbox(send)
+	effects := t.effects
+	t.effects = Effects{}
 	return effects
 }
 
 // Size counts what the table keeps for particular locks. It is 0 for an idle client.
 func (t *Table) Size() int {
-	return len(t.holds) + len(t.waiters) + len(t.queues) + len(t.turns) + len(t.givingBack) + len(t.unreported)
+	return len(t.holds) + len(t.waiters) + len(t.givingBack) + len(t.queues) + len(t.unreported)
 }
 
 // sortedValues returns the values in the order of their keys, so that a simulation replays exactly.
@@ -116,14 +110,15 @@ func sortedValues[V *hold | *waiters](m map[string]V) (values []V) {
 	return values
 }
 
-// removeFrom takes a hold out of the list at a key.
-func removeFrom(lists map[string][]*hold, key string, h *hold) {
-	lists[key] = without(lists[key], h)
-	if len(lists[key]) == 0 {
+// removeFrom takes an item out of the list at a key.
+func removeFrom[T comparable](lists map[string][]T, key string, item T) {
+	if rest := without(lists[key], item); len(rest) > 0 {
+		lists[key] = rest
+	} else {
 		delete(lists, key)
 	}
 }
 
-func without[T *hold | *Request](list []T, item T) []T {
+func without[T comparable](list []T, item T) []T {
 	return slices.DeleteFunc(list, func(other T) bool { return other == item })
 }

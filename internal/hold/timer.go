@@ -10,7 +10,7 @@ type timer struct {
 	position int // in the heap; 0 while the timer is not set
 }
 
-type timerOwner interface{ onTimer(*Table) }
+type timerOwner interface{ onTimer() }
 
 func (tm *timer) isSet() bool              { return tm.position > 0 }
 func (tm *timer) before(other *timer) bool { return tm.at.Before(other.at) }
@@ -18,7 +18,8 @@ func (tm *timer) setPosition(position int) { tm.position = position }
 
 func (t *Table) setTimer(tm *timer, owner timerOwner, at time.Time) {
 	t.stopTimer(tm)
-	tm.at, tm.owner = at, owner
+	tm.at = at
+	tm.owner = owner
 	t.timers.add(tm)
 }
 
@@ -30,10 +31,10 @@ func (t *Table) stopTimer(tm *timer) {
 
 // Tick runs the timers that are due.
 func (t *Table) Tick() {
-	for len(t.timers) > 0 && !t.timers[0].at.After(t.Now) {
+	for len(t.timers) > 0 && !t.timers[0].at.After(t.now) {
 		due := t.timers[0]
 		t.stopTimer(due)
-		due.owner.onTimer(t)
+		due.owner.onTimer()
 	}
 }
 

@@ -16,6 +16,7 @@ type Lease struct {
 	parts    int
 	stopped  []int // the parts whose contexts have ended
 	end      error // why it is no longer live
+	givenUp bool // its holder ended it while it was live
 	unlocked bool
 }
 
@@ -85,12 +86,25 @@ func (l *Lease) OnPartStopped(index int, cause error) (Reaction, error) {
 	return Continue, nil
 }
 
+// End takes the present Err of each part, and ends the lease for its holder, who is about to unlock it.
+// It returns why the lease has ended, which may be an earlier loss.
+func (l *Lease) End(parts []error) error {
+	if l.Err(parts) == nil {
+		l.end = lockerr.ErrNotHeld
+		l.givenUp = true
+	}
+	return l.end
+}
+
 // Unlock ends the lease. It returns the tally for releasing its parts, or nil if it was unlocked before.
 func (l *Lease) Unlock() *Release {
 	if l.unlocked {
 		return nil
 	}
-	r := &Release{Loss: l.end, lease: l, parts: l.parts, held: l.parts}
+	r := &Release{lease: l, parts: l.parts, held: l.parts}
+	if !l.givenUp {
+		r.Loss = l.end
+	}
 	l.unlocked = true
 	l.MarkLost(lockerr.ErrNotHeld)
 	return r
@@ -112,7 +126,8 @@ func (r *Release) Add(err error) (free bool) {
 	case err == nil:
 		r.held--
 	case errors.Is(err, lockerr.ErrLeaseLost), errors.Is(err, lockerr.ErrNotHeld):
-		r.held, r.lost = r.held-1, r.lost+1
+		r.held--
+		r.lost++
 		if r.parts-r.lost < r.lease.Need {
 			r.Loss = cmp.Or(r.Loss, causeOfLoss(err))
 		}

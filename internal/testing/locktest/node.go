@@ -11,7 +11,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock"
-	"github.com/interlock/interlock/internal/introspect"
 	"github.com/interlock/interlock/internal/testing/memredis"
 	"github.com/interlock/interlock/internal/testing/redistest"
 )
@@ -191,6 +190,3 @@ func (n *Node) ModeOf(name string) interlock.Mode {
 	n.w.Helper()
 	return n.State(name).Holders[0].Mode
 }
-
-// Gauges returns internal state of the client that the public API does not expose.
-func (n *Node) Gauges() introspect.Gauges { return introspect.Of(n.Client) }

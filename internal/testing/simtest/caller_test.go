@@ -18,12 +18,14 @@ var (
 
 // A caller is one call for a lease on one lock, and what is then done with that lease.
 type caller struct {
-	client *client
-	w      *world
-	lock   *lock
-	name   string
-	lease  hold.Lease
-	outer  *caller // the outermost caller whose hold it shares, if it is nested
+	client     *client
+	w          *world
+	lock       *lock
+	name       string
+	request    hold.Call
+	lease      *hold.Lease // nil until the call starts
+	inWithLock bool
+	outer      *caller // the outermost caller whose hold it shares, if it is nested
 	// resumed means that the lease came from a handle.
 	resumed bool
 	// onReturn, unless nil, gets the outcome of the call, and then the caller does no work by itself.
@@ -104,7 +106,7 @@ func (c *client) newCaller(key string, s hold.Spec) *caller {
 		s.Params += wire.Note(wire.NoteTurn, strconv.FormatInt(s.Turn.Microseconds(), 10))
 	}
 	caller := &caller{client: c, w: w, lock: c.server.locks[key], name: fmt.Sprintf("%s/%d", c.name, len(w.callers)), mode: s.Mode, startedAt: w.now}
-	caller.lease.Spec, caller.lease.Holder = &s, caller
+	caller.request = hold.Call{Spec: &s, Holder: caller}
 	w.callers = append(w.callers, caller)
 	return caller
 }
@@ -114,21 +116,21 @@ func (c *caller) log(what string, err error) {
 }
 
 func (c *caller) acquireAtRandom() {
-	c.deadline, c.lease.Waits = c.w.someDeadline(), c.w.chance(0.8)
+	c.deadline, c.request.Waits = c.w.someDeadline(), c.w.chance(0.8)
 	if c.deadline > 0 {
-		c.lease.Deadline = c.client.clock().Add(c.deadline - c.w.now)
-		c.lease.WorkDeadline = c.lease.Deadline
+		c.request.Deadline = c.client.clock().Add(c.deadline - c.w.now)
+		c.request.WorkDeadline = c.request.Deadline
 	}
-	c.lease.InBackground = c.lease.Spec.Once && c.w.chance(0.3)
-	if c.lease.Waits && c.w.chance(0.1) {
-		c.lease.Note = wire.Note(wire.NoteHolds, "another")
+	c.request.InBackground = c.request.Spec.Once && c.w.chance(0.3)
+	if c.request.Waits && c.w.chance(0.25) {
+		c.request.Note = wire.Note(wire.NoteHolds, pick(c.w, "one", "another"))
 	}
 	c.acquire()
 }
 
 func (c *caller) acquire() {
-	c.w.log(c.name, func() string { return fmt.Sprintf("asks: waits %t, %+v", c.lease.Waits, *c.lease.Spec) })
-	c.client.table.Acquire(&c.lease)
+	c.w.log(c.name, func() string { return fmt.Sprintf("asks: waits %t, %+v", c.request.Waits, *c.request.Spec) })
+	c.lease = c.client.table.Acquire(c.request)
 	c.take()
 }
 
@@ -141,13 +143,14 @@ func (c *caller) cancel() {
 }
 
 func (c *caller) take() {
-	w, table, l := c.w, c.client.table, &c.lease
+	w := c.w
+	l := c.lease
 	c.offeredAt = w.now
-	c.waiting = c.client.await(&l.Task, c.deadline, func() {
+	c.waiting = c.client.await(l.Task(), c.deadline, func() {
 		if c.deadline > 0 && w.now >= c.deadline {
-			table.Cancel(l, errCanceled)
+			l.Cancel(errCanceled)
 		}
-		switch state, err := table.Take(l); state {
+		switch state, err := l.Take(); state {
 		case hold.Waiting:
 			w.note(c.name, "finds that its grant has expired")
 			c.take()
@@ -155,7 +158,7 @@ func (c *caller) take() {
 			w.note(c.name, "has a lease")
 			c.phase = holding
 			c.checkTaken()
-			if l.Spec.Once {
+			if c.request.Spec.Once {
 				c.checkMostTimeLeft()
 			}
 			if c.onReturn != nil {
@@ -166,13 +169,13 @@ func (c *caller) take() {
 		case hold.Recorded:
 			w.note(c.name, "has a record")
 			c.phase = finished
-			c.checkFresh(l.Result)
+			c.checkFresh(l.Status().Result)
 		default:
 			c.log("fails", err)
 			c.checkFailure(err)
 			w.checkHealthy(c.name, "the call", err)
 			c.phase = finished
-			c.await(&l.Task, func() {
+			c.await(l.Task(), func() {
 				if c.onReturn != nil {
 					c.onReturn(err)
 				}
@@ -193,12 +196,14 @@ func (c *caller) await(task *hold.Task, then func()) {
 
 // work does a few things to the lease, each as if on a goroutine of its own.
 func (c *caller) work() {
-	p, w, spec := c.client, c.w, c.lease.Spec
+	p, w, spec := c.client, c.w, c.request.Spec
 	length := w.span(us/10, min(3*spec.TTL, 4*time.Second))
 	if !spec.Renewal && spec.TTL < time.Minute && w.chance(0.2) {
 		length += spec.TTL
 	}
-	c.lease.InWithLock = w.chance(0.3) || spec.Once
+	if w.chance(0.3) || spec.Once {
+		c.enterWithLock()
+	}
 	for range w.IntN(4) {
 		p.after(w.within(length), pick(w, c.extend, c.upgrade, c.upgrade, c.downgrade, c.detach, c.nest, c.poll, c.markLost))
 	}
@@ -227,21 +232,34 @@ func (c *caller) call(what string, task *hold.Task, onSuccess func()) {
 	})
 }
 
-func (c *caller) err() error { return c.client.table.Err(&c.lease) }
+func (c *caller) enterWithLock() {
+	c.inWithLock = true
+	c.lease.EnterWithLock()
+}
+
+// status returns that of a call that has ended, if the call has never started.
+func (c *caller) status() hold.Status {
+	if c.lease == nil {
+		return hold.Status{State: hold.Ended}
+	}
+	return c.lease.Status()
+}
+
+func (c *caller) err() error { return c.lease.Err() }
 
 func (c *caller) poll() {
-	if c.err() == nil && !c.client.clock().Before(c.lease.ValidUntil()) {
+	if c.err() == nil && !c.client.clock().Before(c.status().ValidUntil) {
 		c.w.fail("%s is told that its lease is live, after its deadline", c.name)
 	}
 }
 
 func (c *caller) extend() {
-	c.call("extends", c.client.table.Extend(&c.lease, c.w.span(10*ms, 8*time.Second)), func() {})
+	c.call("extends", c.lease.Extend(c.w.span(10*ms, 8*time.Second)), func() {})
 }
 
 func (c *caller) upgrade() {
-	table, w := c.client.table, c.w
-	task, err := table.Upgrade(&c.lease, w.chance(0.8))
+	w := c.w
+	task, err := c.lease.Upgrade(w.chance(0.8))
 	c.log("upgrade begins", err)
 	if err != nil {
 		return
@@ -255,7 +273,7 @@ func (c *caller) upgrade() {
 		if deadline > 0 && w.now >= deadline {
 			cause = errCanceled
 		}
-		c.call("upgrades", table.EndUpgrade(&c.lease, cause), func() {
+		c.call("upgrades", c.lease.EndUpgrade(cause), func() {
 			c.mode = wire.Exclusive
 			c.checkFence()
 		})
@@ -263,13 +281,13 @@ func (c *caller) upgrade() {
 }
 
 func (c *caller) downgrade() {
-	task := c.client.table.Downgrade(&c.lease)
-	if !task.Done {
+	task := c.lease.Downgrade()
+	if !task.Done() {
 		c.mode = wire.Read
 	}
 	upgrades := c.upgrades
 	c.call("downgrades", task, func() {
-		if h := c.lock.holder(c.lease.Stamp()); h != nil && h.Mode != wire.Read && c.upgrades == upgrades && c.phase == holding {
+		if h := c.lock.holder(c.status().Stamp); h != nil && h.Mode != wire.Read && c.upgrades == upgrades && c.phase == holding {
 			c.w.fail("%s has downgraded, and Redis does not know", c.name)
 		}
 	})
@@ -277,7 +295,7 @@ func (c *caller) downgrade() {
 
 func (c *caller) detach() {
 	w := c.w
-	c.call("detaches", c.client.table.Detach(&c.lease), func() {
+	c.call("detaches", c.lease.Detach(), func() {
 		handle := c.lease.Handle()
 		w.token(handle.Token).isHandle = true
 		for range w.IntN(3) {
@@ -292,7 +310,7 @@ func (c *client) resume(key string, handle wire.Handle, tries int) {
 	caller := c.newCaller(key, hold.Spec{Mode: handle.Mode, TTL: pick(w, w.specs...).TTL, MinHold: handle.MinHold, MaxHold: handle.MaxHold, Renewal: true})
 	caller.resumed, caller.deadline = true, w.someDeadline()
 	w.note(caller.name, "resumes")
-	c.table.Resume(&caller.lease, handle)
+	caller.lease = c.table.Resume(caller.request, handle)
 	caller.take()
 	if caller.deadline > 0 && tries > 1 {
 		c.after(caller.deadline-w.now+w.span(us, time.Second), func() { c.resume(key, handle, tries-1) })
@@ -301,8 +319,9 @@ func (c *client) resume(key string, handle wire.Handle, tries int) {
 
 // nest is a call under the lease, which shares its hold if it may.
 func (c *caller) nest() {
-	inner := c.client.newCaller(c.lock.key, hold.Spec{Mode: pick(c.w, wire.Read, wire.Exclusive), TTL: c.lease.Spec.TTL})
-	if shared, _ := c.client.table.Reenter(&c.lease, &inner.lease, true); !shared {
+	inner := c.client.newCaller(c.lock.key, hold.Spec{Mode: pick(c.w, wire.Read, wire.Exclusive), TTL: c.request.Spec.TTL})
+	inner.lease, _ = c.lease.Reenter(inner.request, true)
+	if inner.lease == nil {
 		inner.phase = finished
 		return
 	}
@@ -321,18 +340,19 @@ func (c *caller) outermost() *caller {
 func (c *caller) markLost() {
 	if !c.w.healthy() && c.phase == holding && c.w.chance(0.3) {
 		c.w.note(c.name, "is marked as lost")
-		c.client.table.MarkLost(&c.lease, errMarkedLost)
+		c.lease.MarkLost(errMarkedLost)
 	}
 }
 
 func (c *caller) unlock(then func(error)) {
 	c.phase = finished
 	c.log("unlock begins", nil)
-	task := c.client.table.Unlock(&c.lease, 2*time.Second)
+	c.lease.End()
+	task := c.lease.Unlock(2 * time.Second)
 	c.await(task, func() {
-		c.log("unlock", task.Err)
-		c.checkUnlocked(task.Err)
-		then(task.Err)
+		c.log("unlock", task.Err())
+		c.checkUnlocked(task.Err())
+		then(task.Err())
 	})
 }
 
@@ -345,7 +365,7 @@ func (c *caller) Stop(cause error) {
 	if errors.Is(cause, lockerr.ErrLeaseLost) {
 		c.w.seen["loses its lease"]++
 	}
-	if c.lease.InBackground && errors.Is(cause, lockerr.ErrClosed) && !c.client.closed {
+	if c.request.InBackground && errors.Is(cause, lockerr.ErrClosed) && !c.client.closed {
 		c.w.fail("Shutdown stops %s, which runs in the background", c.name)
 	}
 	c.w.checkHealthy(c.name, "the lease", cause)

@@ -43,7 +43,7 @@ func (t *token) isAbandoned() bool {
 // or its token is from before a step of the server's clock.
 func (c *caller) isExempt() bool {
 	s := c.lock.server
-	return c.lock.canceled[c.lease.Stamp()] != 0 || s.steppedAt > 0 && (c.outermost().resumed || c.w.token(c.lease.Handle().Token).created <= s.steppedAt)
+	return c.lock.canceled[c.status().Stamp] != 0 || s.steppedAt > 0 && (c.outermost().resumed || c.w.token(c.status().Token).created <= s.steppedAt)
 }
 
 // relies reports whether the caller may be acting on its lease. That is so if it has not been
@@ -55,11 +55,11 @@ func (c *caller) relies() bool {
 		return false
 	case c.stopCause == nil && p.isRunning():
 		return true
-	case c.stopCause == nil, errors.Is(c.stopCause, lockerr.ErrClosed) && c.lease.State() == hold.Live:
-		return p.clock().Before(c.lease.ValidUntil())
+	case c.stopCause == nil, errors.Is(c.stopCause, lockerr.ErrClosed) && c.status().State == hold.Live:
+		return p.clock().Before(c.status().ValidUntil)
 	}
 	// Close may release a lease at once, but not under WithLock.
-	return errors.Is(c.stopCause, lockerr.ErrClosed) && c.lease.InWithLock && p.clock().Before(c.lease.ValidUntil())
+	return errors.Is(c.stopCause, lockerr.ErrClosed) && c.inWithLock && p.clock().Before(c.status().ValidUntil)
 }
 
 // checkLeases is exclusion: Redis has every lease that is relied on, and no two of them conflict.
@@ -69,8 +69,8 @@ func (w *world) checkLeases() {
 		if !c.relies() {
 			continue
 		}
-		h := c.lock.holder(c.lease.Stamp())
-		switch limit := c.lease.MaxHold(); {
+		h := c.lock.holder(c.status().Stamp)
+		switch limit := c.status().MaxHold; {
 		case h == nil || h.Released:
 			w.fail("%s relies on a grant that Redis does not have", c.name)
 		case c.mode == wire.Exclusive && h.Mode != wire.Exclusive:
@@ -94,8 +94,8 @@ func (c *caller) conflictsWith(other *caller) bool {
 	if c.lock != other.lock || c.outermost() == other.outermost() {
 		return false
 	}
-	inTurn := c.outermost().lease.Spec.Turn > 0
-	return c.mode == wire.Exclusive || other.mode == wire.Exclusive || c.lease.Stamp() == other.lease.Stamp() && !inTurn
+	inTurn := c.outermost().request.Spec.Turn > 0
+	return c.mode == wire.Exclusive || other.mode == wire.Exclusive || c.status().Stamp == other.status().Stamp && !inTurn
 }
 
 // checkLeftovers is clean-up: a client that believes that it has nothing in Redis has nothing there.
@@ -166,32 +166,62 @@ func (w *world) checkRequest(op wire.Op) {
 // checkTaken is order, and the limits of a turn.
 func (c *caller) checkTaken() {
 	c.checkFence()
-	w, l, spec := c.w, &c.lease, c.lease.Spec
-	if !c.client.clock().Before(l.ValidUntil()) || l.Stamp() < w.token(l.Handle().Token).queuedAt && c.lock.server.steppedAt == 0 {
+	w := c.w
+	status := c.status()
+	olderThanWait := status.Stamp < w.token(status.Token).queuedAt && c.lock.server.steppedAt == 0
+	if !c.client.clock().Before(status.ValidUntil) || olderThanWait {
 		w.fail("%s is given a lease that is known to be over", c.name)
 	}
-	if h := c.lock.holder(l.Stamp()); h != nil && !c.resumed && !c.isExempt() && c.fence == l.Stamp() && h.Deadline > c.lock.server.clock()+spec.TTL.Microseconds() {
+	if c.resumed {
+		return
+	}
+	longest := c.lock.server.clock() + c.request.Spec.TTL.Microseconds()
+	// The readers of a turn have the hold together, so one of them may have extended it.
+	isFirst := c.fence == status.Stamp && (c.mode == wire.Exclusive || c.request.Spec.Turn == 0)
+	if h := c.lock.holder(status.Stamp); h != nil && !c.isExempt() && isFirst && h.Deadline > longest {
 		w.fail("%s has a grant that is longer than its TTL", c.name)
 	}
 	for _, other := range w.callers {
-		o := &other.lease
-		switch {
-		case other == c || other.lock != c.lock || other.outer != nil || other.resumed || c.resumed:
-		case other.fence != 0 && o.SharesHoldWith(l):
-			w.seen["shares a turn"]++
-			elapsed := c.offeredAt - other.offeredAt
-			if float64(elapsed)*c.client.rate > float64(spec.Turn+us) {
-				w.fail("%s starts on a turn of %v, %v after %s", c.name, spec.Turn, elapsed, other.name)
-			}
-			if other.fence == l.Stamp() && time.Duration(c.fence-other.fence)*us > elapsed && c.fence > other.fence {
-				w.fail("%s has a fence that is ahead of the clock", c.name)
-			}
-		case !w.healthy() || other.phase != waiting || !o.Waits || spec.Mode != wire.Exclusive || o.Task.Done || other.client.draining:
-		case spec.Turn > 0 && l.Waits && other.client == c.client && *o.Spec == *spec && o.Note+l.Note == "" && other.startedAt < c.startedAt:
-			w.fail("%s overtakes %s in a turn", c.name, other.name)
-		case spec.Turn+spec.HeadStart+o.Spec.Turn == 0 && !spec.Once && !o.Spec.Once && l.Ticket == 0 && other.queuedAt > 0 && other.queuedAt < c.startedAt:
-			w.fail("%s overtakes %s", c.name, other.name)
+		if other == c || other.lock != c.lock || other.outer != nil || other.resumed {
+			continue
 		}
+		if other.fence != 0 && other.status().Token == status.Token {
+			c.checkSharedTurn(other)
+		} else if w.healthy() && c.request.Spec.Mode == wire.Exclusive && other.isWaiting() {
+			c.checkOrder(other)
+		}
+	}
+}
+
+// checkSharedTurn compares a caller with one that has had a lease on the same hold.
+func (c *caller) checkSharedTurn(other *caller) {
+	c.w.seen["shares a turn"]++
+	turn := c.request.Spec.Turn
+	elapsed := c.offeredAt - other.offeredAt
+	if float64(elapsed)*c.client.rate > float64(turn+us) {
+		c.w.fail("%s starts on a turn of %v, %v after %s", c.name, turn, elapsed, other.name)
+	}
+	if other.fence == c.status().Stamp && time.Duration(c.fence-other.fence)*us > elapsed && c.fence > other.fence {
+		c.w.fail("%s has a fence that is ahead of the clock", c.name)
+	}
+}
+
+func (c *caller) isWaiting() bool {
+	return c.phase == waiting && c.request.Waits && c.status().State == hold.Waiting && !c.client.draining
+}
+
+// checkOrder compares a caller that has got the lock with one that still waits.
+func (c *caller) checkOrder(other *caller) {
+	mine := c.request
+	theirs := other.request
+	samePlace := other.client == c.client && *theirs.Spec == *mine.Spec && theirs.Note == mine.Note
+	if mine.Spec.Turn > 0 && mine.Waits && samePlace && other.startedAt < c.startedAt {
+		c.w.fail("%s overtakes %s in a turn", c.name, other.name)
+	}
+	sharesCalls := func(s *hold.Spec) bool { return s.Turn > 0 || s.Once }
+	inArrivalOrder := !sharesCalls(mine.Spec) && !sharesCalls(theirs.Spec) && mine.Spec.HeadStart == 0 && mine.Ticket == 0
+	if inArrivalOrder && other.queuedAt > 0 && other.queuedAt < c.startedAt {
+		c.w.fail("%s overtakes %s", c.name, other.name)
 	}
 }
 
@@ -204,7 +234,7 @@ type fenceUse struct {
 // checkFence compares a new fence with all earlier ones that it conflicts with.
 func (c *caller) checkFence() {
 	k := c.lock
-	c.fence = c.lease.Fence()
+	c.fence = c.status().Fence
 	if !c.isExempt() && !c.resumed {
 		for _, earlier := range k.fences {
 			if c.fence <= earlier.fence && (c.mode == wire.Exclusive || earlier.mode == wire.Exclusive) {
@@ -213,7 +243,7 @@ func (c *caller) checkFence() {
 		}
 	}
 	// After a step back, fences are ahead of the clock for as long as the key stays.
-	if k.canceled[c.lease.Stamp()] != dataLost && !k.server.steppedBack {
+	if k.canceled[c.status().Stamp] != dataLost && !k.server.steppedBack {
 		k.fences = append(k.fences, fenceUse{c.name, c.mode, c.fence})
 	}
 }
@@ -221,7 +251,7 @@ func (c *caller) checkFence() {
 // checkUnlocked is the minimum hold.
 func (c *caller) checkUnlocked(err error) {
 	c.w.checkHealthy(c.name, "the release", err)
-	stamp, minHold := c.lease.Stamp(), c.lease.Spec.MinHold
+	stamp, minHold := c.status().Stamp, c.request.Spec.MinHold
 	if err == nil && minHold > 0 && c.w.healthy() && c.lock.server.clock() < stamp+minHold.Microseconds() && c.lock.holder(stamp) == nil {
 		c.w.fail("%s has freed the lock before its minimum hold", c.name)
 	}
@@ -239,7 +269,7 @@ func (w *world) checkHealthy(who, what string, err error) {
 	}
 	for _, c := range w.callers {
 		outer := c.outermost()
-		mayExpire := !outer.lease.Spec.Renewal || outer.lease.Spec.MaxHold > 0 || outer.resumed || c.client.closed
+		mayExpire := !outer.request.Spec.Renewal || outer.request.Spec.MaxHold > 0 || outer.resumed || c.client.closed
 		if c.name == who && errors.Is(err, lockerr.ErrLeaseLost) && mayExpire {
 			return
 		}

@@ -108,7 +108,7 @@ func (l *combinedLease) newCall(client *client, key string) *caller {
 	spec := l.caller.spec
 	spec.TTL = pick(client.w, spec.TTL, spec.TTL, 3*spec.TTL) // Parts then expire at different times.
 	part := client.newCaller(key, spec)
-	part.lease.Waits, l.calls = l.caller.call.Waits, append(l.calls, part)
+	part.request.Waits, l.calls = l.caller.call.Waits, append(l.calls, part)
 	return part
 }
 
@@ -145,7 +145,7 @@ func (l *combinedLease) vote(key, tokenPrefix string, ticket int64) {
 
 	callServer := func(i int) {
 		part := l.newCall(c.clients[i], key)
-		part.lease.TokenPrefix, part.lease.Ticket = tokenPrefix, ticket
+		part.request.TokenPrefix, part.request.Ticket = tokenPrefix, ticket
 		part.onQueued = func() {
 			vote.OnQueued(i)
 			stepSoon()
@@ -255,7 +255,7 @@ func (l *combinedLease) onPartStopped(index int, cause error) {
 		l.state.MarkLost(cause)
 		l.stop(cause)
 		for _, part := range l.parts {
-			part.client.table.MarkLost(&part.lease, cause)
+			part.lease.MarkLost(cause)
 		}
 	case quorum.ReleasePart:
 		l.caller.after(0, func() {
@@ -272,7 +272,7 @@ func (l *combinedLease) onPartStopped(index int, cause error) {
 func (l *combinedLease) deadline() time.Time {
 	var deadlines []time.Time
 	for _, part := range l.parts {
-		deadlines = append(deadlines, map[bool]time.Time{true: part.lease.ValidUntil()}[part.lease.State() == hold.Live])
+		deadlines = append(deadlines, map[bool]time.Time{true: part.status().ValidUntil}[part.status().State == hold.Live])
 	}
 	return l.state.Deadline(deadlines)
 }
@@ -282,12 +282,12 @@ func (l *combinedLease) extend() {
 	c, started := l.caller, l.caller.clock()
 	tally := quorum.Extension{Need: c.need, Pending: len(l.parts)}
 	for _, part := range l.parts {
-		task := part.client.table.Extend(&part.lease, d+hold.SafetyMargin(2*d))
+		task := part.lease.Extend(d + hold.SafetyMargin(2*d))
 		part.await(task, func() {
 			if tally.Outcome() != quorum.Pending {
 				return
 			}
-			tally.Add(task.Err)
+			tally.Add(task.Err())
 			for _, other := range l.parts {
 				if other.stopCause != nil || other.phase != holding {
 					return
@@ -323,7 +323,7 @@ func (c *combinedCaller) checkHeld() {
 	}
 	l, held := c.lease, 0
 	for _, part := range l.parts {
-		if part.isExempt() || part.lock.holder(part.lease.Stamp()) != nil {
+		if part.isExempt() || part.lock.holder(part.status().Stamp) != nil {
 			held++
 		}
 	}

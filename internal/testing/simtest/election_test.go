@@ -44,17 +44,19 @@ func (e *election) run(c *client, length time.Duration, beforeResigning func()) 
 	w := c.w
 	candidate := c.newCaller(e.lock.key, hold.Spec{Mode: wire.Exclusive, TTL: pick(w, time.Second, 5*time.Second), Renewal: true, FullTTL: true, MaxWaiters: 1000})
 	if e.lastTerm == 0 && w.chance(0.3) && w.now < w.faultsEnd {
-		candidate.lease.Spec.Replicas = wire.Replicas{Count: 1, Timeout: time.Second} // It may be granted the lock, and never lead.
+		candidate.request.Spec.Replicas = wire.Replicas{Count: 1, Timeout: time.Second} // It may be granted the lock, and never lead.
 	}
-	candidate.lease.Waits = true
+	candidate.request.Waits = true
 	announce := func(error) { c.table.Query(wire.Call{Key: e.lock.key, Op: &wire.Announce{}}) }
 	candidate.onReturn = func(err error) {
 		if err != nil {
 			return
 		}
 		w.note(candidate.name, "takes office")
-		e.terms[candidate.fence], e.lastTerm, candidate.lease.InWithLock = true, candidate.fence, true
-		c.table.TakeOffice(&candidate.lease, candidate.name)
+		e.terms[candidate.fence] = true
+		e.lastTerm = candidate.fence
+		candidate.enterWithLock()
+		candidate.lease.TakeOffice(candidate.name)
 		c.after(length, func() {
 			beforeResigning()
 			candidate.unlock(announce)
@@ -116,7 +118,7 @@ func (w *watch) read() {
 	task := c.table.Query(leader.Read(key))
 	c.await(task, 0, func() {
 		w.reading = false
-		if r := leader.Parse(key, task.Result); r.Err == nil || errors.Is(r.Err, lockerr.ErrWrongKey) {
+		if r := leader.Parse(key, task.Result()); r.Err == nil || errors.Is(r.Err, lockerr.ErrWrongKey) {
 			w.step = w.state.OnRead(c.clock(), r)
 			c.table.ExpectMessage(w.step.MessageSince, leader.ReadInterval)
 		}

@@ -36,9 +36,9 @@ func (c *client) travel() (d time.Duration, arrives bool) {
 
 func (c *client) send(req *hold.Request) hold.Carrier {
 	w := c.w
-	carrier := &carrier{link: c, call: &req.Call, started: c.clock(), roundTrip: 4 * w.latency}
+	carrier := &carrier{link: c, call: req.Call(), started: c.clock(), roundTrip: 4 * w.latency}
 	carrier.report = func(a *attempt, r *wire.Result) {
-		if op, ok := req.Call.Op.(*wire.Acquire); ok && r.Status == wire.Queued {
+		if op, ok := req.Call().Op.(*wire.Acquire); ok && r.Status == wire.Queued {
 			w.token(op.Token).ticket, w.token(op.Token).queuedAt = r.Ticket, r.Now
 		}
 		w.log(c.name, func() string {
@@ -46,7 +46,7 @@ func (c *client) send(req *hold.Request) hold.Carrier {
 		})
 		c.table.OnResult(req, r)
 	}
-	w.checkRequest(req.Call.Op)
+	w.checkRequest(req.Call().Op)
 	carrier.attemptAfter(pick(w, 0, 0, w.within(w.latency)))
 	return carrier
 }

@@ -72,16 +72,16 @@ func (c *caller) record() {
 	}
 	c.phase = finished
 	c.log("record begins", nil)
-	task := c.client.table.Record(&c.lease, outcome, ttl)
+	task := c.lease.Record(outcome, ttl)
 	c.await(task, func() {
-		c.log("record", task.Err)
-		w.checkHealthy(c.name, "the record", task.Err)
+		c.log("record", task.Err())
+		w.checkHealthy(c.name, "the record", task.Err())
 		// A runner is told the truth.
 		recorded := c.lock.records[c.name] != nil
 		switch {
-		case task.Err == nil && !recorded && slices.Contains(c.lock.forgotten, c.lease.Stamp()):
+		case task.Err() == nil && !recorded && slices.Contains(c.lock.forgotten, c.status().Stamp):
 			w.note(c.name, "is not recorded")
-		case task.Err == nil && !recorded:
+		case task.Err() == nil && !recorded:
 			w.fail("%s is told that its result was recorded, and it was not", c.name)
 		}
 		c.unlock(func(error) {})
@@ -117,12 +117,12 @@ func (c *caller) checkFailure(err error) {
 
 // checkMostTimeLeft checks that no equal call with a later deadline was waiting when the Once was offered to c.
 func (c *caller) checkMostTimeLeft() {
-	l := &c.lease
+	l := c.request
 	for _, other := range c.w.callers {
-		o := &other.lease
-		sameQueue := other.client == c.client && *o.Spec == *l.Spec && o.Note == l.Note
+		o := other.request
+		sameQueue := other.client == c.client && *o.Spec == *l.Spec
 		hasMore := !l.WorkDeadline.IsZero() && (o.WorkDeadline.IsZero() || o.WorkDeadline.After(l.WorkDeadline))
-		if sameQueue && hasMore && o.State() == hold.Waiting && other.startedAt < c.offeredAt && c.w.healthy() {
+		if sameQueue && hasMore && other.status().State == hold.Waiting && other.startedAt < c.offeredAt && c.w.healthy() {
 			c.w.fail("%s runs, though %s has more time left", c.name, other.name)
 		}
 	}

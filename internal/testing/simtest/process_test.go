@@ -57,7 +57,7 @@ func (p *process) after(d time.Duration, do func()) {
 			p.after(p.pausedUntil-w.now+w.within(w.jitter), do)
 		default:
 			for _, c := range p.clients {
-				c.table.Now = p.clock()
+				c.table.SetTime(p.clock())
 			}
 			do()
 			p.carryOut()
@@ -104,21 +104,22 @@ type goroutine struct {
 // await calls then when a task is done or, unless deadline is 0, at that true time.
 func (p *process) await(task *hold.Task, deadline time.Duration, then func()) *goroutine {
 	g := &goroutine{p: p, task: task, then: then}
-	if task.Done {
+	if task.Done() {
 		g.resume()
 		return g
 	}
-	task.OnDone = g.wake
+	task.WakeWhenDone(g)
 	if deadline > 0 {
 		p.after(deadline-p.w.now, g.resume)
 	}
 	return g
 }
 
-func (g *goroutine) wake() {
+// Wake implements [hold.Waker].
+func (g *goroutine) Wake() {
 	if g.onWake != nil && g.then != nil {
 		g.onWake()
-		g.task.OnDone = g.wake // An offer may expire, and another may come, before the goroutine runs.
+		g.task.WakeWhenDone(g) // An offer may expire, and another may come, before the goroutine runs.
 	}
 	g.p.after(g.p.w.within(g.p.w.jitter), g.resume)
 }
@@ -166,8 +167,8 @@ func (c *client) carryOut() (stopped bool) {
 	for _, stop := range effects.Stop {
 		stop.Holder.Stop(stop.Cause)
 	}
-	for _, wake := range effects.Wake {
-		wake()
+	for _, waker := range effects.Wake {
+		waker.Wake()
 	}
 	if effects.Resubscribe {
 		c.w.note(c.name, "finds that it gets no messages")
@@ -188,8 +189,8 @@ func (c *client) carryOut() (stopped bool) {
 // complete waits for a task, and sometimes abandons it.
 func (c *client) complete(task *hold.Task, then func(error)) {
 	c.await(task, c.w.someDeadline(), func() {
-		c.table.Abandon(task, errCanceled)
-		then(task.Err)
+		task.Abandon(errCanceled)
+		then(task.Err())
 	})
 }
 
@@ -233,6 +234,6 @@ func (c *client) close() {
 		c.w.note(c.name, "closes")
 		c.closed = true
 		closed := c.table.Close()
-		c.await(closed, 0, func() { c.w.checkHealthy(c.name, "Close", closed.Err) })
+		c.await(closed, 0, func() { c.w.checkHealthy(c.name, "Close", closed.Err()) })
 	})
 }

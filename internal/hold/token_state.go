@@ -57,7 +57,8 @@ func (s State) isEnding() bool { return s == recording || s.isReleasing() }
 
 // setState is the only way in which a hold changes its state. It stops the hold's timer,
 // because each state gives the timer its own meaning.
-func (t *Table) setState(h *hold, next State) {
+func (h *hold) setState(next State) {
+	t := h.table
 	if next != h.state {
 		if !slices.Contains(states[h.state].next, next) {
 			t.warn("this is a bug in the library", fmt.Errorf("%w from %v to %v", ErrIllegalTransition, h.state, next))
@@ -71,12 +72,12 @@ func (t *Table) setState(h *hold, next State) {
 	h.state = next
 	t.stopTimer(&h.timer)
 	if next != queued {
-		t.removeWaiter(h)
+		h.stopHeartbeats()
 	}
 	if next == done {
 		delete(t.holds, h.token)
-		if h.spec.Turn > 0 && t.turns[*h.spec] == h {
-			delete(t.turns, *h.spec)
+		if h.user != nil {
+			h.user.onDone()
 		}
 	}
 	t.checkClosing()

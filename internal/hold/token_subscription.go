@@ -22,6 +22,7 @@ const (
 // on a former primary. A PING would not show the second case. So requests ask the script to publish an
 // empty message, the echo, in the same way as it publishes grants. Until one has arrived, waiters poll.
 type subscription struct {
+	table       *Table
 	state       subscriptionState
 	since       time.Time // when Redis confirmed the latest subscription
 	lastMessage time.Time
@@ -52,7 +53,8 @@ func (t *Table) Listening() bool {
 
 // OnSubscribed is called when Redis confirms the subscription. Whatever was published before that has been lost.
 func (t *Table) OnSubscribed() {
-	t.subscription.state, t.subscription.since = unverified, t.Now
+	t.subscription.state = unverified
+	t.subscription.since = t.now
 	t.OnMessagesLost(anyKey)
 }
 
@@ -60,12 +62,12 @@ func anyKey(string) bool { return true }
 
 // OnMessagesLost makes the waiters and holders of some locks ask for whatever may have been published to them.
 func (t *Table) OnMessagesLost(affects func(key string) bool) {
-	t.heartbeatNow(affects)
+	t.subscription.heartbeatNow(affects)
 	delay := syncDelay
 	for _, h := range sortedValues(t.holds) {
 		if h.state.isHeld() && affects(h.spec.Key) {
 			h.renewal.mayHaveMissedBreak = true
-			t.renewWithin(h, delay)
+			h.renewWithin(delay)
 			delay += syncGap
 		}
 	}
@@ -73,38 +75,41 @@ func (t *Table) OnMessagesLost(affects func(key string) bool) {
 
 // OnUnsubscribed is called when the subscription has failed. Waiters poll from then on.
 func (t *Table) OnUnsubscribed(cause error) {
-	if t.subscription.state == verified {
-		t.heartbeatNow(anyKey)
+	s := &t.subscription
+	if s.state == verified {
+		s.heartbeatNow(anyKey)
 	}
-	t.subscription.state = unsubscribed
-	t.stopTimer(&t.subscription.timeout)
-	t.onMessagesFailed(cause)
+	s.state = unsubscribed
+	t.stopTimer(&s.timeout)
+	s.onFailure(cause)
 }
 
-func (t *Table) heartbeatNow(affects func(key string) bool) {
-	for _, w := range sortedValues(t.waiters) {
+func (s *subscription) heartbeatNow(affects func(key string) bool) {
+	for _, w := range sortedValues(s.table.waiters) {
 		if affects(w.key) {
-			t.scheduleHeartbeat(w, t.Now)
+			w.scheduleHeartbeat(s.table.now)
 		}
 	}
 }
 
-func (t *Table) onMessagesFailed(cause error) {
-	t.subscription.lastFailure = t.Now
-	if !t.subscription.warned {
-		t.subscription.warned = true
-		t.warn("no pub/sub: waiters poll every 100 ms until it works", cause)
+func (s *subscription) onFailure(cause error) {
+	s.lastFailure = s.table.now
+	if !s.warned {
+		s.warned = true
+		s.table.warn("no pub/sub: waiters poll every 100 ms until it works", cause)
 	}
 }
 
+func (s *subscription) failedRecently() bool { return s.table.now.Sub(s.lastFailure) < recoveryTime }
+
 // takeEcho reports whether the request that is about to be sent should ask for an echo.
-func (t *Table) takeEcho() bool {
-	s := &t.subscription
-	quiet := t.Now.Sub(s.lastMessage) >= echoAfter && t.Now.Sub(s.lastEcho) >= echoAfter
-	if s.state == verified && t.Now.Sub(s.lastFailure) >= recoveryTime && !quiet {
+func (s *subscription) takeEcho() bool {
+	now := s.table.now
+	quiet := now.Sub(s.lastMessage) >= echoAfter && now.Sub(s.lastEcho) >= echoAfter
+	if s.state == verified && !s.failedRecently() && !quiet {
 		return false
 	}
-	s.lastEcho = t.Now
+	s.lastEcho = now
 	return true
 }
 
@@ -112,39 +117,48 @@ func (t *Table) takeEcho() bool {
 // If no message at all arrives within timeout, the subscription is replaced.
 func (t *Table) ExpectMessage(since time.Time, timeout time.Duration) {
 	s := &t.subscription
-	if s.state != unsubscribed && !s.since.After(since) && s.lastMessage.Before(since) && !s.timeout.isSet() {
-		t.setTimer(&s.timeout, s, t.Now.Add(timeout))
+	wasSubscribed := s.state != unsubscribed && !s.since.After(since)
+	if wasSubscribed && s.lastMessage.Before(since) && !s.timeout.isSet() {
+		t.setTimer(&s.timeout, s, t.now.Add(timeout))
 	}
 }
 
-func (s *subscription) onTimer(t *Table) {
-	s.echoMissed, t.Effects.Resubscribe = true, true
-	t.OnUnsubscribed(errMessageMissed)
+func (s *subscription) onTimer() {
+	s.echoMissed = true
+	s.table.effects.Resubscribe = true
+	s.table.OnUnsubscribed(errMessageMissed)
 }
 
 // OnMessage is called for every message that arrives. One with an unknown token is late or
 // is an echo, and shows only that the subscription works.
 func (t *Table) OnMessage(token string, m wire.Reply) {
 	s := &t.subscription
-	s.lastMessage, s.echoMissed = t.Now, false
-	s.warned = s.warned && t.Now.Sub(s.lastFailure) < recoveryTime
+	s.lastMessage = t.now
+	s.echoMissed = false
+	if !s.failedRecently() {
+		s.warned = false
+	}
 	if s.state == unverified {
 		s.state = verified
 	}
 	t.stopTimer(&s.timeout)
+	if h := t.holds[token]; h != nil {
+		h.onMessage(m)
+	}
+}
 
-	switch h := t.holds[token]; {
-	case h == nil:
+func (h *hold) onMessage(m wire.Reply) {
+	switch {
 	case h.state == queued:
-		t.onWaiterMessage(h, &m)
+		h.onWaiterMessage(&m)
 	case h.state == acquiring:
 		h.wait.pendingMessage = &m
 	case m.Status == wire.Gone && h.state == confirming:
-		t.confirm(h) // The reply that is on its way may be from before the break.
+		h.confirm() // The reply that is on its way may be from before the break.
 	case m.Status == wire.Gone:
-		t.OnBroken(token)
+		h.lose(errBroken)
 	case h.state == upgrading:
-		t.pollUpgrade(h)
+		h.pollUpgrade()
 	}
 }
 
@@ -152,6 +166,6 @@ func (t *Table) OnMessage(token string, m wire.Reply) {
 // even if they were told before, so that they have certainly been told when the driver returns.
 func (t *Table) OnBroken(token string) {
 	if h := t.holds[token]; h != nil {
-		t.lose(h, errBroken)
+		h.lose(errBroken)
 	}
 }

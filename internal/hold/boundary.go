@@ -1,0 +1,192 @@
+package hold
+
+import (
+	"time"
+
+	"github.com/interlock/interlock/internal/wire"
+)
+
+// This file is where the two halves of the package meet.
+//
+// A hold works for a requester until Redis grants it the lock, and for a user from then on. It tells them what
+// happens through the two interfaces below. They steer it through the interface holdControl.
+// Each call may cause calls in the other direction before it returns.
+
+// A requester is the calls for which a hold asks Redis.
+type requester interface {
+	// demand is asked before each acquire, because calls come and go.
+	demand() demand
+	// onGranted says that the hold has the lock. The requester must call use.
+	onGranted()
+	// onRefused says that others have the lock.
+	onRefused(refusal)
+	// onFailed says that a request has failed. The hold asks again, unless the requester releases it.
+	onFailed(failure)
+	// onExpired says that a grant expired before the hold could use it. An error means that it must not ask again.
+	onExpired() error
+	// onRecord says that a Once has completed, so that nobody needs the lock.
+	onRecord(record)
+	// onEnded says that the hold is being released, and will ask no more.
+	onEnded()
+	// drain fails the calls, because the client is closing.
+	drain()
+}
+
+// A user is the leases on a hold that has been granted.
+type user interface {
+	// onExtended says that the deadline has moved forward.
+	onExtended()
+	// onLost says that the hold is no longer valid. It may be called more than once.
+	onLost(cause error)
+	// onRecord says that Redis has stored the outcome of the user's Once.
+	onRecord(record)
+	// onEnded says that the hold is being released.
+	onEnded()
+	// onReleased gives the outcome of that: EventReleased, or EventLost if Redis no longer had the hold.
+	// Only the first call counts.
+	onReleased(kind EventKind, err error)
+	// onDone says that nothing is left of the hold.
+	onDone()
+	// drain and close are the two steps of closing the client.
+	drain()
+	close()
+}
+
+// holdControl is what the callers' half may do with a hold.
+type holdControl interface {
+	// These are for the requester.
+
+	// acquire sends the first request. resume does so for a hold that was detached.
+	acquire()
+	resume(wire.Handle)
+	// join is called when a further call comes to depend on the hold. It reports whether Redis has
+	// recently said that the hold must wait. If not, it makes sure that a fresh answer will come.
+	join(waits bool) (known bool)
+	// position is the hold's place in Redis's queue, from 1. It is 0 if the hold has no place there.
+	position() int
+	// use makes the hold work for a user. It is the answer to onGranted.
+	use(user)
+
+	// These are for the user.
+
+	// checkValid reports whether leases may act on the hold. If its time has run out, the user hears onLost first.
+	checkValid() bool
+	// lose makes the hold invalid without releasing it.
+	lose(cause error)
+	// takeFence returns the fence for a further lease. It must not be called before nextFenceAt.
+	takeFence() int64
+	nextFenceAt() time.Time
+	// markTaken says that a caller has taken a lease. markDelivered says that the minimum hold applies.
+	markTaken()
+	markDelivered()
+	extend(time.Duration) *Task
+	setOffice(notes string)
+	startUpgrade(waits bool) *Task
+	// upgradeError returns why the upgrade cannot be accepted, or nil. cause is why its caller has given up, if it has.
+	upgradeError(cause error) error
+	acceptUpgrade()
+	cancelUpgrade(err error) *Task
+	// downgrade makes the hold a reader at once. The task waits until Redis has been told.
+	downgrade() *Task
+	// detach renews the hold for a handle. If that succeeds, it calls commit, which may still refuse.
+	detach(commit func() error) *Task
+	// record turns the hold of a Once into a record that lasts for ttl.
+	record(outcome Outcome, ttl time.Duration) *Task
+
+	// These are for both.
+
+	// release gives up the lock or the place in the queue. The task, which may be nil, waits for that.
+	// If the user believed that it had the lock, expectsEntry makes the task report that Redis did not have it.
+	release(task *Task, expectsEntry bool)
+	view() holdView
+}
+
+// A holdView is the present state of a hold.
+type holdView struct {
+	spec  *Spec
+	token string
+	state State
+	// grant has the mode that the hold asks for. mode is the one that its leases may rely on.
+	grant wire.Grant
+	mode  wire.Mode
+	// grantedAt is when the client learned of the grant.
+	grantedAt  time.Time
+	validUntil time.Time
+	// synced means that Redis is known to have the hold's latest change of mode.
+	synced bool
+	// resuming means that the hold comes from a handle, and no caller has taken it yet.
+	resuming bool
+	// ticket is its rank in Redis's queue.
+	ticket int64
+	// lastErr is the latest error that is being retried. It explains a timeout.
+	lastErr error
+	// endingSince is when its release began.
+	endingSince time.Time
+}
+
+// A serial numbers the calls of a table in the order of their start.
+//
+// A reply may be out of date for a call that started after the request was sent. So a hold notes the
+// latest serial with each request, and passes it on with the reply, in a field named asked.
+type serial uint64
+
+// A demand is what the calls of a requester want from the next acquire.
+type demand struct {
+	// waits means that some call will wait, so the hold needs a place in Redis's queue.
+	waits bool
+	// hadPlace means that some call has waited in that queue before. A full queue must not refuse it.
+	hadPlace bool
+	// allTold means that every call knows that it must wait, so none needs a quick answer.
+	allTold bool
+	// deadline, unless zero, is when the only call will give up.
+	deadline time.Time
+	// ignoresOutage means that no call needs to hear of an outage, so the request is retried for as long as that lasts.
+	ignoresOutage bool
+	// duringRelease means that the client is releasing a turn of this lock. Nobody waits for that
+	// release, so the acquire can overtake it, and be refused because of a hold that no caller has.
+	duringRelease bool
+}
+
+// A refusal is Redis's answer that others have the lock.
+type refusal struct {
+	asked serial
+	err   error
+	// waiting means that the hold now waits for the lock: in Redis's queue, or by polling another library's lock.
+	waiting bool
+}
+
+// A failure is an error of a request, or an answer that the calls cannot use.
+type failure struct {
+	asked serial
+	err   error
+	// outage means that the error may end by itself.
+	outage bool
+}
+
+// An Outcome is how the run of a Once ended: with a result, or with the text of a failure.
+type Outcome struct {
+	Text   string
+	Failed bool
+}
+
+// A record is the stored outcome of a Once.
+//
+// A call may have it only if it was on record at some moment during the call. That is so for the calls up
+// to asked, with one exception: Redis also returns a record that was made while the hold waited, and has expired since.
+// That one is only for the calls that had started before it was made.
+type record struct {
+	outcome Outcome
+	asked   serial
+	// expired marks the exception. The record was then made after the call madeAfterCall had started, and after the time madeAfter.
+	expired       bool
+	madeAfterCall serial
+	madeAfter     time.Time
+}
+
+// isFor reports whether a call may have the record.
+func (r *record) isFor(call serial, started time.Time) bool {
+	if call > r.asked {
+		return false
+	}
+	return !r.expired || call <= r.madeAfterCall || started.Before(r.madeAfter)
+}

@@ -1,0 +1,179 @@
+package hold
+
+import (
+	"slices"
+	"time"
+)
+
+const (
+	// maxExpiredGrants is how many grants in a row may expire on their way to a caller before the call fails.
+	maxExpiredGrants = 5
+	// ownReleaseWait is how long a TryLock waits for the release of this client's last turn.
+	ownReleaseWait = time.Second
+)
+
+// A place is the calls of a local queue that share one entry in Redis's queue. It is the [requester] of
+// one hold at a time, and outlives its holds: when one has been granted or has ended, the calls that are left get another.
+//
+// Calls with different notes have different places, because Redis must show each of their waits to those who look for deadlocks.
+//
+// A call never depends on the options or the timing of another. So a reply ends only the calls that had
+// started when its request was sent, because for a later call the reply may be out of date. Those share the next request.
+type place struct {
+	queue *localQueue
+	note  string
+	hold  holdControl // nil while paused
+	// paused means that it is in the queue's list of that name.
+	paused bool
+
+	calls indexedHeap[*placeMember]
+	// unqueued has those of the calls that have had no EventQueued. It may also have calls that have left.
+	unqueued []*Lease
+
+	// refusal is Redis's latest answer that others have the lock.
+	refusal       error
+	expiredGrants int
+}
+
+// A placeMember is a call as an item of its place's heap. The call is in its queue's heap too, at another position.
+type placeMember Lease
+
+func (m *placeMember) before(other *placeMember) bool { return (*Lease)(m).before((*Lease)(other)) }
+func (m *placeMember) setPosition(position int)       { m.placePosition = position }
+
+func (p *place) first() *Lease { return (*Lease)(p.calls[0]) }
+
+func (p *place) add(l *Lease) {
+	l.place = p
+	p.calls.add((*placeMember)(l))
+	if !l.queued {
+		p.unqueued = append(p.unqueued, l)
+	}
+}
+
+func (p *place) remove(l *Lease) {
+	p.calls.remove(l.placePosition)
+	l.place = nil
+	// During a long turn nothing else would prune the list.
+	if len(p.unqueued) > 2*len(p.calls) {
+		p.pruneUnqueued()
+	}
+}
+
+// pruneUnqueued returns the calls of the place that have had no EventQueued.
+func (p *place) pruneUnqueued() []*Lease {
+	p.unqueued = slices.DeleteFunc(p.unqueued, func(l *Lease) bool { return l.place != p || l.queued })
+	return p.unqueued
+}
+
+func (p *place) newHold() holdControl {
+	first := p.first()
+	config := holdConfig{spec: p.queue.spec, note: p.note, tokenPrefix: first.call.TokenPrefix, ticket: first.ticket}
+	p.hold = p.queue.table.newHold(p, config)
+	return p.hold
+}
+
+// join is called for a call that has come to a place whose hold is asking already.
+func (p *place) join(l *Lease) {
+	if p.hold.join(l.call.Waits) {
+		l.tellToWait(p.refusal, p.hold.position())
+	}
+}
+
+func (p *place) demand() demand {
+	unqueued := p.pruneUnqueued()
+	d := demand{hadPlace: len(p.calls) > len(unqueued), allTold: true, duringRelease: p.queue.isReleasingTurn()}
+	d.waits = d.hadPlace
+	for _, l := range unqueued {
+		d.waits = d.waits || l.call.Waits
+		d.allTold = d.allTold && l.toldToWait
+	}
+	if first := p.first(); len(p.calls) == 1 && !first.toldToWait {
+		d.deadline = first.call.Deadline
+	} else {
+		// A shared place must hear of an outage, to fail the calls that start during it. Its hold then asks again.
+		d.ignoresOutage = !p.queue.shared
+	}
+	return d
+}
+
+func (q *localQueue) isReleasingTurn() bool {
+	if q.turn == nil || q.spec.Turn == 0 {
+		return false
+	}
+	h := q.turn.hold.view()
+	return h.state.isReleasing() && q.table.now.Sub(h.endingSince) < ownReleaseWait
+}
+
+// onGranted begins a turn with the place's hold.
+func (p *place) onGranted() {
+	h := p.hold
+	p.hold = nil
+	p.refusal = nil
+	p.expiredGrants = 0
+	p.queue.beginTurn(h, p)
+}
+
+// onRefused fails the TryLocks. It tells the other calls to wait, but only if the hold waits too.
+func (p *place) onRefused(r refusal) {
+	p.refusal = r.err
+	position := p.hold.position()
+	if first := p.first(); first.queued && position > 0 && r.waiting && !p.queue.shared {
+		first.reportQueued(position) // It has taken its rank again. For a shared place that would cost time for each call.
+	}
+	for _, l := range slices.Clone(p.pruneUnqueued()) {
+		answered := r.waiting
+		if !l.call.Waits {
+			answered = l.serial <= r.asked
+		}
+		if answered {
+			l.tellToWait(r.err, position)
+		}
+	}
+}
+
+// onFailed ends the calls that cannot outlast a failure. A call that has been told to wait has a rank
+// to keep, so it waits through an outage. Any other fails, so that it does not hang while Redis is down.
+func (p *place) onFailed(f failure) {
+	var failing []*Lease
+	if f.outage {
+		failing = slices.DeleteFunc(slices.Clone(p.pruneUnqueued()), func(l *Lease) bool { return l.toldToWait })
+	} else {
+		for _, m := range p.calls {
+			failing = append(failing, (*Lease)(m))
+		}
+	}
+	for _, l := range failing {
+		if l.serial <= f.asked {
+			l.fail(f.err)
+		}
+	}
+}
+
+func (p *place) onExpired() error { return countExpiredGrant(p.hold, &p.expiredGrants) }
+
+// countExpiredGrant adds one to a count. It returns nil if another try is allowed, and otherwise the error.
+func countExpiredGrant(h holdControl, count *int) error {
+	*count++
+	view := h.view()
+	switch {
+	case view.resuming:
+		return errHandleExpired // Resume continues one grant. It never asks for another.
+	case *count >= maxExpiredGrants:
+		return view.spec.errTooShort()
+	}
+	return nil
+}
+
+func (p *place) onRecord(r record) { p.queue.deliver(r) }
+
+// onEnded goes on with another hold, unless this one has ended because the last call left.
+func (p *place) onEnded() {
+	p.hold = nil
+	if len(p.calls) > 0 {
+		p.queue.askOrPause(p)
+		p.queue.serve()
+	}
+}
+
+func (p *place) drain() { p.queue.drain() }
