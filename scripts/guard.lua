@@ -63,7 +63,7 @@ do
       return false
     end
     if match(refusal.err, 'non local key') then
-      -- This is Valkey's answer in a Cluster. A primary gives it too, for a key that has moved, but then also to a read.
+      -- Valkey says this in a Cluster. So does a primary whose key has moved, but that refuses a read too.
       return not redis.pcall('TYPE', lock_key).err
     end
     return match(refusal.err, 'READONLY ') ~= nil

@@ -3,6 +3,7 @@ package faulttest
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -65,17 +66,16 @@ func TestGuardedWriteFollowsAClusterFailover(t *testing.T) {
 	for _, how := range []string{"crash", "planned"} {
 		t.Run(how, func(t *testing.T) {
 			t.Parallel()
-			cluster := redistest.StartClusterOf(t, 1, true)
-			primary := cluster.Primaries[0]
-			replica := cluster.Replicas[0]
-			w := locktest.WorldOn(t, replica)
-			// Without pub/sub, the writes are all that can make the client look for a new primary.
-			for _, server := range cluster.Nodes() {
-				server.Do("acl", "setuser", "default", "-@pubsub")
-			}
-			n := locktest.ClusterNode(w, cluster, longTTL)
-			lease := w.Lock(n.Mutex("{x}", oneReplica))
-			write := func() error { return lease.Do(background, "incr", "{x}:runs").Err() }
+			cluster := redistest.StartClusterOf(t, 2, true)
+			w := locktest.WorldOn(t, cluster.Primaries[0])
+			n := locktest.ClusterNode(w, cluster, longTTL).Warm()
+			// The lock goes on the shard without the subscription, whose loss would also make the client look for a new primary.
+			shard := slices.IndexFunc(cluster.Primaries, func(s *redistest.Server) bool { return !s.ReplyContains("interlock", "pubsub", "channels") })
+			primary := cluster.Primaries[shard]
+			replica := cluster.Replicas[shard]
+			name := []string{"{b}", "{a}"}[shard]
+			lease := w.Lock(n.Mutex(name, oneReplica))
+			write := func() error { return lease.Do(background, "incr", name+":runs").Err() }
 			if how == "crash" {
 				primary.Kill()
 				replica.Do("cluster", "failover", "takeover")
@@ -85,7 +85,7 @@ func TestGuardedWriteFollowsAClusterFailover(t *testing.T) {
 				w.Until("the primary is demoted", func() bool { return primary.ReplyContains("role:slave", "info", "replication") })
 				w.OK(write())
 			}
-			runs := w.Admin.Get(background, "{x}:runs").Val()
+			runs := replica.Admin.Get(background, name+":runs").Val()
 			w.Assert(runs == "1", "the write ran %q times", runs)
 		})
 	}
