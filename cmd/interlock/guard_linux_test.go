@@ -81,7 +81,7 @@ func TestDescendantsThatLeaveTheGroupAreKilled(t *testing.T) {
 func TestLockIsKeptWhileAStepOutsideTheGroupStops(t *testing.T) {
 	t.Parallel()
 	s := shell{t, redistest.Start(t).Addr}
-	const stopSlowly = `trap 'echo stopping; read line <&3; exit' TERM`
+	const stopSlowly = `trap 'echo stopping; read line <&3; kill -KILL 0' TERM`
 	st := s.startStep("exec 3<&0; "+asDaemon, stopSlowly, "--kill-after", "1h", "--ttl", "3s")
 	next := s.start("run", "job", "--", "sh", "-c", fmt.Sprint("! kill -0 ", st.pid))
 	s.awaitWaiters("job", 1)

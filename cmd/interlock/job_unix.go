@@ -22,6 +22,11 @@ var (
 // guardName is the name of the guard process in ps.
 const guardName = "job-guard"
 
+var errGuardKilled = exit{
+	code: exitSignal + int(syscall.SIGKILL),
+	err:  errors.New("the guard process was killed, and so the command was too"),
+}
+
 // A job is the command and its descendants. A [guard] runs them, and this is interlock's side of it.
 type job struct {
 	jobEvents
@@ -68,11 +73,16 @@ func (j *job) send(o order) {
 
 // start starts the command, with additions to its environment.
 func (j *job) start(command, environment []string) error {
+	select {
+	case <-j.guardEnded:
+		return exit{code: exitCannotRun, err: errors.New("the guard process was killed, so the command cannot run")}
+	default:
+	}
 	j.send(order{Kind: orderStart, Command: command, Environment: environment})
 	r, open := <-j.reports
 	if !open {
-		j.killWithoutGuard()
-		return exit{code: exitCannotRun, err: errors.New("the guard process was killed, so the command cannot run")}
+		j.killWithoutGuard() // The command may have started.
+		return errGuardKilled
 	}
 	if r.Kind == reportNotStarted {
 		return exit{code: r.Code, err: errors.New(r.Error)}
@@ -103,8 +113,8 @@ func (j *job) follow() {
 	}
 	j.killWithoutGuard()
 	if !exited {
-		printMessage("the guard process was killed, and so the command was too")
-		j.exited <- exitSignal + int(syscall.SIGKILL)
+		printMessage("%v", errGuardKilled)
+		j.exited <- errGuardKilled.code
 	}
 }
 

@@ -177,23 +177,23 @@ func (a *runArgs) runOnce(c *connection, super *supervisor) error {
 	defer cancel()
 	stop := cancelOnSignal(super.signals, cancel)
 	var outcome error // nil until the command has run
-	work := func(ctx context.Context) ([]byte, error) {
+	work := func(ctx context.Context) error {
 		if err := stop(); err != nil {
-			return nil, err
+			return err
 		}
 		outcome = super.supervise(interlock.FromContext(ctx))
 		stop = cancelOnSignal(super.signals, cancel)
 		if exitsWith(outcome, 0) {
-			return nil, nil
+			return nil
 		}
 		if super.interrupted {
 			cancel() // The failure of a run whose context has ended is not recorded.
 		}
-		return nil, outcome
+		return outcome
 	}
 	err := a.wait.take(ctx, c, a.name, func(limit interlock.Option) error {
 		once := c.Once(a.name, a.keep, limit, interlock.WithRetryAfter(a.retryAfter))
-		_, _, err := once.Do(ctx, work)
+		_, _, err := once.Do(ctx, func(ctx context.Context) ([]byte, error) { return nil, work(ctx) })
 		return err
 	})
 	interrupted := stop()
