@@ -69,7 +69,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		closeReturned: make(chan struct{}),
 	}
 	c.channel = c.prefix + c.id
-	c.transport.Outages = c.reporter.outages()
+	c.transport.Outages = c.reporter.outages(c.transport.Target)
 	c.running, c.beginClosing = context.WithCancel(context.Background())
 	c.table = hold.NewTable(hold.Config{
 		ClientID:     c.id,

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/interlock/interlock/internal/transport"
 )
 
@@ -131,19 +133,21 @@ func (r *reporter) logPanic(message, name string, p *panicError) {
 }
 
 // outages returns what logs the outages of servers, or nil without a logger.
-func (r *reporter) outages() *transport.Outages {
+func (r *reporter) outages(target *transport.Target) *transport.Outages {
 	if r.logger == nil {
 		return nil
 	}
-	log := func(level slog.Level, message, addr string, attr slog.Attr) {
-		r.logs.post(func() { r.logger.LogAttrs(context.Background(), level, message, slog.String("server", addr), attr) })
+	log := func(level slog.Level, message string, node *redis.Client, attr slog.Attr) {
+		r.logs.post(func() {
+			r.logger.LogAttrs(context.Background(), level, message, slog.String("server", target.FindAddr(node)), attr)
+		})
 	}
 	return &transport.Outages{
-		Began: func(addr string, cause error) {
-			log(slog.LevelWarn, "interlock: Redis is not answering", addr, slog.Any("error", cause))
+		Began: func(node *redis.Client, cause error) {
+			log(slog.LevelWarn, "interlock: Redis is not answering", node, slog.Any("error", cause))
 		},
-		Ended: func(addr string, length time.Duration) {
-			log(slog.LevelInfo, "interlock: Redis is answering again", addr, slog.Duration("after", length))
+		Ended: func(node *redis.Client, length time.Duration) {
+			log(slog.LevelInfo, "interlock: Redis is answering again", node, slog.Duration("after", length))
 		},
 	}
 }

@@ -120,7 +120,8 @@ func (t *Table) Query(call wire.Call) *Task {
 	task := t.newTask()
 	t.send(call, task, func(r *wire.Result) {
 		if r.Final {
-			task.result = r
+			result := *r // The transport uses r again.
+			task.result = &result
 			task.finish(r.Err)
 		}
 	})

@@ -93,6 +93,7 @@ func (h *hold) resetTimer() {
 func (h *hold) renewIfDue() {
 	if h.renewal.background == nil && h.wantsRenewal() && !h.now().Before(h.renewal.due) {
 		h.renewal.background = &h.renew(0, wire.RetryAlways, nil).Request
+		h.renewal.background.call.Background = true
 	}
 }
 
@@ -143,6 +144,7 @@ func (h *hold) urgentCall(op wire.Op, retry wire.RetryPolicy) wire.Call {
 		Priority:       wire.PriorityRenew,
 		Retry:          retry,
 		AttemptTimeout: max(h.grant.validUntil.Sub(h.now())/4, time.Millisecond),
+		Expires:        h.grant.validUntil,
 	}
 }
 

@@ -1,7 +1,7 @@
 package transport
 
 import (
-	"container/list"
+	"container/heap"
 	"slices"
 	"time"
 
@@ -12,7 +12,8 @@ const (
 	// maxBatchBytes takes 20 ms on a link of 100 Mbit/s. A call that is larger is sent alone.
 	maxBatchBytes = 256 << 10
 	// A call with more than these goes in the lane for large calls. A script says so if its reply has too long a text.
-	maxSmallRequest, maxSmallText = 16 << 10, 4 << 10
+	maxSmallRequest = 16 << 10
+	maxSmallText    = 4 << 10
 	// usualText is how much a text of unknown length counts.
 	usualText = 1 << 10
 
@@ -23,6 +24,9 @@ const (
 	// pollPause is how long polls rest when the budget is used up, so that they go on in batches.
 	pollPause = 10 * time.Millisecond
 
+	// maxUrgentRun is how many urgent renewals may be taken in a row while other calls wait.
+	maxUrgentRun = 15
+
 	// priorityStale is for acquires that have used up half of their time in a backlog. If those went
 	// first, every call would expire while it is in flight, and an overloaded client would finish none.
 	priorityStale = wire.PriorityPoll + 1
@@ -30,59 +34,111 @@ const (
 
 // A backlog has the calls that wait in a lane, and decides which go next.
 //
-// Renewals get what they need. Releases, acquires and polls take turns, so each has at least a third of the rest.
+// The four classes take turns: renewals, releases, acquires and polls. Renewals cannot simply go first. A lease
+// asks for three times as many as it needs to survive, so on a slow server they could take all of its time for ever.
+//
+// Instead a renewal becomes urgent when half of the time that its hold had left has passed. Urgent renewals go
+// first, in the order in which their holds expire. Even they leave one place in 16 to the other calls.
 type backlog struct {
-	queues [priorityStale + 1]list.List
-	last   wire.Priority // the class that had the latest turn
+	// queues has the calls of each class in the order of their arrival, except for background renewals.
+	queues [priorityStale + 1]callList
+	// expiring has the renewals of holds that are valid. One that a caller waits for is in queues too.
+	expiring expiryHeap
+	count    int
+
+	lastTurn  wire.Priority // the class that had the latest turn
+	urgentRun int           // urgent renewals that have been taken since then
 	// pollsFrom is when the budget allows the next poll.
 	pollsFrom time.Time
 	taken     []*Call
 }
 
-func (q *backlog) pushBack(c *Call) {
-	c.state, c.queue = waiting, &q.queues[c.priority]
-	c.element = c.queue.PushBack(c)
-}
+// keepsHold reports whether the call belongs in [backlog.expiring].
+func (c *Call) keepsHold() bool { return c.priority == wire.PriorityRenew && !c.Expires.IsZero() }
 
-func (q *backlog) pushFront(c *Call) {
-	c.state, c.queue = waiting, &q.queues[c.priority]
-	c.element = c.queue.PushFront(c)
-}
+func (c *Call) isUrgent(now time.Time) bool { return c.hasUsedHalf(c.Expires, now) }
 
-func (q *backlog) len() (n int) {
-	for i := range q.queues {
-		n += q.queues[i].Len()
+// hasUsedHalf reports whether more than half of the time from the call's start to end has passed.
+func (c *Call) hasUsedHalf(end, now time.Time) bool { return now.Sub(c.started) > end.Sub(now) }
+
+func (q *backlog) pushBack(c *Call)  { q.add(c, (*callList).pushBack) }
+func (q *backlog) pushFront(c *Call) { q.add(c, (*callList).pushFront) }
+
+func (q *backlog) add(c *Call, push func(*callList, *Call)) {
+	c.state = waiting
+	c.backlog = q
+	q.count++
+	if c.keepsHold() {
+		heap.Push(&q.expiring, c)
+		if c.Background {
+			return
+		}
 	}
-	return n
+	push(&q.queues[c.priority], c)
+}
+
+func (q *backlog) remove(c *Call) {
+	q.count--
+	if c.keepsHold() {
+		heap.Remove(&q.expiring, c.heapIndex)
+	}
+	if list := c.links.list; list != nil {
+		list.remove(c)
+	}
+}
+
+func (q *backlog) len() int { return q.count }
+
+// all returns the waiting calls, in a slice of their own.
+func (q *backlog) all() (calls []*Call) {
+	for _, c := range q.expiring {
+		if c.Background {
+			calls = append(calls, c)
+		}
+	}
+	for i := range q.queues {
+		for c := q.queues[i].front; c != nil; c = c.links.next {
+			calls = append(calls, c)
+		}
+	}
+	return calls
 }
 
 // ready returns how many calls may be sent now.
 func (q *backlog) ready(now time.Time) int {
-	polls := q.queues[wire.PriorityPoll].Len()
+	polls := q.queues[wire.PriorityPoll].len
 	return q.len() - polls + min(polls, q.pollsAllowed(now))
 }
 
-func (q *backlog) pollsAllowed(now time.Time) int {
-	return int(min(max(now.Sub(q.pollsFrom), 0), pollBurst) / pollGap)
+// savedForPolls is the budget for polls, as a time. It grows with the clock, and each poll spends pollGap of it.
+func (q *backlog) savedForPolls(now time.Time) time.Duration {
+	return min(max(now.Sub(q.pollsFrom), 0), pollBurst)
 }
+
+func (q *backlog) pollsAllowed(now time.Time) int { return int(q.savedForPolls(now) / pollGap) }
 
 // take removes the calls of the next batch. The result is valid until the next take.
 func (q *backlog) take(limit int, now time.Time) []*Call {
 	ready := q.ready(now)
+	overloaded := ready > limit
 	calls := q.taken[:0]
-	for bytes := 0; len(calls) < min(limit, ready); {
-		class, c := q.next(ready > limit, now)
-		if bytes += c.size(); bytes > maxBatchBytes && len(calls) > 0 {
+	bytes := 0
+	for len(calls) < min(limit, ready) {
+		c, urgent := q.next(overloaded, now)
+		bytes += c.size()
+		if bytes > maxBatchBytes && len(calls) > 0 {
 			break
 		}
-		c.queue.Remove(c.element)
+		q.remove(c)
 		calls = append(calls, c)
-		if class != wire.PriorityRenew {
-			q.last = class
+		if urgent {
+			q.urgentRun++
+		} else {
+			q.urgentRun = 0
+			q.lastTurn = c.priority
 		}
-		if class == wire.PriorityPoll {
-			saved := min(now.Sub(q.pollsFrom), pollBurst) // Each poll spends pollGap of the time that has been saved up.
-			q.pollsFrom = now.Add(-saved + pollGap)
+		if c.priority == wire.PriorityPoll {
+			q.pollsFrom = now.Add(pollGap - q.savedForPolls(now))
 		}
 	}
 	// A release that goes before an acquire may free the lock for it.
@@ -91,43 +147,60 @@ func (q *backlog) take(limit int, now time.Time) []*Call {
 	return calls
 }
 
-// next returns the call whose turn it is. One must be ready.
-func (q *backlog) next(overloaded bool, now time.Time) (wire.Priority, *Call) {
-	if c := q.first(wire.PriorityRenew); c != nil {
-		return wire.PriorityRenew, c
+// next returns the call that goes next, and whether it does so as an urgent renewal. One must be ready.
+func (q *backlog) next(overloaded bool, now time.Time) (c *Call, urgent bool) {
+	urgent = len(q.expiring) > 0 && q.expiring[0].isUrgent(now)
+	if urgent && q.urgentRun < maxUrgentRun {
+		return q.expiring[0], true
 	}
-	for class := q.last; ; {
-		class++
-		if class > wire.PriorityPoll {
-			class = wire.PriorityRelease
-		}
-		c := q.first(class)
-		if class == wire.PriorityAcquire {
-			c = q.firstAcquire(overloaded, now)
-		}
-		if c != nil && (class != wire.PriorityPoll || q.pollsAllowed(now) > 0) {
-			return class, c
+	const classes = wire.PriorityPoll + 1
+	for step := range classes {
+		class := (q.lastTurn + 1 + step) % classes
+		if c := q.first(class, overloaded, now); c != nil {
+			return c, false
 		}
 	}
+	return q.expiring[0], true // Only urgent renewals are left.
 }
 
-func (q *backlog) first(class wire.Priority) *Call {
-	if front := q.queues[class].Front(); front != nil {
-		return front.Value.(*Call)
+// first returns the call that takes the turn of a class, or nil.
+func (q *backlog) first(class wire.Priority, overloaded bool, now time.Time) *Call {
+	switch class {
+	case wire.PriorityRenew:
+		return q.firstRenewal(now)
+	case wire.PriorityAcquire:
+		return q.firstAcquire(overloaded, now)
+	case wire.PriorityPoll:
+		if q.pollsAllowed(now) == 0 {
+			return nil
+		}
+	}
+	return q.queues[class].front
+}
+
+// firstRenewal prefers one that a caller waits for. The others can wait until they are urgent, and then need no turn.
+func (q *backlog) firstRenewal(now time.Time) *Call {
+	if c := q.queues[wire.PriorityRenew].front; c != nil {
+		return c
+	}
+	if len(q.expiring) > 0 && !q.expiring[0].isUrgent(now) {
+		return q.expiring[0]
 	}
 	return nil
 }
 
+// firstAcquire moves stale acquires behind all others, if the lane is overloaded.
 func (q *backlog) firstAcquire(overloaded bool, now time.Time) *Call {
-	for c := q.first(wire.PriorityAcquire); c != nil; c = q.first(wire.PriorityAcquire) {
-		if !overloaded || c.deadline.IsZero() || now.Sub(c.started) <= c.deadline.Sub(now) {
+	fresh := &q.queues[wire.PriorityAcquire]
+	stale := &q.queues[priorityStale]
+	for c := fresh.front; c != nil; c = fresh.front {
+		if !overloaded || c.deadline.IsZero() || !c.hasUsedHalf(c.deadline, now) {
 			return c
 		}
-		c.queue.Remove(c.element)
-		c.queue = &q.queues[priorityStale]
-		c.element = c.queue.PushBack(c)
+		fresh.remove(c)
+		stale.pushBack(c)
 	}
-	return q.first(priorityStale)
+	return stale.front
 }
 
 // size is about how many bytes an attempt takes, in the direction in which it takes more.

@@ -21,13 +21,56 @@ func count(all []request, key string) (n int) {
 	return n
 }
 
-func TestAfterTheRenewalsEachClassGetsAnEqualShare(t *testing.T) {
+func TestEachClassGetsAnEqualShare(t *testing.T) {
 	setup{roundTrip: ms, poolSize: oneBatch}.run(t, func(f *fixture) {
 		f.start(acquire)
-		f.succeed(slices.Concat(f.sendMany(100, poll), f.sendMany(100, acquire), f.sendMany(100, release), f.sendMany(2, renewal))...)
-		want := slices.Concat(slices.Repeat([]string{"renewal"}, 2), slices.Repeat([]string{"release"}, 10),
-			slices.Repeat([]string{"acquire"}, 10), slices.Repeat([]string{"poll"}, 10))
+		f.succeed(slices.Concat(f.sendMany(100, poll), f.sendMany(100, acquire), f.sendMany(100, release), f.sendMany(100, renewal))...)
+		want := slices.Concat(slices.Repeat([]string{"renewal"}, 8), slices.Repeat([]string{"release"}, 8),
+			slices.Repeat([]string{"acquire"}, 8), slices.Repeat([]string{"poll"}, 8))
 		expectList(f, "second batch", keys(f.batches()[1].requests), want...)
+	})
+}
+
+// background returns a renewal that no caller waits for, of a hold that has some time left.
+func background(key string, left time.Duration) wire.Call {
+	spec := withKey(renewal, key)
+	spec.Background = true
+	spec.Expires = time.Now().Add(left)
+	return spec
+}
+
+func TestRenewalsThatHaveUsedHalfTheirTimeLeaveOnePlaceInSixteen(t *testing.T) {
+	for left, want := range map[time.Duration]int{41 * ms: 16, 39 * ms: 30} { // They wait in the lane for 20 ms.
+		setup{roundTrip: 20 * ms, poolSize: oneBatch}.run(t, func(f *fixture) {
+			f.start(acquire)
+			f.succeed(slices.Concat(f.sendMany(100, acquire), f.sendMany(100, background("renewal", left)))...)
+			expect(f, "renewals among 32 calls", count(f.batches()[1].requests, "renewal"), want)
+		})
+	}
+}
+
+func TestARenewalOvertakesOthersIfItExpiresSoonerOrACallerWaits(t *testing.T) {
+	setup{roundTrip: ms, poolSize: oneBatch}.run(t, func(f *fixture) {
+		f.start(acquire)
+		calls := f.sendMany(100, background("long", time.Minute))
+		extend := background("extend", time.Hour)
+		extend.Background = false
+		withdrawn := f.send(background("withdrawn", time.Second))
+		calls = append(calls, f.send(background("short", 2*time.Second)), f.send(extend))
+		withdrawn.Withdraw()
+		f.succeed(calls...)
+		expectList(f, "keys", keys(f.batches()[1].requests)[:3], "extend", "short", "long")
+		expect(f, "attempts", len(f.attempts()), 103)
+	})
+}
+
+func TestAnExtensionBecomesUrgentToo(t *testing.T) {
+	setup{roundTrip: 20 * ms, poolSize: oneBatch}.run(t, func(f *fixture) {
+		f.start(acquire)
+		extend := background("extend", 39*ms)
+		extend.Background = false
+		f.succeed(append(f.sendMany(100, renewal), f.send(extend))...)
+		expect(f, "position", slices.Index(keys(f.attempts()), "extend"), 1)
 	})
 }
 

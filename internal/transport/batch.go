@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"sync/atomic"
@@ -30,10 +29,16 @@ type batch struct {
 	results []callResult
 	// again are the calls whose next attempt goes first in their lane, because this one did nothing.
 	again []*Call
+}
 
-	// A batch of one call needs no further allocations.
-	oneCommand [1]command
-	oneResult  [1]callResult
+// newBatch returns a batch with room for some calls. go-redis gets pointers into b.commands, so that must never move.
+func newBatch(ln *lane, calls int, now time.Time) *batch {
+	b := freeBatches.Get().(*batch)
+	b.lane = ln
+	b.started = now
+	b.commands = slices.Grow(b.commands, calls)
+	b.results = slices.Grow(b.results, calls)
+	return b
 }
 
 // A pool says which of go-redis's pools a batch must use.
@@ -50,56 +55,6 @@ type callResult struct {
 	result wire.Result
 }
 
-// A command is one attempt of a call.
-type command struct {
-	redis.StringCmd
-	batch      *batch
-	call       *Call
-	withSource bool // it is an EVAL, and not an EVALSHA
-	replicated bool
-	written    atomic.Bool
-
-	// The usual arguments are stored here, which saves an allocation for each.
-	args   wire.Args
-	values [12]any
-}
-
-// NoRetry tells go-redis to send the command at most once.
-func (*command) NoRetry() bool { return true }
-
-// A scriptName is a command's first argument after the key. It records when go-redis writes it, which is
-// after waiting for a connection, and perhaps opening one. A command that was never written cannot have run.
-type scriptName struct{ cmd *command }
-
-// MarshalBinary is called by go-redis to write the argument.
-func (n scriptName) MarshalBinary() ([]byte, error) {
-	n.cmd.written.Store(true)
-	if b := n.cmd.batch; b.written.Load() == 0 {
-		b.written.CompareAndSwap(0, int64(time.Since(b.started))+1)
-	}
-	return scriptArgs[n.cmd.call.Op.Script()].name, nil
-}
-
-// String counts as writing, because a hook might send the text instead.
-func (n scriptName) String() string {
-	name, _ := n.MarshalBinary()
-	return string(name)
-}
-
-// scriptArgs has each script's arguments in the types that go-redis needs, so that they are converted only once.
-var scriptArgs = func() map[*scripts.Script]convertedScript {
-	all := map[*scripts.Script]convertedScript{}
-	for _, script := range scripts.All {
-		all[script] = convertedScript{[]byte(script.Name), script.SHA, script.Source}
-	}
-	return all
-}()
-
-type convertedScript struct {
-	name        []byte
-	sha, source any
-}
-
 // sent is no later than the moment at which Redis ran any command of the batch.
 func (b *batch) sent() time.Time { return b.started.Add(time.Duration(max(b.written.Load()-1, 0))) }
 
@@ -113,39 +68,49 @@ func (b *batch) extraTime() time.Duration {
 
 // add makes the next attempt of a call.
 func (b *batch) add(c *Call) {
-	c.state, c.latest = sent, b
+	c.state = sent
+	c.latest = b
 	c.inFlight++
-	script := c.Op.Script()
-	// If the server may lack the script, the first command of the batch brings its source, which loads it for the rest.
-	withSource := (c.missedScript || !b.lane.server.loaded[script]) && !slices.Contains(b.scripts, script)
-	if withSource {
-		b.scripts = append(b.scripts, script)
+	b.bytes += c.size()
+	if c.Replicas.Count > 0 {
+		b.limitReplicaWait(c)
 	}
+
 	b.commands = b.commands[:len(b.commands)+1]
 	cmd := &b.commands[len(b.commands)-1]
-	cmd.batch, cmd.call, cmd.withSource = b, c, withSource
+	cmd.batch = b
+	cmd.call = c
+	// If the server may lack the script, the first command of the batch brings its source, which loads it for the rest.
+	script := c.Op.Script()
+	mayLackScript := c.missedScript || !b.lane.server.loaded[script]
+	if mayLackScript && !slices.Contains(b.scripts, script) {
+		cmd.withSource = true
+		b.scripts = append(b.scripts, script)
+	}
+	cmd.encode(b.attemptOf(c))
+}
+
+func (b *batch) attemptOf(c *Call) wire.Attempt {
 	attempt := wire.Attempt{Key: c.Key, Server: &b.lane.server.ServerInfo, Now: b.started, Shard: b.lane.transport.Shard}
 	if !b.lane.large {
 		attempt.MaxText = maxSmallText
 	}
-	c.Op.Encode(&cmd.args, attempt)
-	b.bytes += c.size()
+	return attempt
+}
 
-	values := append(cmd.values[:0], "evalsha", scriptArgs[script].sha, "1", c.Key, scriptName{cmd})
-	if withSource {
-		values[0], values[1] = "eval", scriptArgs[script].source
+// limitReplicaWait makes the batch's WAIT no longer than suits a call.
+//
+// A long timeout is split into several WAITs, so that calls that were withdrawn do not block the
+// lane for all of it. Each is as long as all before it, so that a slow replica gets enough time in the end.
+func (b *batch) limitReplicaWait(c *Call) {
+	var waited time.Duration
+	if !c.firstAnswered.IsZero() {
+		waited = b.started.Sub(c.firstAnswered)
 	}
-	for i := range cmd.args.List() {
-		values = append(values, &cmd.args.List()[i])
-	}
-	cmd.StringCmd = *redis.NewStringCmd(context.Background(), values...)
-
-	if c.Replicas.Count > 0 {
-		// A long timeout is split into several WAITs, so that calls that were withdrawn do not block the
-		// lane for all of it. Each is as long as all before it, so that a slow replica gets enough time in the end.
-		waited := b.started.Sub(cmp.Or(c.firstAnswered, b.started))
-		wait := max(min(max(waited, time.Second), c.Replicas.Timeout-waited), time.Millisecond)
-		b.replicaWait = min(cmp.Or(b.replicaWait, wait), wait)
+	left := max(c.Replicas.Timeout-waited, time.Millisecond)
+	wait := min(max(waited, time.Second), left)
+	if b.replicaWait == 0 || wait < b.replicaWait {
+		b.replicaWait = wait
 	}
 }
 

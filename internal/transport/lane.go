@@ -45,6 +45,7 @@ type server struct {
 	wire.ServerInfo
 	loaded     map[*scripts.Script]bool
 	lastAnswer time.Time
+	lastWrite  time.Time // the latest answer that showed a write
 }
 
 func newLane(t *Transport, to destination, now time.Time) *lane {
@@ -123,16 +124,14 @@ func (ln *lane) fillBatch(now time.Time) *batch {
 	if !ln.sendNowOrSetTimer(now) {
 		return nil
 	}
-	b := &batch{lane: ln, started: now, alone: len(ln.inFlight) == 0}
-	size, timeout := ln.sizer.size(ln.rtt.mean, now), maxTimeout
+	calls := ln.backlog.take(ln.sizer.size(ln.rtt.mean, now), now)
+	b := newBatch(ln, len(calls), now)
+	b.alone = len(ln.inFlight) == 0
+	b.full = ln.backlog.ready(now) > 0
 	if now.Before(ln.sparingUntil) && ln.transport.bare != nil { // Only a bare client can choose its pool.
 		b.pool = ln.poolWithIdleConnection()
 	}
-	calls := ln.backlog.take(size, now)
-	b.full, b.commands, b.results = ln.backlog.ready(now) > 0, b.oneCommand[:0], b.oneResult[:0]
-	if len(calls) > 1 {
-		b.commands, b.results = make([]command, 0, len(calls)), make([]callResult, 0, len(calls))
-	}
+	timeout := maxTimeout
 	for _, c := range calls {
 		b.add(c)
 		timeout = min(timeout, ln.rtt.timeoutFor(c))
@@ -182,47 +181,71 @@ func (ln *lane) client() single {
 	return ln.transport.single
 }
 
-// finish takes the outcome of a batch. Its sender then looks at the queues again.
+// An outcome sums up what the commands of a batch have shown about their server.
+type outcome struct {
+	replies     int   // that were no errors
+	wrote       bool  // one of them shows that the server takes writes
+	unreachable error // an error that did not come from the server
+	// failure is the error that says most about an outage, and failedKey the key of its call.
+	failure   error
+	failedKey string
+}
+
+func (o *outcome) add(c *Call, r *wire.Result) {
+	if r.Status != "" {
+		o.replies++
+		o.wrote = o.wrote || r.ShowsWrite(c.Op)
+		return
+	}
+	if !isErrorReply(r.Err) {
+		o.unreachable = r.Err
+	}
+	if o.failure == nil || refusesWrites(r.Err) {
+		o.failure = r.Err
+		o.failedKey = c.Key
+	}
+}
+
+// finish gives each call its result, and updates the lane. The batch's sender then looks at the backlog again.
 func (b *batch) finish(now time.Time) {
 	ln := b.lane
 	ln.inFlight = slices.DeleteFunc(ln.inFlight, func(other *batch) bool { return other == b })
 	ln.senders++
-	var unreachable error
-	replies := 0
+	var o outcome
 	for i := range b.commands {
 		cmd := &b.commands[i]
 		r := ln.parseResult(cmd, now)
-		if r.Status != "" {
-			replies++
-		} else if !isErrorReply(r.Err) {
-			unreachable = r.Err
-		}
+		o.add(cmd.call, &r)
 		cmd.call.onAttemptResult(cmd, r, now)
 	}
-	for _, c := range slices.Backward(b.again) {
+	for _, c := range slices.Backward(b.again) { // Backward, so that they keep their order at the front.
 		next := c.lane(now)
 		next.backlog.pushFront(c)
 		next.dispatch(now)
 	}
+	ln.learn(b, o, now)
+}
+
+// learn updates what the lane knows about its server after a batch.
+func (ln *lane) learn(b *batch, o outcome, now time.Time) {
 	if b.lackedConnection() {
 		ln.sparingUntil = now.Add(sparingTime)
 	}
-	if replies > 0 {
-		ln.budget.earn(replies)
-		ln.rtt.add(now.Sub(b.sent()))
-		ln.sizer.learn(b, now.Sub(b.sent()), now)
-		ln.onAnswer(now)
-	} else if first := &b.commands[0]; isOutage(first.Err()) {
-		ln.onFailure(b, first.call.Key, first.Err(), now)
+	if o.replies > 0 {
+		took := now.Sub(b.sent())
+		ln.budget.earn(o.replies)
+		ln.rtt.add(took)
+		ln.sizer.learn(b, took, now)
 	}
-	if replies < len(b.commands) {
+	ln.trackOutage(b, o, now)
+	if o.replies < len(b.commands) { // After an error, the next batch may reach another server.
 		ln.transport.Rediscover()
 		ln.server.Forget()
 	}
-	if unreachable == nil || replies > 0 {
+	if o.unreachable == nil || o.replies > 0 {
 		ln.silentSince = time.Time{}
 	} else if ln.silence(now) >= briefRetry {
-		ln.failWaiting(b, unreachable, now)
+		ln.failWaiting(b, o.unreachable, now)
 	}
 }
 

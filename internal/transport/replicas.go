@@ -56,7 +56,7 @@ func (t *Transport) waitInCluster(cmds []*command, b *batch) {
 			cmd.SetErr(waitError{err})
 			continue
 		}
-		repeat := &command{StringCmd: *redis.NewStringCmd(context.Background(), cmd.Args()...)}
+		repeat := &command{redactedCmd: *newRedactedCmd(cmd.Args())}
 		originals[repeat] = cmd
 		groups[node] = append(groups[node], repeat)
 	}

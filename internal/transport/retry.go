@@ -162,13 +162,10 @@ func (c *Call) startBackOff(now time.Time) {
 // failWaiting gives err to the waiting calls that would give up on it. If the server does not
 // answer, it could take minutes until each of them has been sent and has failed by itself.
 func (ln *lane) failWaiting(b *batch, err error, now time.Time) {
-	for i := range ln.backlog.queues {
-		for e := ln.backlog.queues[i].Front(); e != nil; {
-			c := e.Value.(*Call)
-			e = e.Next()
-			if r := (wire.Result{Err: err, Permanent: Permanent(err)}); c.givesUp(&r, now) {
-				c.finishWith(b, r)
-			}
+	r := wire.Result{Err: err, Permanent: Permanent(err)}
+	for _, c := range ln.backlog.all() {
+		if c.givesUp(&r, now) {
+			c.finishWith(b, r)
 		}
 	}
 }

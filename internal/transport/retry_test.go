@@ -158,7 +158,7 @@ func TestTheFirstSuccessEndsACall(t *testing.T) {
 	}
 }
 
-// Renewals fill every batch, and each batch fails after 900 ms. So the other calls are never sent.
+// Earlier acquires fill the batches, and each batch fails after 900 ms. So the calls behind them are not sent.
 func TestWaitingCallsFailWhenTheServerIsUnreachable(t *testing.T) {
 	for _, c := range []struct {
 		err   error
@@ -166,8 +166,8 @@ func TestWaitingCallsFailWhenTheServerIsUnreachable(t *testing.T) {
 	}{{io.EOF, true}, {loading, false}} {
 		setup{poolSize: oneBatch}.run(t, func(f *fixture) {
 			f.answerAll(reply{err: c.err, delay: 900 * ms})
-			f.start(renewal)
-			f.sendMany(100, renewal)
+			f.start(acquire)
+			f.sendMany(100, acquire)
 			unlimited := f.send(acquire)
 			limited := f.sendMany(2, wire.Call{Key: "limited", Priority: wire.PriorityAcquire, Retry: wire.RetryBriefly})
 			time.Sleep(1800 * ms)
@@ -192,7 +192,7 @@ func TestAWaitingCallThatFailsSaysThatAnEarlierAttemptMayHaveRun(t *testing.T) {
 			f.answerAll(first)
 			c := f.start(wire.Call{Key: "limited", Priority: wire.PriorityAcquire, Retry: wire.RetryBriefly})
 			f.answerAll(reply{err: io.EOF, delay: 900 * ms})
-			f.sendMany(100, renewal)
+			f.sendMany(100, acquire)
 			expectOutcome(f, c.final(), outcome{failed: true, final: true, mayHaveRun: true})
 			expect(f, "sent again", slices.Contains(keys(f.attempts())[1:], "limited"), false)
 		})

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"reflect"
 	"sync"
 	"time"
@@ -36,6 +37,9 @@ type Target struct {
 	// bare is rdb if that is a plain client, without a wrapper.
 	bare *redis.Client
 }
+
+// behindSentinel is what a failover client has in place of an address.
+const behindSentinel = "FailoverClient"
 
 var errNilClient = errors.New("the Redis client is nil")
 
@@ -141,12 +145,31 @@ func (t *Target) Redis() redis.UniversalClient { return t.rdb }
 
 // Addr returns the address of a node, or outside a cluster that of the server for nil. It is empty if it is not known.
 func (t *Target) Addr(node *redis.Client) string {
-	const behindSentinel = "FailoverClient"
 	switch {
 	case node != nil:
 		return node.Options().Addr
 	case t.single != nil && t.single.Options().Addr != behindSentinel:
 		return t.single.Options().Addr
+	}
+	return ""
+}
+
+// FindAddr is [Target.Addr], but under Sentinel it finds the present primary, which may take a second.
+// go-redis tells that address only by connecting to it, or in the error if it cannot.
+func (t *Target) FindAddr(node *redis.Client) string {
+	if node != nil || t.single == nil || t.single.Options().Addr != behindSentinel {
+		return t.Addr(node)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	conn, err := t.single.Options().Dialer(ctx, "tcp", "")
+	if err == nil {
+		defer conn.Close()
+		return conn.RemoteAddr().String()
+	}
+	var failed *net.OpError
+	if errors.As(err, &failed) && failed.Addr != nil {
+		return failed.Addr.String()
 	}
 	return ""
 }

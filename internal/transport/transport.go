@@ -10,7 +10,6 @@
 package transport
 
 import (
-	"container/list"
 	"context"
 	"errors"
 	"maps"
@@ -43,8 +42,9 @@ type Call struct {
 	priority  wire.Priority
 	deadline  time.Time
 	replySize int
-	queue     *list.List // in the state waiting
-	element   *list.Element
+	backlog   *backlog    // in the state waiting
+	links     links       // its place in a queue of that backlog
+	heapIndex int         // and in backlog.expiring
 	backOff   *time.Timer // in the state backingOff
 	latest    *batch      // has its latest attempt
 	// firstAnswered is when the first attempt that got a reply was sent. The time for replicas counts from then.
@@ -78,6 +78,7 @@ type Transport struct {
 	Outages *Outages
 
 	direct direct
+	hooks  hookWatch
 
 	mu          sync.Mutex
 	lanes       map[destination]*lane
@@ -96,7 +97,11 @@ type destination struct {
 
 // New returns a Transport to a target.
 func New(target *Target) *Transport {
-	return &Transport{Target: target, lanes: map[destination]*lane{}, outages: map[*redis.Client]*outage{}}
+	t := &Transport{Target: target, lanes: map[destination]*lane{}, outages: map[*redis.Client]*outage{}}
+	if target.bare != nil {
+		t.hooks = watchHooks(target.bare)
+	}
+	return t
 }
 
 // locked runs fn under the mutex.
@@ -106,7 +111,8 @@ func (t *Transport) locked(fn func(now time.Time)) {
 	fn(time.Now())
 }
 
-// Send queues a call and returns at once. onResult gets each error, and then the final result. It must not block.
+// Send queues a call and returns at once. onResult gets each error, and then the final result.
+// It must not block, and it must copy a result that it wants to keep.
 func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
 	c := &Call{
 		Call:      call,
@@ -184,8 +190,8 @@ func (c *Call) Promote() {
 	c.transport.locked(func(now time.Time) {
 		c.deadline = time.Time{}
 		c.priority = min(c.priority, wire.PriorityAcquire)
-		if ln := c.lane(now); c.state == waiting && c.queue != &ln.backlog.queues[c.priority] {
-			c.queue.Remove(c.element)
+		if ln := c.lane(now); c.state == waiting && c.links.list != &ln.backlog.queues[c.priority] {
+			c.backlog.remove(c)
 			c.enqueue(now)
 		}
 	})
@@ -194,7 +200,7 @@ func (c *Call) Promote() {
 func (c *Call) finish() {
 	switch c.state {
 	case waiting:
-		c.queue.Remove(c.element)
+		c.backlog.remove(c)
 	case backingOff:
 		c.backOff.Stop()
 	}
@@ -265,7 +271,9 @@ func (t *Transport) sendBatch(b *batch) {
 	for i := range b.results {
 		b.results[i].call.onResult(&b.results[i].result)
 	}
-	if len(b.results) > 1 {
+	answered := len(b.results)
+	t.recycle(b)
+	if answered > 1 {
 		runtime.Gosched() // The callers that were just answered run first, so that their next calls share a batch too.
 	}
 }

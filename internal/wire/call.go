@@ -8,7 +8,7 @@ type Replicas struct {
 	Timeout time.Duration
 }
 
-// Priority is the class of a call. Renewals go first, and the other classes share the rest.
+// Priority is the class of a call. On a busy server the classes take turns, unless renewals have become urgent.
 type Priority int
 
 // The priorities, in their order within a batch.
@@ -46,6 +46,10 @@ type Call struct {
 	ReplySize int
 	// Deadline, unless zero, is when the caller will give up.
 	Deadline time.Time
+	// Expires, unless zero, is when the hold ends if this renewal has not been answered.
+	Expires time.Time
+	// Background means that no caller waits for this renewal, so that on a busy server it may be delayed.
+	Background bool
 }
 
 // A Result is what has become of a call so far.

@@ -120,7 +120,8 @@ func (l *lab) encode(op wire.Op) request {
 	op.Encode(&args, wire.Attempt{Key: labKey, Server: &l.server, Now: now})
 	r := request{op: op, args: []any{op.Script().Name}, notAfter: l.server.NotAfter(now)}
 	for _, arg := range args.List() {
-		r.args = append(r.args, string(arg))
+		data, _ := arg.MarshalBinary() // It does not fail.
+		r.args = append(r.args, string(data))
 	}
 	return r
 }

@@ -100,7 +100,7 @@ func (op *Acquire) Encode(a *Args, at Attempt) {
 		at.MaxText = 0
 	}
 	a.text(op.Token)
-	a.text(op.Params + at.shardNote())
+	a.params(op.Params + at.shardNote())
 	a.number(op.TTL.Milliseconds())
 	a.number(at.NotAfter())
 	a.number(int64(len(at.Key)))
@@ -163,7 +163,7 @@ func (op *Renew) Encode(a *Args, at Attempt) {
 	a.numberOr(int64(op.Detachment), 0)
 	a.flag(op.Tombstone)
 	if op.Office != "" {
-		a.text(op.Office)
+		a.secret(op.Office)
 		new(Announce).Encode(a, at)
 	}
 }
@@ -239,7 +239,7 @@ func (op *Transfer) Encode(a *Args, at Attempt) {
 	}
 	a.text(strings.Join(op.From, " "))
 	a.text(op.To)
-	a.text(op.Params)
+	a.params(op.Params)
 	a.number(notAfter)
 	a.flag(op.Tombstone)
 }
@@ -296,12 +296,13 @@ func (*Record) Script() *scripts.Script { return scripts.Record }
 
 // Encode implements [Op].
 func (op *Record) Encode(a *Args, _ Attempt) {
-	a.text(op.Token)
+	// The token is hidden too. If a hook sends the arguments as it shows them, the call then fails and records no wrong result.
+	a.secret(op.Token)
 	a.number(op.Stamp)
 	a.number(op.TTL.Microseconds())
 	a.flag(op.Tombstone)
 	a.flag(op.Failed)
-	a.text(op.Text)
+	a.secret(op.Text)
 }
 
 // Forget drops the record of a Once. If the grant is still running, it keeps that from being recorded.

@@ -119,6 +119,16 @@ func ParseReply(op Op, text string, err error) (Reply, error) {
 	return r, nil
 }
 
+// RedactReply returns a reply as hooks may show it: with its status, flags and numbers, but without its text.
+func RedactReply(reply string) string {
+	const wordsBeforeText = 6
+	words := strings.SplitN(reply, " ", wordsBeforeText+1)
+	if len(words) > wordsBeforeText && words[wordsBeforeText] != "" {
+		words[wordsBeforeText] = redacted
+	}
+	return strings.Join(words, " ")
+}
+
 // ParseMessage reads a published message. An echo has no token. A message that is unreadable
 // or unknown becomes Queued without a NextChange, which causes a heartbeat at once.
 func ParseMessage(text string) (token string, r Reply) {
@@ -158,6 +168,17 @@ func cutNumbers(text string, numbers ...*int64) (rest string, ok bool) {
 // Holds reports whether the reply is about a live hold.
 func (r *Reply) Holds() bool {
 	return r.Status == Held || r.Status == Upgrading || r.Status == UpgradeRefused
+}
+
+// ShowsWrite reports whether the script of op has written, which shows that the server takes writes. It is false where that is uncertain.
+func (r *Reply) ShowsWrite(op Op) bool {
+	switch op.(type) {
+	case *Release, *Record:
+		return r.Status == Done
+	case *Heartbeat:
+		return r.Status == Alive && r.Text != "" // Without a waiter there is no session to renew.
+	}
+	return r.Holds()
 }
 
 // Waits reports whether the reply is about a waiter, which expects a message.

@@ -42,9 +42,10 @@ func withAndWithoutMessages(t *testing.T, test func(w *locktest.World, messages 
 // takeMany takes n free locks whose names begin with prefix.
 func takeMany(w *locktest.World, c *interlock.Client, prefix string, n int) []*interlock.Lease {
 	leases := make([]*interlock.Lease, n)
+	ctx := w.Timeout(time.Duration(*scale) * time.Minute)
 	w.Together(100, func(first int) (err error) {
 		for i := first; i < n && err == nil; i += 100 {
-			leases[i], err = c.Mutex(fmt.Sprint(prefix, i)).Lock(background)
+			leases[i], err = c.Mutex(fmt.Sprint(prefix, i)).Lock(ctx)
 		}
 		return err
 	})
