@@ -53,7 +53,7 @@ func Open(rdb redis.UniversalClient) (*Target, error) {
 	if rdb == nil {
 		return t, errNilClient
 	}
-	for checked := 0; checked < min(len(pending), maxFields); checked++ {
+	for checked := 0; checked < len(pending) && checked < maxFields; checked++ { // The loop adds to pending.
 		v := pending[checked]
 		if !v.IsValid() { // An embedded interface is nil, and it is not a client.
 			continue
