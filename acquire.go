@@ -29,8 +29,8 @@ func (k *lock) runAcquire(ctx context.Context, maxWait time.Duration) (*singleLe
 	nesting, err := s.reenter(wait, call)
 	if err == nil && nesting != sharesHold {
 		call.Deadline, _ = wait.Deadline()
-		call.Waits = maxWait > 0 && nesting == notNested
-		if call.Waits {
+		if maxWait > 0 && nesting == notNested {
+			call.Wait = s.part.waitFor(maxWait)
 			call.Note = s.deadlockNote()
 		}
 		err = s.take(wait, func(t *hold.Table) *hold.Lease { return t.Acquire(call) })
@@ -93,6 +93,17 @@ func (k *lock) failed(ctx context.Context, e Event, err error) error {
 		k.client.reporter.report(ctx, e)
 	}
 	return e.Err
+}
+
+// waitFor returns what a call with that limit waits for.
+func waitFor(maxWait time.Duration) hold.Wait {
+	switch maxWait {
+	case 0:
+		return hold.NoWait
+	case Forever:
+		return hold.WaitForHolders
+	}
+	return hold.WaitThroughOutage
 }
 
 // withMaxWait limits ctx as [WithMaxWait] says. With 0, the one attempt has all the time that it needs.

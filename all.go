@@ -87,7 +87,7 @@ func takeInOrder(ctx context.Context, call *quorum.Call, name string, members []
 	l.lease.onStop(cancel) // If an earlier part is lost, the wait for the next one is pointless.
 	for _, m := range members {
 		var lease *Lease
-		p := &part{lock: m.locks[0], parent: &l.lease}
+		p := &part{lock: m.locks[0], parent: &l.lease, outlastsOutage: call.OutlastsOutage}
 		lease, err = p.take(wait, m.locker, call.Waits)
 		if err != nil || !l.add(lease) {
 			break

@@ -9,11 +9,11 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// Break ends the hold with the given fence, and reports whether there was one. The
-// holder is told at once and the queue is served, without waiting for the holder to
-// stop: for a moment two holders may be working, and only their fences tell them apart.
-// A Mutex's turn is the exception: the queue is served when its holder has stopped or its
-// time is up. Another library's lock is never broken.
+// Break ends the hold with the given fence, and reports whether there was one. The holder is told at once.
+//
+// If it has [WithStopTime], the next one enters when it has unlocked or that time is over. A second Break ends
+// that wait. Without a stop time the queue is served at once: for a moment two holders may be working,
+// and only their fences tell them apart. Another library's lock is never broken.
 func (c *Client) Break(ctx context.Context, name string, fence int64) (bool, error) {
 	if err := checkCount("fence", fence, 1, math.MaxInt64); err != nil {
 		return false, named(name, err)
@@ -47,7 +47,8 @@ func (c *Client) breakHolders(ctx context.Context, name string, anyFence bool, c
 		if !chosen(holder) {
 			continue
 		}
-		op := &wire.Break{Token: holder.Token, Fence: holder.Fence}
+		_, again := holder.Notes[wire.NoteBroken]
+		op := &wire.Break{Token: holder.Token, Fence: holder.Fence, Again: again}
 		if anyFence {
 			op.Fence = 0
 		}

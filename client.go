@@ -157,7 +157,7 @@ func (c *Client) Shutdown(ctx context.Context) error {
 
 // Close fails waiters and new calls with [ErrClosed], cancels every lease and
 // releases it, within 2 s. It never releases under a WithLock whose fn is still
-// running: that hold is no longer renewed, and ends when fn returns or it expires.
+// running, nor a lease with [WithStopTime]: such a hold is no longer renewed, and ends when it is unlocked or expires.
 //
 // An error means that some hold or place was left to expire. Later calls wait for
 // the first, and return nil. The Redis client stays open; close it afterwards.

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/quorum"
 )
 
@@ -59,12 +60,12 @@ func (c *combinedLocker) acquire(ctx context.Context, maxWait time.Duration) (*L
 	}
 	ctx, cancel := withMaxWait(ctx, maxWait)
 	defer cancel()
-	call := &quorum.Call{Waits: maxWait > 0}
+	enclosing := partOf(ctx, c.description.locks[0]) // A Majority may itself be a part of an All.
+	call := &quorum.Call{Waits: maxWait > 0, OutlastsOutage: enclosing.waitFor(maxWait) == hold.WaitThroughOutage}
 	for try := c.newCall(call); ; {
 		l, err := try(ctx)
 		if err == nil {
-			// A Majority may itself be a part of an All, whose caller has not received it yet.
-			l.setDelivered(partOf(ctx, c.description.locks[0]) == nil)
+			l.setDelivered(enclosing == nil)
 			return &l.lease, nil
 		}
 		if err = call.Check(err, contextError(ctx)); err != nil {
@@ -78,6 +79,8 @@ func (c *combinedLocker) acquire(ctx context.Context, maxWait time.Duration) (*L
 type part struct {
 	lock   *lock
 	parent *Lease
+	// outlastsOutage replaces what the lock's own maximum wait says about that.
+	outlastsOutage bool
 	// These are for a Majority.
 	tokenPrefix string
 	ticket      int64
@@ -97,6 +100,17 @@ func partOf(ctx context.Context, k *lock) *part {
 
 // isVote reports whether a part, which may be nil, belongs to a Majority.
 func (p *part) isVote() bool { return p != nil && p.tokenPrefix != "" }
+
+// waitFor returns what the call of a part waits for. If p is nil, the call is no part, and its own limit decides.
+func (p *part) waitFor(maxWait time.Duration) hold.Wait {
+	switch {
+	case p == nil || maxWait == 0:
+		return waitFor(maxWait)
+	case p.outlastsOutage:
+		return hold.WaitThroughOutage
+	}
+	return hold.WaitForHolders
+}
 
 // take makes the part's call.
 func (p *part) take(ctx context.Context, l Locker, waits bool) (*Lease, error) {

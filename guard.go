@@ -2,6 +2,7 @@ package interlock
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -90,7 +91,8 @@ func parseCommand(args []any) (guardedCommand, error) {
 // lease. Lua rounds integers above 2^53 and cuts the fraction off a number in a reply, so return those as strings.
 //
 // The script runs at most once. If ctx ends or the connection fails before the answer, the
-// script may have run or may still run, but never after the lock has been released or has passed on.
+// script may have run or may still run, but never after the lock has been released or has passed on,
+// nor after a later Do or Eval on the same hold.
 //
 // Calls of Do and Eval use at most half of the connection pool, which leaves room for renewals.
 // They do not wait for replicas, even with [WithReplicas].
@@ -125,13 +127,13 @@ func (l *Lease) newGuardedCall(ctx context.Context) (*guardedCall, error) {
 		return nil, err
 	}
 	g := &guardedCall{lease: l}
-	if err := g.addGuards(); err != nil {
+	if err := g.findParts(); err != nil {
 		return nil, named(l.name, err)
 	}
 	if err := contextError(ctx); err != nil {
 		return nil, named(l.name, err)
 	}
-	return g, nil
+	return g, named(l.name, g.takeGuards(ctx))
 }
 
 func (l *Lease) runScript(ctx context.Context, script string, keys []string, args []any) (any, error) {
@@ -174,8 +176,8 @@ func (c *Client) mayHaveShardingProxy() bool {
 	return !c.listening()
 }
 
-// addGuards adds the guard of the lease, or those of its parts at any depth.
-func (g *guardedCall) addGuards() (err error) {
+// findParts finds the single leases behind the lease, and their one client.
+func (g *guardedCall) findParts() error {
 	for s, majority := range g.lease.singles {
 		if majority != nil {
 			return withReason(ErrInvalid, "no single server can check the lease of a majority")
@@ -183,14 +185,28 @@ func (g *guardedCall) addGuards() (err error) {
 		if g.client != nil && g.client != s.client {
 			return withReason(ErrInvalid, "the parts of the lease are on several clients, and one server must check them all")
 		}
+		g.client = s.client
+		g.parts = append(g.parts, s)
+	}
+	return nil
+}
+
+// takeGuards gets the present guard of each part.
+func (g *guardedCall) takeGuards(ctx context.Context) (err error) {
+	g.guards = nil
+	for len(g.guards) < len(g.parts) {
+		part := g.parts[len(g.guards)]
 		var guard wire.Guard
-		s.client.update(func(*hold.Table) { guard, err = s.state.Guard() })
+		var sync *hold.Task
+		g.client.update(func(*hold.Table) { guard, sync, err = part.state.Guard() })
+		if sync != nil {
+			_, err = part.complete(ctx, func() *hold.Task { return sync })
+		} else {
+			g.guards = append(g.guards, guard)
+		}
 		if err != nil {
 			return err
 		}
-		g.client = s.client
-		g.parts = append(g.parts, s)
-		g.guards = append(g.guards, guard)
 	}
 	return nil
 }
@@ -200,12 +216,27 @@ func (g *guardedCall) send(ctx context.Context, script string, keys []string, ar
 	if redis.HasErrorPrefix(err, "CROSSSLOT") {
 		return nil, named(g.lease.name, errOtherShard)
 	}
-	if err != nil {
+	if errors.Is(err, redis.Nil) {
+		return nil, err
+	}
+	if err != nil { // Even an error reply may be from a proxy that has timed out.
+		g.client.update(func(*hold.Table) {
+			for i, part := range g.parts {
+				part.state.OnGuardUnanswered(g.guards[i])
+			}
+		})
 		return nil, err
 	}
 	reply := wire.ParseGuarded(g.guards, value)
+	if reply.Reason == wire.Outdated {
+		// Another write has had no answer, and this one was refused together with it. Nothing has run.
+		if err := g.takeGuards(ctx); err != nil {
+			return nil, named(g.lease.name, err)
+		}
+		return g.send(ctx, script, keys, args)
+	}
 	if reply.Refused >= 0 {
-		return nil, named(g.lease.name, g.onRefusal(ctx, reply.Refused, reply.Absent))
+		return nil, named(g.lease.name, g.onRefusal(ctx, reply.Refused, reply.Reason == wire.Absent))
 	}
 	return reply.Value, reply.Err
 }

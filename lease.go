@@ -168,7 +168,7 @@ func Fence(ctx context.Context, name string) (int64, error) {
 
 // Deadline returns until when this process may trust the lease, as of now. After a
 // hand-over it is at most 3 s away until the first renewal, which is sent 10 ms later.
-// Once the lease is over, the deadline is not in the future.
+// Once the lease is over, the deadline is not in the future. To give work time to stop, use [WithStopTime].
 func (l *Lease) Deadline() time.Time {
 	if l.isZero() {
 		return time.Time{}
@@ -180,8 +180,8 @@ func (l *Lease) Deadline() time.Time {
 	return deadline
 }
 
-// Err returns nil while the lease is live, and then why it is not. It reads the
-// clock, so it is correct immediately after a pause too.
+// Err returns nil while the lease is live, and then why it is not. It reads the monotonic
+// clock and the wall clock, so it is correct immediately after a pause or a sleep of the machine too.
 func (l *Lease) Err() error {
 	if l.isZero() {
 		return ErrNotHeld

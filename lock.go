@@ -120,6 +120,7 @@ func (k *lock) prepare(turn time.Duration) {
 		Renewal:    k.renewal,
 		MaxWaiters: k.maxWaiters,
 		HeadStart:  k.headStart,
+		StopTime:   (k.stopTime + time.Millisecond - 1).Truncate(time.Millisecond),
 		Replicas:   k.replicas,
 	}
 	if k.maxHold != Forever {
@@ -129,12 +130,15 @@ func (k *lock) prepare(turn time.Duration) {
 		Mode:     k.spec.Mode,
 		Permits:  k.permits,
 		Capacity: k.capacity,
-		TTL:      k.spec.FirstTTL(),
+		TTL:      k.spec.Stored(k.spec.FirstTTL()),
 		Prefix:   len(k.client.prefix),
 		Client:   k.client.id,
 		Owner:    k.client.owner,
 		Metadata: k.metadata,
 	}.Encode()
+	if k.stopTime > 0 {
+		k.spec.Params += wire.Note(wire.NoteStop, strconv.FormatInt(k.spec.StopTime.Microseconds(), 10))
+	}
 	if turn > 0 && k.renewal && k.minHold == 0 && k.maxHold == Forever {
 		k.spec.Turn = turn
 		k.spec.Params += wire.Note(wire.NoteTurn, strconv.FormatInt(turn.Microseconds(), 10))

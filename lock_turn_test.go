@@ -343,3 +343,24 @@ func TestTurnBrokenBeforeItsGrantArrivesIsRequestedAgain(t *testing.T) {
 		})
 	}
 }
+
+func TestCallsShareATurnWhateverOtherLocksTheyHold(t *testing.T) {
+	locktest.InVirtualTime(t, func(w *locktest.World) {
+		const turn = 100 * ms
+		n := w.Ready(longTTL)
+		blocker := w.Lock(w.Ready(longTTL).Mutex("hot"))
+		var calls []*locktest.Call
+		for i := range 20 {
+			outer := w.Lock(n.Mutex(fmt.Sprint("outer ", i)))
+			calls = append(calls, n.EnqueueCall(func(context.Context) (*interlock.Lease, error) {
+				return nil, n.Mutex("hot", interlock.WithTurn(turn)).WithLock(outer.Context(), noWork)
+			}))
+		}
+		start := time.Now()
+		w.Unlock(blocker)
+		for _, call := range calls {
+			w.OK(call.Result())
+		}
+		w.Took(start, 0, turn/10)
+	})
+}

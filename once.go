@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/lockerr"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -55,8 +56,7 @@ func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 //
 // Recording is retried while the lease lives. If ctx ends, Do waits 2 s more for that, and then returns
 // an error while it goes on. If the client cannot know whether the result was recorded, the error says so.
-// With an error there is no result. A failure before fn is an [*AcquireError]: a call that cannot reach
-// Redis at all gives up after a second or two.
+// With an error there is no result. A failure before fn is an [*AcquireError].
 func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error)) (result []byte, ran bool, err error) {
 	k := &o.lock
 	if fn == nil {
@@ -87,15 +87,15 @@ func (o *Once) Do(ctx context.Context, fn func(context.Context) ([]byte, error))
 
 // runOnce calls fn under the lease of a Once, and records the outcome.
 func (s *singleLease) runOnce(ctx context.Context, keep time.Duration, fn func(context.Context) ([]byte, error)) (result []byte, err error) {
-	err = s.lease.run(ctx, func(work context.Context) error {
+	err = s.lease.run(ctx, func(work context.Context) (err error) {
 		failure := errGoexit // unless fn returns or panics
 		defer func() {
 			// recover is the only way to get the text of a panic. The new panic still shows the first one's stack.
 			if value := recover(); value != nil {
-				s.failRun(ctx, fmt.Errorf("panic: %v", value))
+				_ = s.failRun(ctx, fmt.Errorf("panic: %v", value))
 				panic(value)
 			} else if failure != nil {
-				s.failRun(ctx, failure)
+				err = joinErrors(err, s.failRun(ctx, failure))
 			}
 		}()
 		result, failure = fn(work)
@@ -130,13 +130,17 @@ func (s *singleLease) setRunErr(failure error) {
 }
 
 // failRun tells the observers that a run has failed. With [WithRetryAfter] it tells the other callers too.
-func (s *singleLease) failRun(ctx context.Context, failure error) {
+func (s *singleLease) failRun(ctx context.Context, failure error) error {
 	s.setRunErr(failure)
-	if s.lock.retryAfter > 0 && !s.wasStopped(ctx, failure) {
-		text := failure.Error()
-		// If this fails, the next caller runs its function, as without the option. The run's own error matters more.
-		_ = s.record(ctx, hold.Outcome{Text: text[:min(len(text), maxFailure)], Failed: true}, s.lock.retryAfter)
+	if s.lock.retryAfter == 0 || s.wasStopped(ctx, failure) {
+		return nil
 	}
+	text := failure.Error()
+	err := s.record(ctx, hold.Outcome{Text: text[:min(len(text), maxFailure)], Failed: true}, s.lock.retryAfter)
+	if errors.Is(err, ErrNotReplicated) {
+		return named(s.lock.name, err)
+	}
+	return nil // After any other error the next caller runs its function, as without the option.
 }
 
 // wasStopped reports whether a run may have failed because it was stopped from outside.
@@ -214,17 +218,34 @@ func (s *singleLease) runInBackground(ctx context.Context, keep time.Duration, f
 // from [WithRetryAfter]. A run in progress goes on and its caller gets its result, but that is not
 // recorded. So no call that starts after Forget has returned gets an earlier result, on any client.
 // A run is in progress from when Redis grants it the lock.
+//
+// With [WithReplicas] it waits for them. After [ErrNotReplicated], a failover may bring the record back, so call it again.
 func (o *Once) Forget(ctx context.Context) error {
-	k, c := &o.lock, o.lock.client
-	if err := c.check(ctx, k.invalid); err != nil {
+	k := &o.lock
+	if err := k.client.check(ctx, k.invalid); err != nil {
 		return named(k.name, err)
 	}
+	return named(k.name, o.forget(ctx))
+}
+
+func (o *Once) forget(ctx context.Context) error {
+	k := &o.lock
 	// Reading the token first keeps a late attempt from dropping a later run's record.
-	lock, err := c.read(ctx, k.name, false)
-	if err == nil && len(lock.Entries) == 1 && lock.Entries[0].Mode == wire.Exclusive {
-		holder := lock.Entries[0]
-		op := &wire.Forget{Token: holder.Token, Stamp: holder.Stamp}
-		err = c.query(ctx, wire.Call{Key: k.key, Op: op, Priority: wire.PriorityAcquire})[0].Err
+	lock, err := k.client.read(ctx, k.name, false)
+	if err != nil {
+		return err
 	}
-	return named(k.name, err)
+	// Even if there is nothing to drop, the replicas may still have what an earlier call has dropped.
+	op := &wire.Forget{Token: wire.NewToken(), Rewrite: k.replicas.Count > 0}
+	if len(lock.Entries) == 1 && lock.Entries[0].Mode == wire.Exclusive {
+		op.Token = lock.Entries[0].Token
+		op.Stamp = lock.Entries[0].Stamp
+	} else if !op.Rewrite {
+		return nil
+	}
+	r := k.client.query(ctx, wire.Call{Key: k.key, Op: op, Replicas: k.replicas, Priority: wire.PriorityAcquire})[0]
+	if r.Err == nil && !r.Replicated {
+		return lockerr.NotReplicated(k.replicas.Count, k.replicas.Timeout)
+	}
+	return r.Err
 }

@@ -3,6 +3,7 @@ package interlock_test
 import (
 	"context"
 	"errors"
+	"log"
 	"log/slog"
 	"os"
 	"strings"
@@ -106,6 +107,63 @@ func TestPanicOfARunReachesItsCallerOrTheLog(t *testing.T) {
 		w.Is(panicOf(once, errWork), errWork)
 		w.Once(once, returning("next")).Made("next")
 	})
+}
+
+// It replaces the default logger, so it does not run in parallel.
+func TestPanicsGoToTheDefaultLoggerWithTheirStacks(t *testing.T) {
+	logged := make(chan string, 10)
+	defer slog.SetDefault(slog.Default())
+	slog.SetDefault(slog.New(slog.NewTextHandler(locktest.WriterFunc(func(line []byte) { logged <- string(line) }), nil)))
+	defer log.SetOutput(os.Stderr) // slog.SetDefault has redirected it.
+
+	w := locktest.RealWorld(t)
+	expect := func(parts ...string) {
+		t.Helper()
+		w.Until("a line is logged", func() bool { return len(logged) > 0 })
+		w.ErrorContains(errors.New(<-logged), parts...)
+	}
+	w.Is(panicOf(w.Node(runTimeout).Once("job", time.Hour), errWork), errWork)
+	expect(errWork.Error(), "panicOf")
+
+	observed := w.Node(interlock.WithObserver(func(_ context.Context, e interlock.Event) {
+		if e.Kind == interlock.EventAcquired {
+			panic("a careless observer")
+		}
+	}))
+	w.Free(observed.Mutex("job"))
+	expect("a careless observer", "once_options_test.go")
+}
+
+func TestOnlyTheFunctionsOwnFailureIsShared(t *testing.T) {
+	// underPermit returns a function that waits for the end of another lease, and fails with its cause.
+	underPermit := func(n *locktest.Node, began chan<- struct{}) func(context.Context) ([]byte, error) {
+		return func(ctx context.Context) ([]byte, error) {
+			return nil, n.Semaphore("pool", 1).WithLock(ctx, func(work context.Context) error {
+				close(began)
+				<-work.Done()
+				return errors.New(context.Cause(work).Error())
+			})
+		}
+	}
+	for name, stop := range map[string]func(*locktest.Node) error{
+		"shutdown": func(n *locktest.Node) error { return n.Shutdown(background) },
+		"break": func(n *locktest.Node) error {
+			_, err := n.BreakAll(background, "pool")
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			locktest.OnBothServers(t, func(w *locktest.World) {
+				n := w.Ready(longTTL, runTimeout, retryAfter)
+				began := make(chan struct{})
+				run := w.Once(n.Once("job", time.Hour), underPermit(n, began))
+				w.Wait(began, "the run to have its permit")
+				w.OK(stop(n))
+				w.Assert(run.Result() != nil, "the run succeeded")
+				w.Once(w.Node().Once("job", time.Hour), returning("next")).Made("next")
+			})
+		})
+	}
 }
 
 func TestFailureIsSharedUntilItsTimeOrForget(t *testing.T) {

@@ -169,7 +169,14 @@ func TestOnceResultIsAnyBytesUpToItsLimit(t *testing.T) {
 		call := w.Once(a.Once("job", time.Hour), returning(largest+"!"))
 		w.Invalid(call.Result(), `"job"`, "262145", "262144")
 		w.Assert(call.Ran && !interlock.NeverRan(call.Err), "fn is reported as not having run")
-		w.Free(b.Mutex("job"))
+
+		// The work is done, so it is not repeated.
+		for _, n := range []*locktest.Node{a, b} {
+			again := w.Once(n.Once("job", time.Hour), returning("again"))
+			w.Is(again.Result(), interlock.ErrRunFailed)
+			w.ErrorContains(again.Err, "262144")
+			w.Assert(!again.Ran, "the function ran again")
+		}
 	})
 }
 

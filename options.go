@@ -27,6 +27,7 @@ const (
 
 	minTurn      = 100 * time.Microsecond
 	maxTurn      = time.Second
+	maxStopTime  = 24 * time.Hour
 	maxHeadStart = 24 * time.Hour
 )
 
@@ -48,6 +49,7 @@ type settings struct {
 	minHold, maxHold       time.Duration
 	turn, headStart        time.Duration
 	runTimeout, retryAfter time.Duration
+	stopTime               time.Duration
 	renewal                bool
 	maxWaiters             int
 	reentry                Reentry
@@ -90,8 +92,11 @@ func WithRenewal(on bool) Option {
 }
 
 // WithMaxWait limits a call that acquires a lock, but not the work done under it. The
-// time includes connecting and the first attempt, so leave room for those. With 0, a call
-// makes that one attempt, however long it takes, and does not wait. The default is [Forever].
+// time includes connecting and the first attempt, so leave room for those. While Redis is down, the
+// call keeps trying for all of d. With 0, it makes one attempt, however long that takes, and does not wait.
+//
+// The default is [Forever]. Such a call waits through an outage only once it has a place in
+// the queue. Before that it fails after a second or two, so that it does not hang while Redis is down.
 func WithMaxWait(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.maxWait = d })
 }
@@ -100,6 +105,17 @@ func WithMaxWait(d time.Duration) Option {
 // cannot keep the lock. It takes 10 ms to 30 days, or the default, [Forever].
 func WithMaxHold(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.maxHold = d })
+}
+
+// WithStopTime gives the work under a lease d to stop after the lease's context has ended, before anyone else
+// enters. Redis keeps the lock for d longer than the lease lasts. That covers failed renewals, the maximum hold,
+// expiry with renewal off, [Client.Break] and [Client.Close]. Unlock frees the lock at once, also after a loss.
+//
+// It takes nothing from the lease, but a dead holder blocks others for its TTL and d, and a hand-over costs one more
+// round trip. Only the holder needs it. A nested lease has the stop time of the hold that it shares.
+// It takes up to 24 h. The default is 0.
+func WithStopTime(d time.Duration) Option {
+	return lockOption(func(s *settings) { s.stopTime = d })
 }
 
 // WithMinHold keeps the lock taken until d after its grant, although an earlier
@@ -248,6 +264,7 @@ func (s *settings) validate() error {
 		checkOptionalDuration("turn", s.turn, minTurn, maxTurn),
 		checkOptionalDuration("run timeout", s.runTimeout, minLease, maxLease),
 		checkOptionalDuration("time before a retry", s.retryAfter, minLease, maxLease),
+		checkDuration("stop time", s.stopTime, 0, maxStopTime),
 		checkDuration("head start", s.headStart, 0, maxHeadStart),
 		checkCount("maximum waiters", int64(s.maxWaiters), 0, math.MaxInt64),
 		checkCount("size of the metadata in bytes", int64(s.metadataSize), 0, maxMetadata),

@@ -72,7 +72,7 @@ func (s *singleLease) upgrade(ctx context.Context, maxWait time.Duration) (err e
 	ctx, cancel := withMaxWait(ctx, maxWait)
 	defer cancel()
 	var task *hold.Task
-	s.client.update(func(*hold.Table) { task, err = s.state.Upgrade(maxWait > 0) })
+	s.client.update(func(*hold.Table) { task, err = s.state.Upgrade(waitFor(maxWait)) })
 	if err != nil {
 		return err
 	}

@@ -3,6 +3,7 @@
 --
 --   token
 --   stamp   of the grant. The client has read both, so a late attempt cannot reach a later run
+--   rewrite 1 to write even if nothing changes. An earlier call may have made the change, and WAIT covers only its own connection
 --
 -- Replies done, foreign or wrong. A repeat changes nothing. Cost: O(log n).
 
@@ -13,6 +14,7 @@
 local key = KEYS[1]
 local token = ARGV[2]
 local stamp = tonumber(ARGV[3])
+local rewrite = ARGV[4] == '1'
 
 local now, clock_error = read_clock()
 if not now then
@@ -30,6 +32,10 @@ elseif entry and entry.stamp == stamp and entry.state == HOLDING and not has_not
   unlink_entry(lock, entry)
   entry.params = entry.params .. FORGOTTEN
   put_entry(lock, entry)
+end
+if rewrite then
+  next_stamp(lock) -- Even a free lock keeps its key until the clock has passed this.
+  lock.changed = true
 end
 advance(lock)
 return finish(lock, 'done')

@@ -3,13 +3,14 @@
 -- It takes these off the end of KEYS and ARGV, so that the caller's script sees only its own:
 --
 --   KEYS   the key of each lock
---   ARGV   for each lock its token, mode and fence; and then the number of locks
+--   ARGV   for each lock its token, mode, fence and number; and then the number of locks
 --
 -- This is the one call with several keys. The locks go last, because a sharding proxy sends a script
 -- to the server of its first key. So it runs where the data is, and a lock on another shard is absent.
 --
 -- Replies  {token, 'refused', 'absent'}    this server has no live holder with the token
 --          {token, 'refused', 'changed'}   it has one, with another mode or fence
+--          {token, 'refused', 'outdated'}  the hold's note "writes" is above the number
 --          {token, 'error', text}          the script ran, and returned or raised an error
 --          anything else                   the script's own reply
 --
@@ -27,6 +28,7 @@ local interlock_run
 do
   --include format
   --include clock
+  --include notes
   local now, clock_error = read_clock()
   if not now then
     return clock_error
@@ -36,13 +38,13 @@ do
     return call('ZRANGEBYLEX', lock_key, '[' .. prefix, '(' .. prefix .. '~')[1] or ''
   end
 
-  -- Returns the mode and the fence of a token's hold, if that is live.
+  -- Returns the mode, the fence and the params of a token's hold, if that is live.
   local function live_hold(lock_key, token)
     local kind = call('TYPE', lock_key).ok
     if kind == 'string' then
-      local holder, stamp, deadline = match(call('GET', lock_key), THIN_PATTERN)
+      local holder, stamp, deadline, params = match(call('GET', lock_key), THIN_PATTERN)
       if holder == token and tonumber(deadline) > now then
-        return EXCLUSIVE, stamp
+        return EXCLUSIVE, stamp, params
       end
     elseif kind == 'zset' then
       local deadline = match(find_member(lock_key, 't' .. token), ' d(%d+)$')
@@ -50,7 +52,7 @@ do
         local member = find_member(lock_key, 'd' .. deadline .. token)
         local state, _, fence, _, params_start = match(member, ENTRY_PATTERN, TOKEN_END + 1)
         if state == HOLDING then
-          return sub(member, params_start, params_start), fence
+          return sub(member, params_start, params_start), fence, member
         end
       end
     end
@@ -94,16 +96,20 @@ do
   -- After the loop these belong to the first lock, which is the one that a script's error names.
   local lock_key, token
   for _ = 1, tonumber(table.remove(ARGV)) do
+    local number = table.remove(ARGV)
     local fence = table.remove(ARGV)
     local mode = table.remove(ARGV)
     token = table.remove(ARGV)
     lock_key = table.remove(KEYS)
-    local held_mode, held_fence = live_hold(lock_key, token)
+    local held_mode, held_fence, params = live_hold(lock_key, token)
     if not held_mode then
       return failure(lock_key, token, 'refused', 'absent')
     end
     if tonumber(held_fence) ~= tonumber(fence) or held_mode ~= mode then
       return failure(lock_key, token, 'refused', 'changed')
+    end
+    if tonumber(number) < number_note(params, 'writes') then
+      return failure(lock_key, token, 'refused', 'outdated')
     end
   end
 

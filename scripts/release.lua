@@ -45,7 +45,7 @@ end
 
 --include admission
 --include tombstones
---include turn
+--include broken
 
 local lock, refusal = open_lock(key, now, NO_FLAGS)
 if not lock then
@@ -53,8 +53,8 @@ if not lock then
 end
 
 local entry = live_entry(lock, token)
--- If Break ended a turn, its entry stays only until the holder has reported its last fence.
-if entry and (entry.state ~= RELEASED or turn_length(entry) > 0) then
+-- A broken hold has stayed only to wait for this call, which says that its work has stopped, and gives its last fence.
+if entry and (entry.state ~= RELEASED or is_broken(entry)) then
   remove(lock, entry)
   lock.last = max(lock.last, fence)
   if entry.state == HOLDING and not_before > now then

@@ -8,8 +8,9 @@
 --   max_hold     in microseconds, or 0
 --   sequence     if it is above the stored one, the hold moves to mode
 --   fence        that the hold keeps when it moves
---   detachment   if it is above the stored one, it says whether the hold waits for a Resume (see include/detached)
+--   detachment   if it is above the stored one, it counts the changes between being held and waiting for a Resume
 --   tombstone    1 to refuse the token's late acquires
+--   writes       if it is above the stored one, guarded writes with a lower number are refused from now on
 --   office       only in an election: the notes that say whether the holder is in office
 --   channel      only in an election: where to tell its observers if those notes are new
 --   sharded      1 to tell them by sharded pub/sub too
@@ -41,16 +42,18 @@ local sequence = tonumber(ARGV[8] or 0)
 local fence = tonumber(ARGV[9] or 0)
 local detachment = tonumber(ARGV[10] or 0)
 local wants_tombstone = ARGV[11] == '1'
-local office_notes = ARGV[12]
-local channel = ARGV[13]
-local sharded = ARGV[14]
+local writes = tonumber(ARGV[12] or 0)
+local office_notes = ARGV[13]
+local channel = ARGV[14]
+local sharded = ARGV[15]
 
 local now, clock_error = read_clock()
 if not now then
   return clock_error
 end
 
-local is_plain = use_fast_paths and mode == EXCLUSIVE and sequence == 0 and detachment == 0 and not wants_tombstone
+local changes_nothing = sequence == 0 and detachment == 0 and writes == 0 and not wants_tombstone
+local is_plain = use_fast_paths and mode == EXCLUSIVE and changes_nothing
 if is_plain and call('TYPE', key).ok == 'string' then
   --include thin_renew
   local answer = thin_renew(key, now, token, extension, stamp, start, max_hold, office_notes, channel, sharded)
@@ -61,7 +64,8 @@ end
 
 --include admission
 --include tombstones
---include detached
+--include notes
+--include counters
 
 local lock, refusal = open_lock(key, now, NO_FLAGS)
 if not lock then
@@ -85,9 +89,8 @@ local params, is_news = with_office(entry.params, office_notes)
 entry.params = params
 local granted_at = start > 0 and start or entry.stamp
 entry.deadline = renewed_deadline(now, entry.deadline, granted_at, entry.ttl, extension, max_hold)
-if detachment > tonumber(match(entry.params, '&!detachment=(%d+)') or '0') then
-  entry.params = with_detachment(entry.params, detachment)
-end
+entry.params = with_counter(entry.params, 'detachment', detachment)
+entry.params = with_counter(entry.params, 'writes', writes)
 if changing then
   -- Every change of mode passes through reading, so each upgrade gets a new fence.
   entry.sequence = sequence

@@ -2,7 +2,7 @@
 --
 --   sources     the tokens that may have the hold, separated by spaces
 --   token       the new one
---   params      as for acquire. Only the TTL, client, owner and metadata are used; empty metadata keeps the old
+--   params      as for acquire. Only the TTL, client, owner, metadata and notes are used; empty metadata keeps the old
 --   not_after   the time from which this attempt does nothing, or 0 if the hold is going back to its handle
 --   tombstone   1 to refuse late transfers to the first source
 --
@@ -13,7 +13,7 @@
 --include admission
 --include tombstones
 --include late
---include detached
+--include counters
 
 local key = KEYS[1]
 local sources = ARGV[2]
@@ -51,11 +51,18 @@ if not entry or entry.state ~= HOLDING then
 end
 
 remove(lock, entry)
--- The hold keeps its permits and capacity (size). The TTL, prefix, client and owner (holder) are the new ones.
-local holder, metadata = match(params, '^. %d+ %d+ (%d+ %d+ %S+ %S*) (.*)')
-local size, old_metadata = match(entry.params, '^(%d+ %d+) %d+ %d+ %S+ %S* (.*)')
+-- The hold keeps its permits and capacity (size). The TTL, prefix, client and owner (holder) are the new ones, and so are the notes.
+local function split_metadata(text)
+  local notes_start = string.find(text, '&!', 1, true) or #text + 1
+  return sub(text, 1, notes_start - 1), sub(text, notes_start)
+end
+local holder, new_rest = match(params, '^. %d+ %d+ (%d+ %d+ %S+ %S*) (.*)')
+local size, old_rest = match(entry.params, '^(%d+ %d+) %d+ %d+ %S+ %S* (.*)')
+local metadata, notes = split_metadata(new_rest)
+if metadata == '' then
+  metadata = split_metadata(old_rest)
+end
 entry.token = token
-entry.params = size .. ' ' .. holder .. ' ' .. (metadata ~= '' and metadata or old_metadata)
-entry.params = with_detachment(entry.params, going_back and GIVEN_BACK or 0)
+entry.params = with_counter(size .. ' ' .. holder .. ' ' .. metadata .. notes, 'detachment', going_back and GIVEN_BACK or 0)
 put_entry(lock, entry)
 return finish(lock, 'held', entry.stamp, entry.fence, entry.deadline)

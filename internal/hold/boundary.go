@@ -81,7 +81,9 @@ type holdControl interface {
 	markDelivered()
 	extend(time.Duration) *Task
 	setOffice(notes string)
-	startUpgrade(waits bool) *Task
+	// refuseWrites makes Redis refuse the guarded writes up to a number, from the next renewal on.
+	refuseWrites(upTo int64)
+	startUpgrade(Wait) *Task
 	// upgradeError returns why the upgrade cannot be accepted, or nil. cause is why its caller has given up, if it has.
 	upgradeError(cause error) error
 	acceptUpgrade()
@@ -112,8 +114,11 @@ type holdView struct {
 	// grantedAt is when the client learned of the grant.
 	grantedAt  time.Time
 	validUntil time.Time
-	// synced means that Redis is known to have the hold's latest change of mode.
-	synced bool
+	// modeSynced means that Redis is known to have the hold's latest change of mode.
+	modeSynced bool
+	// writes is the number for the next guarded write. writesSynced means that Redis is known to refuse all lower ones.
+	writes       int64
+	writesSynced bool
 	// resuming means that the hold comes from a handle, and no caller has taken it yet.
 	resuming bool
 	// ticket is its rank in Redis's queue.
@@ -129,6 +134,19 @@ type holdView struct {
 // A reply may be out of date for a call that started after the request was sent. So a hold notes the
 // latest serial with each request, and passes it on with the reply, in a field named asked.
 type serial uint64
+
+// Wait says what a call waits for, when it cannot have the lock at once.
+type Wait uint8
+
+// The kinds of wait.
+const (
+	NoWait Wait = iota
+	// WaitForHolders fails if Redis cannot be reached, unless Redis has told the call to wait before that.
+	// So a call without a limit does not hang while Redis is down.
+	WaitForHolders
+	// WaitThroughOutage is for a call with a limit of its own.
+	WaitThroughOutage
+)
 
 // A demand is what the calls of a requester want from the next acquire.
 type demand struct {

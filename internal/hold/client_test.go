@@ -192,7 +192,7 @@ func (c *caller) run(e event) {
 	case "extend":
 		c.await("Extend", l.Extend(e.parseDuration(e.words[2])))
 	case "upgrade":
-		c.upgrade(!e.has("try"))
+		c.upgrade(e.wait())
 	case "downgrade":
 		c.await("Downgrade", l.Downgrade())
 	case "detach":
@@ -201,6 +201,8 @@ func (c *caller) run(e event) {
 		c.await("Record", l.Record(hold.Outcome{Text: e.words[2], Failed: e.has("failed")}, e.duration("for", time.Minute)))
 	case "lead":
 		c.await("TakeOffice", l.TakeOffice(c.name))
+	case "write":
+		c.write(e)
 	case "lose":
 		l.MarkLost(errors.New("another part was lost"))
 	default:
@@ -225,6 +227,7 @@ func (c *caller) describeCall(e event) hold.Call {
 		MinHold: e.duration("minhold", 0), MaxHold: e.duration("maxhold", 0), HeadStart: e.duration("headstart", 0),
 		MaxWaiters: 100, Turn: e.duration("turn", 0), Once: e.has("once"), FullTTL: e.has("fullttl"),
 	}
+	spec.StopTime = e.duration("stop", 0)
 	if e.has("key") {
 		spec.Key = e.text("key")
 	}
@@ -239,7 +242,7 @@ func (c *caller) describeCall(e event) hold.Call {
 	call := hold.Call{
 		Spec:         spec,
 		Holder:       c,
-		Waits:        !e.has("try"),
+		Wait:         e.wait(),
 		Note:         e.text("note"),
 		TokenPrefix:  e.text("tokenprefix"),
 		Ticket:       e.serverTime("ticket", 0),
@@ -318,13 +321,32 @@ func (c *caller) take() {
 	})
 }
 
-func (c *caller) upgrade(waits bool) {
-	task, err := c.lease.Upgrade(waits)
+func (c *caller) upgrade(wait hold.Wait) {
+	task, err := c.lease.Upgrade(wait)
 	if err != nil {
 		c.print("%s: Upgrade returns %v", c.name, err)
 		return
 	}
 	c.block(task, func(canceled error) { c.await("Upgrade", c.lease.EndUpgrade(canceled)) })
+}
+
+// write asks for the guard of a write. With the option unanswered, that write then gets no answer.
+func (c *caller) write(e event) {
+	guard, sync, err := c.lease.Guard()
+	switch {
+	case sync != nil:
+		c.await("The wait for Redis", sync)
+	case err != nil:
+		c.print("%s may not write: %v", c.name, err)
+	default:
+		c.print("%s writes with fence=%v number=%d", c.name, sinceStart(guard.Fence), guard.Number)
+	}
+	if e.has("unanswered") {
+		c.lease.OnGuardUnanswered(guard)
+	}
+	if e.has("absent") || e.has("changed") {
+		c.lease.OnGuardFailed(e.has("absent"))
+	}
 }
 
 func (c *caller) printLease(err error) {

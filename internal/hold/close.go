@@ -44,7 +44,7 @@ func (t *Table) Drain() *Task {
 	return task
 }
 
-// Close releases every lease that is not inside WithLock, and stops renewing the rest. It is called once,
+// Close releases every lease that is not inside WithLock and has no stop time, and stops renewing the rest. It is called once,
 // after Drain has told the holders to stop. The task fails if something was left in Redis to expire.
 func (t *Table) Close() *Task {
 	t.closing.phase = closed

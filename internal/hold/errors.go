@@ -50,7 +50,7 @@ func lockedError(r *wire.Result) error {
 }
 
 func (s *Spec) errNotReplicated() error {
-	return fmt.Errorf("%w to %d replicas within %v", lockerr.ErrNotReplicated, s.Replicas.Count, s.Replicas.Timeout)
+	return lockerr.NotReplicated(s.Replicas.Count, s.Replicas.Timeout)
 }
 
 func (s *Spec) errTooShort() error {

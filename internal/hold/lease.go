@@ -110,10 +110,15 @@ func (l *Lease) Cancel(cause error) {
 	l.fail(cause)
 }
 
+func (l *Lease) waits() bool { return l.call.Wait != NoWait }
+
+// outlastsOutage reports whether a call goes on when Redis cannot be reached. One that has been told to wait has a rank to keep.
+func (l *Lease) outlastsOutage() bool { return l.toldToWait || l.call.Wait == WaitThroughOutage }
+
 // tellToWait tells a call that others have the lock. If it does not wait, it fails.
 // position is its place in Redis's queue, or 0 behind another library's lock, which has no queue.
 func (l *Lease) tellToWait(refusal error, position int) {
-	if !l.call.Waits {
+	if !l.waits() {
 		l.fail(refusal)
 		return
 	}

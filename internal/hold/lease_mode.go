@@ -26,7 +26,7 @@ func (l *Lease) checkChangeable() error {
 }
 
 // Upgrade starts to turn a read lease into a write lease. When the task is done, the driver must call [Lease.EndUpgrade].
-func (l *Lease) Upgrade(waits bool) (*Task, error) {
+func (l *Lease) Upgrade(wait Wait) (*Task, error) {
 	if err := l.checkChangeable(); err != nil {
 		return nil, err
 	}
@@ -40,7 +40,7 @@ func (l *Lease) Upgrade(waits bool) (*Task, error) {
 		return nil, lockerr.WithReason(lockerr.ErrInvalid, "only a read lease can be upgraded")
 	}
 	l.group.upgradeBegan = l.table.now
-	return l.turn.hold.startUpgrade(waits), nil
+	return l.turn.hold.startUpgrade(wait), nil
 }
 
 // EndUpgrade gives a granted upgrade to the caller, unless that has given up with a cause.
@@ -77,7 +77,7 @@ func (l *Lease) Downgrade() (task *Task) {
 	case h.mode == wire.Exclusive:
 		l.reportModeChange(0, func() { task = l.turn.hold.downgrade() })
 		return task
-	case h.state == upgrading || h.synced:
+	case h.state == upgrading || h.modeSynced:
 		return finished(lockerr.WithReason(lockerr.ErrInvalid, "only a write lease can be downgraded"))
 	}
 	return l.turn.hold.downgrade() // The caller repeats a Downgrade that did not reach Redis.

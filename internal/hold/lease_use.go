@@ -140,32 +140,3 @@ func (l *Lease) Handle() wire.Handle {
 	h := l.turn.hold.view()
 	return wire.Handle{Token: h.token, Grant: h.grant, MinHold: h.spec.MinHold, MaxHold: h.spec.MaxHold}
 }
-
-// Guard returns what Redis must have of a lease for a guarded write.
-func (l *Lease) Guard() (wire.Guard, error) {
-	if err := l.checkUsable(); err != nil {
-		return wire.Guard{}, err
-	}
-	h := l.turn.hold.view()
-	if h.spec.Turn > 0 {
-		// Redis sees one holder for the whole turn, so it would accept a late write of the previous caller.
-		return wire.Guard{}, lockerr.WithReason(lockerr.ErrInvalid, "the lease is part of a turn, whose callers Redis cannot tell apart")
-	}
-	if h.state == upgrading || !h.synced {
-		// Redis may have either mode and either fence, so the check could fail although the lease is held.
-		return wire.Guard{}, lockerr.WithReason(lockerr.ErrInvalid, "the lease is in the middle of a change of mode")
-	}
-	return wire.Guard{Key: h.spec.Key, Token: h.token, Mode: h.mode, Fence: l.group.fence}, nil
-}
-
-// OnGuardFailed is called when Redis has refused a guarded write. Either the hold is absent there, or it has another mode or fence.
-func (l *Lease) OnGuardFailed(absent bool) {
-	if l.Err() != nil {
-		return
-	}
-	if absent {
-		l.turn.hold.lose(errNotInRedis)
-	} else {
-		l.turn.hold.lose(lockerr.WithReason(lockerr.ErrLeaseLost, "its mode or fence changed while a guarded write was on its way"))
-	}
-}

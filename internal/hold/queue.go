@@ -12,7 +12,7 @@ import (
 type Call struct {
 	Spec   *Spec
 	Holder Holder
-	Waits  bool // false for TryLock
+	Wait   Wait
 	// Deadline, unless zero, is when the caller will stop waiting. WorkDeadline is the same for the work under the lease.
 	Deadline, WorkDeadline time.Time
 	// Note names the locks that the caller holds while it waits. Redis stores it, so that deadlocks can be found.

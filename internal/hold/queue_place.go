@@ -75,7 +75,7 @@ func (p *place) newHold() holdControl {
 
 // join is called for a call that has come to a place whose hold is asking already.
 func (p *place) join(l *Lease) {
-	if p.hold.join(l.call.Waits) {
+	if p.hold.join(l.waits()) {
 		l.tellToWait(p.refusal, p.hold.position())
 	}
 }
@@ -85,15 +85,15 @@ func (p *place) demand() demand {
 	d := demand{hadPlace: len(p.calls) > len(unqueued), allTold: true, duringRelease: p.queue.isReleasingTurn()}
 	d.waits = d.hadPlace
 	for _, l := range unqueued {
-		d.waits = d.waits || l.call.Waits
+		d.waits = d.waits || l.waits()
 		d.allTold = d.allTold && l.toldToWait
 	}
-	if first := p.first(); len(p.calls) == 1 && !first.toldToWait {
+	first := p.first()
+	if len(p.calls) == 1 && !first.toldToWait {
 		d.deadline = first.call.Deadline
-	} else {
-		// A shared place must hear of an outage, to fail the calls that start during it. Its hold then asks again.
-		d.ignoresOutage = !p.queue.shared
 	}
+	// A shared place must hear of an outage, to fail the calls that start during it. Its hold then asks again.
+	d.ignoresOutage = !p.queue.shared && first.outlastsOutage()
 	return d
 }
 
@@ -123,7 +123,7 @@ func (p *place) onRefused(r refusal) {
 	}
 	for _, l := range slices.Clone(p.pruneUnqueued()) {
 		answered := r.waiting
-		if !l.call.Waits {
+		if !l.waits() {
 			answered = l.serial <= r.asked
 		}
 		if answered {
@@ -132,12 +132,11 @@ func (p *place) onRefused(r refusal) {
 	}
 }
 
-// onFailed ends the calls that cannot outlast a failure. A call that has been told to wait has a rank
-// to keep, so it waits through an outage. Any other fails, so that it does not hang while Redis is down.
+// onFailed ends the calls that cannot outlast a failure.
 func (p *place) onFailed(f failure) {
 	var failing []*Lease
 	if f.outage {
-		failing = slices.DeleteFunc(slices.Clone(p.pruneUnqueued()), func(l *Lease) bool { return l.toldToWait })
+		failing = slices.DeleteFunc(slices.Clone(p.pruneUnqueued()), (*Lease).outlastsOutage)
 	} else {
 		for _, m := range p.calls {
 			failing = append(failing, (*Lease)(m))

@@ -85,7 +85,7 @@ func (u *turn) serve() {
 	if !u.hold.checkValid() || u.phase != turnOpen {
 		return
 	}
-	left := u.hold.view().validUntil.Sub(u.table.now)
+	left := u.table.timeUntil(u.hold.view().validUntil)
 	if !u.isOpen() || left < u.queue.spec.MinUsableTTL()/2 {
 		u.end()
 		return
@@ -217,11 +217,12 @@ func (u *turn) endIfOpen() {
 	}
 }
 
+// close releases the leases whose work can be taken to have stopped. The others stay until their Unlock, or until they expire.
 func (u *turn) close() {
 	for _, l := range slices.Clone(u.leases) {
 		if l.call.InBackground {
 			l.stop(cmp.Or(l.err, lockerr.ErrClosed))
-		} else if !l.inWithLock {
+		} else if !l.inWithLock && u.queue.spec.StopTime == 0 {
 			u.hold.checkValid()
 			l.markEnded(errReleasedByClose)
 			l.leaveTurn(nil, 0)

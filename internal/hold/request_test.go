@@ -52,6 +52,7 @@ func (r *request) describeOp() (f fields) {
 		f.duration("headstart", op.HeadStart)
 		f.serverTime("since", op.Since)
 		f.flag("once", op.Once)
+		f.flag("ttl="+op.TTL.String(), op.TTL > 15*time.Second)
 		f.flag("echo", op.Echo)
 		f.flag("as-set", op.AsSet)
 	case *wire.Renew:
@@ -62,11 +63,12 @@ func (r *request) describeOp() (f fields) {
 		f.flag(fmt.Sprintf("mode=%c sequence=%d", op.Mode, op.Sequence), op.Sequence > 0)
 		f.flag("office="+op.Office, op.Office != "")
 		f.flag("start="+sinceStart(op.Start).String(), op.Start != op.Stamp && op.Start != 0)
+		f.number("writes", op.Writes)
 		f.number("detachment", int64(op.Detachment))
 		f.flag("tombstone", op.Tombstone)
 	case *wire.Release:
 		r.operation, r.token = "release", op.Token
-		f.flag("last-fence="+sinceStart(op.Fence).String(), op.Fence > op.Stamp && op.Stamp > 0)
+		f.flag("last-fence="+sinceStart(op.Fence).String(), op.Fence%1000 != 0) // Scenarios make their grants at whole milliseconds.
 		f.serverTime("not-before", op.NotBefore)
 		f.flag("tombstone", op.Tombstone)
 	case *wire.Heartbeat:

@@ -94,6 +94,16 @@ func (e event) has(name string) bool {
 	return found
 }
 
+func (e event) wait() hold.Wait {
+	switch {
+	case e.has("try"):
+		return hold.NoWait
+	case e.has("maxwait"):
+		return hold.WaitThroughOutage
+	}
+	return hold.WaitForHolders
+}
+
 func (e event) text(name string) string {
 	value, _ := e.option(name)
 	return value

@@ -14,9 +14,11 @@ type Spec struct {
 
 	TTL, MinHold time.Duration
 	MaxHold      time.Duration // 0 for no limit
-	HeadStart    time.Duration
-	MaxWaiters   int
-	Replicas     wire.Replicas
+	// StopTime is how much longer than the lease Redis keeps the lock, in whole milliseconds.
+	StopTime   time.Duration
+	HeadStart  time.Duration
+	MaxWaiters int
+	Replicas   wire.Replicas
 	// Turn is how long a grant also serves the client's other calls.
 	Turn time.Duration
 
@@ -36,6 +38,17 @@ func (s *Spec) FirstTTL() time.Duration {
 	return s.TTL.Truncate(time.Millisecond)
 }
 
+// Stored returns the length to ask Redis for, so that a lease gets d. 0, which means none, stays 0.
+//
+// This and expiry are all there is to the stop time: it is added to every length that goes to
+// Redis, and subtracted from every deadline that comes back.
+func (s *Spec) Stored(d time.Duration) time.Duration {
+	if d == 0 {
+		return 0
+	}
+	return d + s.StopTime
+}
+
 // MinUsableTTL is the least time that a lease should have left when a caller gets it.
 func (s *Spec) MinUsableTTL() time.Duration { return min(s.FirstTTL(), wire.SessionTTL) / 2 }
 
@@ -49,7 +62,8 @@ func (s *Spec) latestDeadline(start int64) int64 {
 
 // expiry returns when the lease in a reply ends on the server's clock. start is the time of its grant.
 func (s *Spec) expiry(r *wire.Reply, start int64) int64 {
-	return min(r.Deadline, s.latestDeadline(start)) // Resume may have set a shorter maximum hold than Redis saw.
+	// Resume may have set a shorter maximum hold than Redis saw.
+	return min(r.Deadline-s.StopTime.Microseconds(), s.latestDeadline(start))
 }
 
 // validUntil returns until when this process may act on a lease that ends at expires on the server's clock.

@@ -56,9 +56,6 @@ func NewTable(config Config) *Table {
 	return t
 }
 
-// SetTime begins the handling of one input.
-func (t *Table) SetTime(now time.Time) { t.now = now }
-
 // Effects are what a Table asks its driver to do, in the order of the fields.
 type Effects struct {
 	// Events are for the observers, in order.

@@ -43,7 +43,7 @@ func (t *Table) NextTick() (at time.Time, ok bool) {
 	if len(t.timers) == 0 {
 		return time.Time{}, false
 	}
-	return t.timers[0].at, true
+	return t.wakeBy(t.timers[0].at), true
 }
 
 func earlier(a, b time.Time) time.Time {

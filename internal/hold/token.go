@@ -26,7 +26,7 @@ type hold struct {
 	wait    wait
 	grant   grant
 	renewal renewal
-	office  office
+	notes   notes
 	upgrade *upgrade // from the state upgrading on, until the upgrade has been accepted or canceled
 	ending  ending   // from the states recording and withdrawing on
 }
@@ -64,7 +64,7 @@ func (t *Table) newHold(r requester, config holdConfig) holdControl {
 	}
 	h.wait.ticket = config.ticket
 	h.grant.info.Mode = config.spec.Mode
-	h.renewal.longest = config.spec.TTL
+	h.renewal.longest = config.spec.Stored(config.spec.TTL)
 	t.holds[h.token] = h
 	t.countByState[h.state]++
 	return h
@@ -104,17 +104,19 @@ func (h *hold) heldMode() wire.Mode {
 
 func (h *hold) view() holdView {
 	return holdView{
-		spec:        h.spec,
-		token:       h.token,
-		state:       h.state,
-		grant:       h.grant.info,
-		mode:        h.heldMode(),
-		grantedAt:   h.grant.arrived,
-		validUntil:  h.grant.validUntil,
-		synced:      h.renewal.syncedSequence == h.grant.info.Sequence,
-		resuming:    h.entry.handleToken != "",
-		ticket:      h.wait.ticket,
-		lastErr:     h.lastErr,
-		endingSince: h.ending.began,
+		spec:         h.spec,
+		token:        h.token,
+		state:        h.state,
+		grant:        h.grant.info,
+		mode:         h.heldMode(),
+		grantedAt:    h.grant.arrived,
+		validUntil:   h.grant.validUntil,
+		modeSynced:   h.renewal.syncedSequence == h.grant.info.Sequence,
+		writes:       h.notes.wanted.writes,
+		writesSynced: h.notes.synced.writes == h.notes.wanted.writes,
+		resuming:     h.entry.handleToken != "",
+		ticket:       h.wait.ticket,
+		lastErr:      h.lastErr,
+		endingSince:  h.ending.began,
 	}
 }

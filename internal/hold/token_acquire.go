@@ -32,7 +32,7 @@ func (h *hold) acquire() {
 	req.op = wire.Acquire{
 		Token:     h.token,
 		Params:    h.params,
-		TTL:       spec.FirstTTL(),
+		TTL:       spec.Stored(spec.FirstTTL()),
 		Ticket:    h.wait.ticket,
 		HeadStart: spec.HeadStart,
 		Once:      spec.Once,

@@ -28,9 +28,10 @@ func (h *hold) onGrant(r *wire.Result, start int64) {
 		h.confirm()
 		return
 	}
-	if !until.After(h.now()) {
+	if h.table.timeUntil(until) <= 0 {
 		// The pause lets this grant expire in Redis too, or the next acquire would only find it again.
-		h.retryExpiredGrant(min(r.Until(expires), pollInterval))
+		inRedis := r.Until(expires) + h.spec.StopTime
+		h.retryExpiredGrant(min(inRedis, pollInterval))
 		return
 	}
 
@@ -59,10 +60,12 @@ func (h *hold) use(u user) {
 // needsConfirming reports whether a grant must be renewed before a caller gets it.
 func (h *hold) needsConfirming(start, expires int64, until time.Time) bool {
 	spec := h.spec
-	if spec.Replicas.Count > 0 || until.Sub(h.now()) < spec.MinUsableTTL() {
+	if spec.Replicas.Count > 0 || h.table.timeUntil(until) < spec.MinUsableTTL() {
 		return true
 	}
-	return spec.FullTTL && expires < start+spec.FirstTTL().Microseconds()
+	// A grant that was handed over is short, and the stop time must not take anything from the lease.
+	needsFullTTL := spec.FullTTL || spec.StopTime > 0
+	return needsFullTTL && expires < start+spec.FirstTTL().Microseconds()
 }
 
 // confirm renews a grant before a caller gets it.
@@ -78,6 +81,8 @@ func (h *hold) confirm() {
 func (h *hold) retryExpiredGrant(pause time.Duration) {
 	if err := h.requester.onExpired(); err != nil {
 		h.fail(failure{asked: h.table.lastSerial, err: err})
+	} else if pause > 0 && h.spec.StopTime > 0 {
+		h.release(nil, false) // Redis would keep this grant for the stop time. The requester goes on with another hold.
 	} else {
 		h.acquireAgain(pause)
 	}
@@ -107,9 +112,12 @@ func (h *hold) nextFenceAt() time.Time {
 	return h.grant.arrived.Add(d + d/50)
 }
 
+// timeLeft is for how long this process may still act on the grant.
+func (h *hold) timeLeft() time.Duration { return h.table.timeUntil(h.grant.validUntil) }
+
 // checkValid is called before anything acts on a hold, because after a pause of the process the timer may not have fired yet.
 func (h *hold) checkValid() bool {
-	if h.state.isHeld() && !h.now().Before(h.grant.validUntil) {
+	if h.state.isHeld() && h.timeLeft() <= 0 {
 		h.lose(h.expiryCause())
 	}
 	return h.state.isHeld()

@@ -39,14 +39,14 @@ func (h *hold) record(outcome Outcome, ttl time.Duration) *Task {
 // continueRecording renews a hold whose record has had no reply yet, because a large result may wait
 // for longer than a TTL behind others. If the record keeps failing, the hold is left to expire.
 func (h *hold) continueRecording() {
-	if !h.now().Before(h.grant.validUntil) {
+	if h.timeLeft() <= 0 {
 		h.failRecord(lockerr.Join(errRecordExpired, unfinished(h.lastErr)))
 		return
 	}
 	if h.ending.failures < maxRecordFailures {
 		h.renewIfDue()
 	}
-	at := h.grant.validUntil
+	at := h.now().Add(h.timeLeft())
 	if h.renewal.due.After(h.now()) {
 		at = earlier(at, h.renewal.due)
 	}

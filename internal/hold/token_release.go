@@ -78,7 +78,7 @@ func (h *hold) sendRelease() {
 	h.setTimer(h.giveUpAt())
 
 	req := &releaseRequest{hold: h}
-	req.op = wire.Release{Token: h.token, Stamp: h.grant.info.Stamp, Fence: h.lastFence(), Tombstone: tombstone}
+	req.op = wire.Release{Token: h.token, Fence: h.lastFence(), Tombstone: tombstone}
 	if h.spec.MinHold > 0 && h.grant.delivered {
 		req.op.NotBefore = h.grant.start + h.spec.MinHold.Microseconds()
 	}
@@ -118,7 +118,7 @@ func (req *releaseRequest) onResult(r *wire.Result) {
 // have the entry, no other attempt can have released it, and it cannot have expired since the holder let go.
 func (h *hold) wasLostBefore(r *wire.Result) bool {
 	missing := r.Err == nil && r.Status != wire.Done
-	return missing && h.ending.expectsEntry && !r.MayHaveRun && h.now().Before(h.grant.validUntil)
+	return missing && h.ending.expectsEntry && !r.MayHaveRun && h.timeLeft() > 0
 }
 
 // onEndingError handles an error of a release or a record, which is being retried.

@@ -30,18 +30,6 @@ type renewal struct {
 	detachment wire.Detachment
 }
 
-// office is what a hold tells Redis about its part in an election.
-type office struct {
-	// notes are for the entry, and synced are those that Redis is known to have. Both are empty before the hold takes office.
-	notes, synced string
-}
-
-// setOffice makes every renewal carry the notes, because a request may be lost, and a failover may undo it.
-func (h *hold) setOffice(notes string) {
-	h.office.notes = notes
-	h.renewWithin(syncDelay)
-}
-
 // lacksFullTTL reports whether the hold was handed over and has not been renewed since.
 func (h *hold) lacksFullTTL() bool {
 	return h.grant.expires < h.grant.start+h.spec.FirstTTL().Microseconds()
@@ -49,22 +37,28 @@ func (h *hold) lacksFullTTL() bool {
 
 // needsSync reports whether the client and Redis may disagree, so that a request is needed even with renewal off.
 func (h *hold) needsSync() bool {
-	return h.renewal.mayHaveMissedBreak || h.renewal.syncedSequence != h.grant.info.Sequence || h.office.synced != h.office.notes
+	return h.renewal.mayHaveMissedBreak || h.renewal.syncedSequence != h.grant.info.Sequence || h.notes.synced.office != h.notes.wanted.office
 }
 
 func (h *hold) wantsRenewal() bool {
 	if h.table.closing.phase == closed {
 		return false
 	}
-	return h.spec.Renewal || h.lacksFullTTL() || h.needsSync()
+	return h.spec.Renewal || h.lacksFullTTL() || h.needsSync() || h.pollsForBreak()
 }
+
+// pollsForBreak reports whether renewals must look for a break, because no message would tell of
+// one. The stop time counts from the break, so the holder must learn of it well before that is over.
+func (h *hold) pollsForBreak() bool { return h.spec.StopTime > 0 && !h.table.Listening() }
 
 // planRenewal sets the next renewal to a third of the time that is left, or sooner.
 func (h *hold) planRenewal() {
 	next := h.spec.TTL / 3
 	if !h.atMaxHold() {
-		left := h.grant.validUntil.Sub(h.now())
-		next = max(min(next, left/3), time.Millisecond)
+		next = max(min(next, h.timeLeft()/3), time.Millisecond)
+	}
+	if h.pollsForBreak() {
+		next = min(next, max(h.spec.StopTime/20, pollInterval))
 	}
 	if h.needsSync() {
 		next = min(next, syncDelay)
@@ -83,7 +77,7 @@ func (h *hold) renewWithin(d time.Duration) {
 
 // resetTimer sets the timer of a hold that is held: for its next renewal, or else for its expiry.
 func (h *hold) resetTimer() {
-	at := h.grant.validUntil
+	at := h.now().Add(h.timeLeft())
 	if h.renewal.background == nil && h.wantsRenewal() {
 		at = earlier(at, h.renewal.due)
 	}
@@ -116,6 +110,7 @@ func (h *hold) renew(extension time.Duration, retry wire.RetryPolicy, task *Task
 		// Every success postpones the next renewal, so every request must do the work of one.
 		extension = max(extension, h.spec.TTL)
 	}
+	extension = h.spec.Stored(extension)
 	h.renewal.longest = max(h.renewal.longest, extension)
 
 	req := &renewRequest{hold: h}
@@ -123,9 +118,10 @@ func (h *hold) renew(extension time.Duration, retry wire.RetryPolicy, task *Task
 		Token:      h.token,
 		Grant:      h.grant.info,
 		Extension:  extension,
-		MaxHold:    h.spec.MaxHold,
+		MaxHold:    h.spec.Stored(h.spec.MaxHold),
 		Start:      h.grant.start,
-		Office:     h.office.notes,
+		Office:     h.notes.wanted.office,
+		Writes:     h.notes.wanted.writes,
 		Detachment: h.renewal.detachment,
 		Tombstone:  h.renewal.detachment.Detached() && h.entry.mayExist,
 	}
@@ -143,8 +139,8 @@ func (h *hold) urgentCall(op wire.Op, retry wire.RetryPolicy) wire.Call {
 		Replicas:       h.spec.Replicas,
 		Priority:       wire.PriorityRenew,
 		Retry:          retry,
-		AttemptTimeout: max(h.grant.validUntil.Sub(h.now())/4, time.Millisecond),
-		Expires:        h.grant.validUntil,
+		AttemptTimeout: max(h.timeLeft()/4, time.Millisecond),
+		Expires:        h.now().Add(h.timeLeft()),
 	}
 }
 
@@ -215,7 +211,7 @@ func (h *hold) isMissing(op *wire.Renew, r *wire.Result) bool {
 func (h *hold) onRenewed(op *wire.Renew, r *wire.Result) {
 	g := &h.grant
 	expires := h.spec.expiry(&r.Reply, g.start)
-	if until := validUntil(r, expires); until.After(g.validUntil) {
+	if until := validUntil(r, expires); h.table.timeUntil(until) > h.timeLeft() {
 		g.validUntil = until
 	}
 	if expires > g.expires {
@@ -223,7 +219,7 @@ func (h *hold) onRenewed(op *wire.Renew, r *wire.Result) {
 		h.user.onExtended()
 	}
 	h.lastErr = nil
-	h.office.synced = op.Office
+	h.notes.onSynced(op)
 	h.renewal.syncedSequence = max(h.renewal.syncedSequence, op.Sequence)
 	if !h.table.subscription.beganAfter(r.Sent) {
 		h.renewal.mayHaveMissedBreak = false

@@ -63,9 +63,14 @@ func anyKey(string) bool { return true }
 // OnMessagesLost makes the waiters and holders of some locks ask for whatever may have been published to them.
 func (t *Table) OnMessagesLost(affects func(key string) bool) {
 	t.subscription.heartbeatNow(affects)
+	t.renewSoon(func(h *hold) bool { return affects(h.spec.Key) })
+}
+
+// renewSoon makes some of the holds that are held look for a break that they may have missed.
+func (t *Table) renewSoon(chosen func(*hold) bool) {
 	delay := syncDelay
 	for _, h := range sortedValues(t.holds) {
-		if h.state.isHeld() && affects(h.spec.Key) {
+		if h.state.isHeld() && chosen(h) {
 			h.renewal.mayHaveMissedBreak = true
 			h.renewWithin(delay)
 			delay += syncGap
@@ -79,8 +84,12 @@ func (t *Table) OnUnsubscribed(cause error) {
 	if s.state == verified {
 		s.heartbeatNow(anyKey)
 	}
+	wasListening := s.state != unsubscribed
 	s.state = unsubscribed
 	t.stopTimer(&s.timeout)
+	if wasListening {
+		t.renewSoon((*hold).pollsForBreak)
+	}
 	s.onFailure(cause)
 }
 

@@ -8,7 +8,7 @@ import (
 // An upgrade is a reader's wait to write. Only a reply can grant it: messages and heartbeats just make it ask again.
 type upgrade struct {
 	task    *Task
-	waits   bool
+	wait    Wait
 	fence   int64 // the new one, once Redis has granted it
 	refusal error // lockerr.ErrLocked, once Redis has said that others read
 }
@@ -21,9 +21,9 @@ func (h *hold) changeMode(mode wire.Mode) {
 	h.renewWithin(syncDelay)
 }
 
-func (h *hold) startUpgrade(waits bool) *Task {
+func (h *hold) startUpgrade(wait Wait) *Task {
 	h.setState(upgrading)
-	h.upgrade = &upgrade{task: h.table.newTask(), waits: waits}
+	h.upgrade = &upgrade{task: h.table.newTask(), wait: wait}
 	h.changeMode(wire.Exclusive)
 	h.pollUpgrade()
 	return h.upgrade.task
@@ -35,7 +35,7 @@ func (h *hold) pollUpgrade() {
 		return
 	}
 	retry := wire.RetryBriefly
-	if h.upgrade.refusal != nil {
+	if h.upgrade.refusal != nil || h.upgrade.wait == WaitThroughOutage {
 		retry = wire.RetryTransient
 	}
 	h.stopUpgradePoll()
@@ -68,9 +68,9 @@ func (h *hold) onUpgradeReply(req *Request, r *wire.Result) {
 	case r.Status == wire.Held:
 		u.fence = r.Fence
 		u.task.finish(nil)
-	case !u.waits && r.More: // The other readers may all have expired.
+	case u.wait == NoWait && r.More: // The other readers may all have expired.
 		h.pollUpgrade()
-	case !u.waits:
+	case u.wait == NoWait:
 		u.task.finish(lockerr.ErrLocked)
 	case u.refusal == nil:
 		// This reply does not say when the other readers expire, but a heartbeat's does.
@@ -85,7 +85,7 @@ func (h *hold) upgradeError(cause error) error {
 		return err
 	}
 	if cause != nil {
-		return lockerr.Join(h.upgrade.refusal, cause)
+		return lockerr.Join(h.upgrade.refusal, lockerr.Join(cause, h.lastErr))
 	}
 	return nil
 }

@@ -104,7 +104,7 @@ func (h *hold) poll() {
 
 func (h *hold) sendPoll(replicas wire.Replicas, retry wire.RetryPolicy) {
 	h.stopPoll()
-	op := &wire.Renew{Token: h.token, Grant: h.grant.info, Extension: h.spec.TTL, MaxHold: h.spec.MaxHold}
+	op := &wire.Renew{Token: h.token, Grant: h.grant.info, Extension: h.spec.Stored(h.spec.TTL), MaxHold: h.spec.Stored(h.spec.MaxHold)}
 	call := wire.Call{Key: h.spec.Key, Op: op, Replicas: replicas, Priority: wire.PriorityRenew, Retry: retry}
 	asked := h.table.lastSerial
 	h.wait.poll = h.table.send(call, nil, func(r *wire.Result) { h.onPollReply(asked, r) })

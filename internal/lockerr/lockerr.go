@@ -4,6 +4,7 @@ package lockerr
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Package interlock exports these, and explains them.
@@ -46,4 +47,9 @@ func Join(first, second error) error {
 // WrongKey returns the error for a key that holds something other than a lock.
 func WrongKey(key, what string) error {
 	return fmt.Errorf("%w: %.200q holds %s", ErrWrongKey, key, what)
+}
+
+// NotReplicated returns the error for a write that count replicas did not acknowledge in time.
+func NotReplicated(count int, timeout time.Duration) error {
+	return fmt.Errorf("%w to %d replicas within %v", ErrNotReplicated, count, timeout)
 }

@@ -16,7 +16,7 @@ type Lease struct {
 	parts    int
 	stopped  []int // the parts whose contexts have ended
 	end      error // why it is no longer live
-	givenUp bool // its holder ended it while it was live
+	givenUp  bool  // its holder ended it while it was live
 	unlocked bool
 }
 

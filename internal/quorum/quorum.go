@@ -34,6 +34,8 @@ const maxRestarts = 5
 // A Call is one call to All or Majority. It may start again several times.
 type Call struct {
 	Waits bool
+	// OutlastsOutage means that it waits through an outage from its start, because it has a limit of its own.
+	OutlastsOutage bool
 	// Locked is set once Redis has said that others have a part. From then on, a call that waits has no limit on restarts, and waits through outages.
 	Locked   error
 	restarts int

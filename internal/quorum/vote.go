@@ -208,7 +208,7 @@ func (v *Vote[P]) decide(now time.Time, t tally, requeuing bool) (until time.Tim
 		return t.silentSince.Add(hold.CleanupWait), nil
 	case t.granted >= need:
 		return now, nil
-	case t.unusable > spare, t.failed > spare && (!waits || v.call.Locked == nil):
+	case t.unusable > spare, t.failed > spare && (!waits || (v.call.Locked == nil && !v.call.OutlastsOutage)):
 		return now, fmt.Errorf("no majority: %d of %d servers failed: %w", t.failed, len(v.servers), t.failure)
 	case !waits && t.refused > spare:
 		return now, t.refusal

@@ -6,7 +6,7 @@ import (
 )
 
 // MaxArgs is the most arguments that an operation has.
-const MaxArgs = 13
+const MaxArgs = 14
 
 // redacted is what hooks show in place of a user's data.
 const redacted = "REDACTED"

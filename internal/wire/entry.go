@@ -61,6 +61,8 @@ type NoteName string
 // The notes.
 const (
 	NoteTurn       NoteName = "turn"       // its length in microseconds
+	NoteStop       NoteName = "stop"       // the stop time in microseconds
+	NoteBroken     NoteName = "broken"     // the hold was broken, and stays while its work stops
 	NoteLeader     NoteName = "leader"     // a candidate's value
 	NoteHolds      NoteName = "holds"      // the holds that a waiter's caller has
 	NoteDone       NoteName = "done"       // the entry is the record of a Once

@@ -12,6 +12,8 @@ type Guard struct {
 	Key, Token string
 	Mode       Mode
 	Fence      int64
+	// Number must not be below the [Renew.Writes] that Redis has.
+	Number int64
 }
 
 // Guarded returns the EVAL command that runs a script if every guard holds. There must be at least one guard.
@@ -27,17 +29,26 @@ func Guarded(guards []Guard, script string, keys []string, args []any) []any {
 	}
 	command = append(command, args...)
 	for _, g := range guards {
-		command = append(command, g.Token, string(g.Mode), g.Fence)
+		command = append(command, g.Token, string(g.Mode), g.Fence, g.Number)
 	}
 	return append(command, len(guards))
 }
+
+// A Refusal is why a guard has failed.
+type Refusal string
+
+// The refusals.
+const (
+	Absent   Refusal = "absent"   // the server has no such hold
+	Changed  Refusal = "changed"  // it has the hold, with another mode or fence
+	Outdated Refusal = "outdated" // the guard's number is too low
+)
 
 // A GuardedReply is the outcome of a command from [Guarded].
 type GuardedReply struct {
 	// Refused is the index of the guard that failed, or -1 if the script ran.
 	Refused int
-	// Absent means that the server has no such hold. Otherwise it has the hold, with another mode or fence.
-	Absent bool
+	Reason  Refusal
 	// Value and Err are what the script returned or raised.
 	Value any
 	Err   error
@@ -58,7 +69,8 @@ func ParseGuarded(guards []Guard, reply any) GuardedReply {
 		text, _ := fields[2].(string)
 		return GuardedReply{Refused: -1, Err: scriptError(text)}
 	}
-	return GuardedReply{Refused: index, Absent: fields[2] == "absent"}
+	reason, _ := fields[2].(string)
+	return GuardedReply{Refused: index, Reason: Refusal(reason)}
 }
 
 // A scriptError is an error of the caller's script or command. It is a redis.Error, as that of a plain EVAL is.

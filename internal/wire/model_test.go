@@ -154,6 +154,9 @@ func (l *lab) drawAcquire(t *rapid.T, mode wire.Mode) wire.Op {
 	if !op.Once && rarely(t, "turn") {
 		op.Params += wire.Note(wire.NoteTurn, "2000")
 	}
+	if rarely(t, "stop time") {
+		op.Params += wire.Note(wire.NoteStop, "300000")
+	}
 	return op
 }
 
@@ -201,13 +204,13 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 		to := l.newRequest(t, p.Mode)
 		return &wire.Transfer{From: []string{earlier.Token, p.Token}[pick(t, "sources", 1, 0):], To: to.Token, Params: to.Params, Back: rarely(t, "back"), Tombstone: rarely(t, "tombstone")}
 	case "break":
-		return &wire.Break{Token: p.Token, Fence: pick(t, "fence", 0, p.Fence, 1)}
+		return &wire.Break{Token: p.Token, Fence: pick(t, "fence", 0, p.Fence, 1), Again: p.Broken && rarely(t, "again")}
 	case "record":
 		if p.Mode == wire.Exclusive {
 			return &wire.Record{Token: p.Token, Stamp: grant.Stamp, TTL: pick(t, "keep", 10*time.Millisecond, 5*time.Second), Tombstone: rarely(t, "tombstone"), Failed: rarely(t, "failed"), Text: pick(t, "result", "", "a b\n\xff", p.Token)}
 		}
 	case "forget":
-		return &wire.Forget{Token: p.Token, Stamp: pick(t, "stamp", p.Stamp, p.Stamp, 1)}
+		return &wire.Forget{Token: p.Token, Stamp: pick(t, "stamp", p.Stamp, p.Stamp, 1), Rewrite: rarely(t, "rewrite")}
 	case "capacity":
 		return &wire.Capacity{Token: l.newRequest(t, p.Mode).Token, Capacity: pick[int64](t, "set", 0, 1, 2, 9), Length: pick(t, "length", 0, 300*time.Millisecond, 10*time.Second)}
 	case "advance":
@@ -222,6 +225,7 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 		Token: p.Token, Grant: grant, Tombstone: rarely(t, "tombstone"),
 		Extension: pick(t, "extension", 0, time.Second, 15*time.Second, time.Minute), MaxHold: pick(t, "maximum hold", 0, 20*time.Second),
 		Office:     pick(t, "office", "", "", wire.InOffice(p.Token), wire.OutOfOffice),
+		Writes:     pick[int64](t, "writes", 0, 0, 0, 1, 2),
 		Detachment: pick[wire.Detachment](t, "detachment", 0, 0, 0, 0, 1, 2, 3),
 	}
 }

@@ -140,7 +140,8 @@ type Renew struct {
 	Start      int64         // the server's time of the grant; 0 if that is not known yet
 	Office     string        // from [InOffice], or [OutOfOffice]; empty outside an election
 	Detachment Detachment
-	Tombstone  bool // refuse the token's late acquires
+	Tombstone  bool  // refuse the token's late acquires
+	Writes     int64 // refuse the guarded writes with a lower number
 }
 
 // Script implements [Op].
@@ -162,6 +163,7 @@ func (op *Renew) Encode(a *Args, at Attempt) {
 	a.numberOr(fence, 0)
 	a.numberOr(int64(op.Detachment), 0)
 	a.flag(op.Tombstone)
+	a.numberOr(op.Writes, 0)
 	if op.Office != "" {
 		a.secret(op.Office)
 		new(Announce).Encode(a, at)
@@ -171,7 +173,6 @@ func (op *Renew) Encode(a *Args, at Attempt) {
 // Release gives up a hold or a place in the queue.
 type Release struct {
 	Token string
-	Stamp int64 // of the grant, if any. It is not sent
 	Fence int64 // the last one used
 	// NotBefore leaves a hold in place until that time.
 	NotBefore int64
@@ -248,6 +249,8 @@ func (op *Transfer) Encode(a *Args, at Attempt) {
 type Break struct {
 	Token string
 	Fence int64
+	// Again means that the hold was seen to be broken already, so that its stop time ends now.
+	Again bool
 }
 
 // Script implements [Op].
@@ -257,6 +260,7 @@ func (*Break) Script() *scripts.Script { return scripts.Break }
 func (op *Break) Encode(a *Args, _ Attempt) {
 	a.text(op.Token)
 	a.number(op.Fence)
+	a.flag(op.Again)
 }
 
 // FirstCursor is where the first [Page] starts.
@@ -309,6 +313,8 @@ func (op *Record) Encode(a *Args, _ Attempt) {
 type Forget struct {
 	Token string
 	Stamp int64
+	// Rewrite makes it write even if nothing changes, so that WAIT has something to wait for.
+	Rewrite bool
 }
 
 // Script implements [Op].
@@ -318,6 +324,7 @@ func (*Forget) Script() *scripts.Script { return scripts.Forget }
 func (op *Forget) Encode(a *Args, _ Attempt) {
 	a.text(op.Token)
 	a.number(op.Stamp)
+	a.flag(op.Rewrite)
 }
 
 // Capacity sets a capacity for Length, or with 0 removes the setting.

@@ -3,7 +3,7 @@
 --include office
 --include announce
 
--- The fast path of a renewal that keeps the mode and the detachment, and leaves no tombstone, for a key whose
+-- The fast path of a renewal that keeps the mode and the counters, and leaves no tombstone, for a key whose
 -- type is string. renew.lua explains the arguments. Returns the reply, or nil if the general path must run.
 local function thin_renew(key, now, token, extension, stamp, start, max_hold, office_notes, channel, sharded)
   local value = redis.pcall('GET', key)

@@ -48,7 +48,9 @@ type Entry struct {
 	Permits, Capacity, TTL, Turn      int64
 	Stamp, Fence, Deadline, Sequence  int64
 	Office                            string // its notes about an election
+	StopTime, Writes                  int64
 	Released, Done, Failed, Forgotten bool
+	Broken                            bool
 	Detachment                        wire.Detachment
 }
 
@@ -68,8 +70,11 @@ func NewEntry(token, params string) Entry {
 	p.Capacity = number(words[2])
 	p.TTL = 1000 * number(words[3])
 	p.Turn = noteValue(words[7], "turn")
+	p.StopTime = noteValue(words[7], "stop")
+	p.Writes = noteValue(words[7], "writes")
 	p.Detachment = wire.Detachment(noteValue(words[7], "detachment"))
 	has := func(note string) bool { return strings.Contains(words[7], "&!"+note) }
+	p.Broken = has("broken=")
 	p.Done = has("done=")
 	p.Failed = has("failed=")
 	p.Forgotten = has("forgotten=")

@@ -146,6 +146,7 @@ func (k *Lock) renew(op *wire.Renew) wire.Reply {
 	}
 	p.Deadline = max(p.Deadline, deadline)
 	p.Detachment = max(p.Detachment, op.Detachment)
+	p.Writes = max(p.Writes, op.Writes)
 	k.addTombstone(op.Token, op.Tombstone)
 	if op.Sequence > p.Sequence {
 		p.Sequence = op.Sequence
@@ -183,8 +184,8 @@ func (k *Lock) release(op *wire.Release) wire.Reply {
 	if p == nil {
 		return k.advanceAndReply(wire.Gone)
 	}
-	// A released entry stays until its deadline, except for a broken turn: that only waits for this report of its last fence.
-	if p.Released && !p.countsFences() {
+	// A released entry stays until its deadline, unless it was broken: then it only waits for this call.
+	if p.Released && !p.isBroken() {
 		return k.advanceAndReply(wire.Done)
 	}
 	k.Last = max(k.Last, op.Fence)
@@ -241,6 +242,11 @@ func (k *Lock) transfer(op *wire.Transfer, notAfter int64) wire.Reply {
 	p.Token = to.Token
 	p.Client = to.Client
 	p.TTL = to.TTL
+	p.Turn = to.Turn
+	p.StopTime = to.StopTime
+	p.Writes = 0
+	p.Office = ""
+	p.Forgotten = false
 	p.Detachment = 0
 	if op.Back {
 		p.Detachment = givenBack
@@ -251,6 +257,8 @@ func (k *Lock) transfer(op *wire.Transfer, notAfter int64) wire.Reply {
 // countsFences reports whether the holder has a turn, in which it uses fences above that of its grant.
 func (p *Entry) countsFences() bool { return p.Turn > 0 && p.Mode == wire.Exclusive }
 
+func (p *Entry) isBroken() bool { return p.Released && (p.Broken || p.countsFences()) }
+
 func (k *Lock) breakHold(op *wire.Break) wire.Reply {
 	p := k.live(op.Token)
 	if !p.isHolder() {
@@ -259,9 +267,20 @@ func (k *Lock) breakHold(op *wire.Break) wire.Reply {
 	if op.Fence != 0 && op.Fence != p.Fence {
 		return k.advanceAndReply(wire.Gone)
 	}
+	if p.isBroken() && !op.Again {
+		return k.advanceAndReply(wire.Done)
+	}
 	k.dropRecord(p)
 	k.publish(*p, wire.Reply{Status: wire.Gone})
-	if ends := min(p.Fence+p.Turn, p.Deadline); p.countsFences() && ends > k.now {
+	var ends int64
+	if !p.Released {
+		ends = k.now + p.StopTime
+	}
+	if p.countsFences() {
+		ends = max(ends, p.Fence+p.Turn)
+	}
+	if ends = min(ends, p.Deadline); ends > k.now {
+		p.Broken = p.Broken || !p.Released
 		p.Released = true
 		p.Deadline = ends
 	} else {
@@ -304,15 +323,16 @@ func (k *Lock) dropRecord(p *Entry) {
 }
 
 func (k *Lock) forget(op *wire.Forget) wire.Reply {
-	p := k.live(op.Token)
-	if !p.isHolder() || p.Stamp != op.Stamp {
-		return k.advanceAndReply(wire.Done)
+	if p := k.live(op.Token); p.isHolder() && p.Stamp == op.Stamp {
+		if p.isRecord() {
+			k.dropRecord(p)
+			k.remove(op.Token)
+		} else if !p.Released {
+			p.Forgotten = true
+		}
 	}
-	if p.isRecord() {
-		k.dropRecord(p)
-		k.remove(op.Token)
-	} else if !p.Released {
-		p.Forgotten = true
+	if op.Rewrite {
+		k.stamp()
 	}
 	return k.advanceAndReply(wire.Done)
 }

@@ -25,7 +25,9 @@ type caller struct {
 	request    hold.Call
 	lease      *hold.Lease // nil until the call starts
 	inWithLock bool
-	outer      *caller // the outermost caller whose hold it shares, if it is nested
+	// sharedWhenMarked means that it was marked as lost while other leases were on its hold.
+	sharedWhenMarked bool
+	outer            *caller // the outermost caller whose hold it shares, if it is nested
 	// resumed means that the lease came from a handle.
 	resumed bool
 	// onReturn, unless nil, gets the outcome of the call, and then the caller does no work by itself.
@@ -38,7 +40,8 @@ type caller struct {
 	waiting                        *goroutine
 	mode                           wire.Mode // that it relies on
 	stopCause                      error
-	fence                          int64 // 0 until it has a lease
+	stoppedAt                      time.Duration // when it was first told to stop
+	fence                          int64         // 0 until it has a lease
 	// pending counts its method calls that have not returned yet.
 	pending int
 	// reported counts the events "acquired" that have had no event for their end.
@@ -67,6 +70,9 @@ func (w *world) newSpec() hold.Spec {
 	}
 	if w.chance(0.15) {
 		s.HeadStart = w.span(ms, 10*time.Second)
+	}
+	if w.chance(0.25) {
+		s.StopTime = w.span(ms, 5*time.Second).Truncate(ms)
 	}
 	switch kind := w.IntN(10); {
 	case kind < 3 && s.Mode != wire.Permits:
@@ -97,11 +103,14 @@ func (p *process) startCall() {
 
 func (c *client) newCaller(key string, s hold.Spec) *caller {
 	w := c.w
-	params := wire.Params{Mode: s.Mode, TTL: s.FirstTTL(), Client: c.name}
+	params := wire.Params{Mode: s.Mode, TTL: s.Stored(s.FirstTTL()), Client: c.name}
 	if s.Mode == wire.Permits {
 		params.Permits, params.Capacity = 1+w.Int64N(2), 3
 	}
 	s.Key, s.Params = key, params.Encode()
+	if s.StopTime > 0 {
+		s.Params += wire.Note(wire.NoteStop, strconv.FormatInt(s.StopTime.Microseconds(), 10))
+	}
 	if s.Turn > 0 {
 		s.Params += wire.Note(wire.NoteTurn, strconv.FormatInt(s.Turn.Microseconds(), 10))
 	}
@@ -116,20 +125,21 @@ func (c *caller) log(what string, err error) {
 }
 
 func (c *caller) acquireAtRandom() {
-	c.deadline, c.request.Waits = c.w.someDeadline(), c.w.chance(0.8)
+	c.deadline = c.w.someDeadline()
+	c.request.Wait = c.w.someWait()
 	if c.deadline > 0 {
 		c.request.Deadline = c.client.clock().Add(c.deadline - c.w.now)
 		c.request.WorkDeadline = c.request.Deadline
 	}
 	c.request.InBackground = c.request.Spec.Once && c.w.chance(0.3)
-	if c.request.Waits && c.w.chance(0.25) {
+	if c.waits() && c.w.chance(0.25) {
 		c.request.Note = wire.Note(wire.NoteHolds, pick(c.w, "one", "another"))
 	}
 	c.acquire()
 }
 
 func (c *caller) acquire() {
-	c.w.log(c.name, func() string { return fmt.Sprintf("asks: waits %t, %+v", c.request.Waits, *c.request.Spec) })
+	c.w.log(c.name, func() string { return fmt.Sprintf("asks: waits %t, %+v", c.waits(), *c.request.Spec) })
 	c.lease = c.client.table.Acquire(c.request)
 	c.take()
 }
@@ -232,6 +242,12 @@ func (c *caller) call(what string, task *hold.Task, onSuccess func()) {
 	})
 }
 
+func (w *world) someWait() hold.Wait {
+	return pick(w, hold.NoWait, hold.WaitForHolders, hold.WaitForHolders, hold.WaitForHolders, hold.WaitThroughOutage)
+}
+
+func (c *caller) waits() bool { return c.request.Wait != hold.NoWait }
+
 func (c *caller) enterWithLock() {
 	c.inWithLock = true
 	c.lease.EnterWithLock()
@@ -259,7 +275,7 @@ func (c *caller) extend() {
 
 func (c *caller) upgrade() {
 	w := c.w
-	task, err := c.lease.Upgrade(w.chance(0.8))
+	task, err := c.lease.Upgrade(w.someWait())
 	c.log("upgrade begins", err)
 	if err != nil {
 		return
@@ -340,6 +356,7 @@ func (c *caller) outermost() *caller {
 func (c *caller) markLost() {
 	if !c.w.healthy() && c.phase == holding && c.w.chance(0.3) {
 		c.w.note(c.name, "is marked as lost")
+		c.sharedWhenMarked = c.sharedWhenMarked || !c.status().Alone
 		c.lease.MarkLost(errMarkedLost)
 	}
 }
@@ -359,6 +376,9 @@ func (c *caller) unlock(then func(error)) {
 // Stop implements [hold.Holder].
 func (c *caller) Stop(cause error) {
 	c.log("must stop", cause)
+	if c.stopCause == nil {
+		c.stoppedAt = c.w.now
+	}
 	if c.stopCause == nil || errors.Is(c.stopCause, lockerr.ErrClosed) {
 		c.stopCause = cause
 	}

@@ -85,6 +85,9 @@ func (w *world) checkLeases() {
 		}
 		live = append(live, c)
 	}
+	for _, c := range w.callers {
+		c.checkStopTime(live)
+	}
 	for _, c := range w.combined {
 		c.checkHeld()
 	}
@@ -175,7 +178,7 @@ func (c *caller) checkTaken() {
 	if c.resumed {
 		return
 	}
-	longest := c.lock.server.clock() + c.request.Spec.TTL.Microseconds()
+	longest := c.lock.server.clock() + c.request.Spec.Stored(c.request.Spec.TTL).Microseconds()
 	// The readers of a turn have the hold together, so one of them may have extended it.
 	isFirst := c.fence == status.Stamp && (c.mode == wire.Exclusive || c.request.Spec.Turn == 0)
 	if h := c.lock.holder(status.Stamp); h != nil && !c.isExempt() && isFirst && h.Deadline > longest {
@@ -207,7 +210,7 @@ func (c *caller) checkSharedTurn(other *caller) {
 }
 
 func (c *caller) isWaiting() bool {
-	return c.phase == waiting && c.request.Waits && c.status().State == hold.Waiting && !c.client.draining
+	return c.phase == waiting && c.waits() && c.status().State == hold.Waiting && !c.client.draining
 }
 
 // checkOrder compares a caller that has got the lock with one that still waits.
@@ -215,7 +218,7 @@ func (c *caller) checkOrder(other *caller) {
 	mine := c.request
 	theirs := other.request
 	samePlace := other.client == c.client && *theirs.Spec == *mine.Spec && theirs.Note == mine.Note
-	if mine.Spec.Turn > 0 && mine.Waits && samePlace && other.startedAt < c.startedAt {
+	if mine.Spec.Turn > 0 && c.waits() && samePlace && other.startedAt < c.startedAt {
 		c.w.fail("%s overtakes %s in a turn", c.name, other.name)
 	}
 	sharesCalls := func(s *hold.Spec) bool { return s.Turn > 0 || s.Once }

@@ -42,7 +42,7 @@ type combinedLease struct {
 func (p *process) startCombinedCall() {
 	w, like := p.w, pick(p.w, p.w.specs...)
 	c := &combinedCaller{process: p, name: fmt.Sprint(p.name, "+", len(w.combined)), call: quorum.Call{Waits: w.chance(0.8)}}
-	c.spec = hold.Spec{Mode: pick(w, wire.Exclusive, wire.Exclusive, wire.Read), TTL: like.TTL, Renewal: true, MaxWaiters: like.MaxWaiters}
+	c.spec = hold.Spec{Mode: pick(w, wire.Exclusive, wire.Exclusive, wire.Read), TTL: like.TTL, Renewal: true, MaxWaiters: like.MaxWaiters, StopTime: like.StopTime}
 	w.combined = append(w.combined, c)
 	if len(w.servers) > 1 && w.chance(0.8) {
 		w.note(c.name, "asks for a majority")
@@ -108,7 +108,10 @@ func (l *combinedLease) newCall(client *client, key string) *caller {
 	spec := l.caller.spec
 	spec.TTL = pick(client.w, spec.TTL, spec.TTL, 3*spec.TTL) // Parts then expire at different times.
 	part := client.newCaller(key, spec)
-	part.request.Waits, l.calls = l.caller.call.Waits, append(l.calls, part)
+	if l.caller.call.Waits {
+		part.request.Wait = hold.WaitForHolders
+	}
+	l.calls = append(l.calls, part)
 	return part
 }
 

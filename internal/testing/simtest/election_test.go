@@ -46,7 +46,7 @@ func (e *election) run(c *client, length time.Duration, beforeResigning func()) 
 	if e.lastTerm == 0 && w.chance(0.3) && w.now < w.faultsEnd {
 		candidate.request.Spec.Replicas = wire.Replicas{Count: 1, Timeout: time.Second} // It may be granted the lock, and never lead.
 	}
-	candidate.request.Waits = true
+	candidate.request.Wait = hold.WaitForHolders
 	announce := func(error) { c.table.Query(wire.Call{Key: e.lock.key, Op: &wire.Announce{}}) }
 	candidate.onReturn = func(err error) {
 		if err != nil {

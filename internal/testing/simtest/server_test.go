@@ -30,7 +30,7 @@ type server struct {
 func newServer(w *world) *server {
 	s := &server{w: w, number: strconv.Itoa(len(w.servers)), tick: pick(w, us, us, us, 500*us), locks: map[string]*lock{}}
 	for _, key := range w.keys {
-		s.locks[key] = &lock{server: s, w: w, key: key, name: key + "@" + s.number, canceled: map[int64]cancellation{}, records: map[string]*recordLife{}}
+		s.locks[key] = &lock{server: s, w: w, key: key, name: key + "@" + s.number, canceled: map[int64]cancellation{}, brokenAt: map[int64]time.Duration{}, records: map[string]*recordLife{}}
 		w.locks = append(w.locks, s.locks[key])
 	}
 	return s
@@ -105,7 +105,8 @@ type lock struct {
 
 	// The rest is for the checks. canceled has the stamps of the grants that promise nothing any more.
 	canceled map[int64]cancellation
-	records  map[string]*recordLife // by the name of their runner
+	brokenAt map[int64]time.Duration // by stamp
+	records  map[string]*recordLife  // by the name of their runner
 	// forgotten has the stamps of the grants that were running when a Forget returned.
 	forgotten []int64
 	fences    []fenceUse
@@ -224,6 +225,9 @@ func (k *lock) breakSomeHold() {
 
 func (k *lock) breakHold(h model.Entry) {
 	k.w.log(k.name, func() string { return "breaks " + h.Token })
+	if k.canceled[h.Stamp] == 0 {
+		k.brokenAt[h.Stamp] = k.w.now
+	}
 	k.canceled[h.Stamp] = broken
 	k.apply(&wire.Break{Token: h.Token}, 0)
 }
