@@ -224,7 +224,8 @@ func WithReentry(r Reentry) Option {
 
 // WithReplicas makes grants, upgrades and renewals count only once n replicas have
 // them, which each may await for timeout (1 ms or more). A grant that they miss is
-// given back, with [ErrNotReplicated]. The default is 0 replicas.
+// given back, with [ErrNotReplicated]. The default is 0 replicas. For a safe failover,
+// n must count every replica, including those that cannot be promoted.
 func WithReplicas(n int, timeout time.Duration) Option {
 	return lockOption(func(s *settings) { s.replicas = wire.Replicas{Count: n, Timeout: timeout} })
 }

@@ -191,7 +191,7 @@ func (s *server) singleClient(a address) (redis.UniversalClient, error) {
 	}
 	rdb := redis.NewClient(options)
 	if s.proxy {
-		rdb.AddHook(withoutHello{})
+		rdb.AddHook(transport.WithoutHello{})
 	}
 	return rdb, nil
 }

@@ -18,8 +18,8 @@ type need struct {
 }
 
 var (
-	required = need{slog.LevelError, "commands", "lock calls fail"}
-	unneeded = need{slog.LevelInfo, "commands", "this deployment does not need that"}
+	required = need{level: slog.LevelError, topic: "commands", consequence: "lock calls fail"}
+	unneeded = need{level: slog.LevelInfo, topic: "commands", consequence: "this deployment does not need that"}
 )
 
 func (s *Server) needOf(command string) need {
@@ -31,25 +31,26 @@ func (s *Server) needOf(command string) need {
 	}
 	switch command {
 	case "PUBLISH", "SUBSCRIBE", "UNSUBSCRIBE":
-		return need{slog.LevelWarn, "pubsub", "waiters may have to poll"}
+		return need{level: slog.LevelWarn, topic: "pubsub", consequence: "waiters may have to poll"}
 	case "SPUBLISH", "SSUBSCRIBE", "SUNSUBSCRIBE":
-		return inCluster(need{slog.LevelWarn, "pubsub", "messages go to every node, which is slower"})
+		return inCluster(need{level: slog.LevelWarn, topic: "pubsub", consequence: "messages go to every node, which is slower"})
 	case "SET", "GET":
-		return need{slog.LevelWarn, "commands", "locks are slower"}
+		return need{level: slog.LevelWarn, topic: "commands", consequence: "locks are slower"}
 	case "SCAN":
-		return need{slog.LevelWarn, "commands", "List and Deadlocks fail"}
+		return need{level: slog.LevelWarn, topic: "commands", consequence: "List and Deadlocks fail"}
 	case "WAIT":
 		if s.Replicas > 0 {
 			return required
 		}
-		return need{slog.LevelWarn, "commands", "WithReplicas cannot be used"}
+		return need{level: slog.LevelWarn, topic: "commands", consequence: "WithReplicas cannot be used"}
 	case "ASKING":
 		if s.InCluster {
-			return need{slog.LevelError, "commands", "lock calls fail while their slot moves"}
+			return need{level: slog.LevelError, topic: "commands", consequence: "lock calls fail while their slot moves"}
 		}
-		return need{slog.LevelWarn, "commands", "locks are slower"} // It is how a script learns that thin locks are safe.
+		// ASKING is how a script learns that thin locks are safe.
+		return need{level: slog.LevelWarn, topic: "commands", consequence: "locks are slower"}
 	case "READONLY", "COMMAND", "CLUSTER":
-		return inCluster(need{slog.LevelWarn, "commands", "some options of the Cluster client fail"})
+		return inCluster(need{level: slog.LevelWarn, topic: "commands", consequence: "some options of the Cluster client fail"})
 	case "SELECT":
 		return unneeded // A client that needs it cannot even connect, and judgeCommands says so.
 	}
@@ -78,35 +79,50 @@ func (f failure) explain() (problem, remedy string) {
 	return "is denied", fmt.Sprintf("Add +%s to the user's ACL rule.", permission)
 }
 
-// states are the conditions in which a server refuses every lock. Each is known by the start of its error.
-var states = []struct{ text, problem, remedy string }{
-	{"OOM ", "The server's memory is full", "Raise maxmemory, or remove data."},
-	{"NOREPLICAS ", "The server has fewer replicas than min-replicas-to-write", "Start its replicas, or lower that setting."},
-	{"MISCONF ", "The server cannot save to its disk", "Repair the disk, or make room on it."},
-	{"READONLY You", "The server takes no writes", "Connect to the primary."},
-	{"LOADING ", "The server is still loading its data", "Check again later."},
-	{"BUSY ", "The server is busy with a script", "Wait for it, or use SCRIPT KILL."},
-	{"CLUSTERDOWN ", "The Cluster is down", "Start its missing nodes."},
+// A state is a condition in which a server refuses locks, whatever their commands. It is known by a part of its error.
+type state struct{ text, problem, remedy string }
+
+var states = []state{
+	{text: "OOM ", problem: "The server's memory is full", remedy: "Raise maxmemory, or remove data."},
+	{text: "NOREPLICAS ", problem: "The server has fewer replicas than min-replicas-to-write", remedy: "Start its replicas, or lower that setting."},
+	{text: "MISCONF ", problem: "The server cannot save to its disk", remedy: "Repair the disk, or make room on it."},
+	{text: "READONLY You", problem: "The server takes no writes", remedy: "Connect to the primary."},
+	{text: "LOADING ", problem: "The server is still loading its data", remedy: "Check again later."},
+	{text: "BUSY ", problem: "The server is busy with a script", remedy: "Wait for it, or use SCRIPT KILL."},
+	{text: "CLUSTERDOWN ", problem: "The Cluster is down", remedy: "Start its missing nodes, and assign every slot."},
 }
 
+// stateOf looks anywhere in the text of an error, because older servers put words of their own before an error in a script.
+func stateOf(text string) (state, bool) {
+	for _, s := range states {
+		if strings.Contains(text, s.text) {
+			return s, true
+		}
+	}
+	return state{}, false
+}
+
+func (s *Server) addState(state state) {
+	s.Add(slog.LevelError, "commands", "%s, so lock calls fail. %s", state.problem, state.remedy)
+}
+
+// judgeCommands adds a finding for each failure that matters, or only one if they have a common cause.
 func (s *Server) judgeCommands(failures []failure) {
-	for _, state := range states {
-		if slices.ContainsFunc(failures, func(f failure) bool { return strings.Contains(f.text, state.text) }) {
-			s.Add(slog.LevelError, "commands", "%s, so lock calls fail. %s", state.problem, state.remedy)
+	for _, f := range failures {
+		if state, found := stateOf(f.text); found {
+			s.addState(state)
 			return
 		}
 	}
-	// A client that cannot select its database gets that error for every command.
-	if i := slices.IndexFunc(failures, func(f failure) bool { return f.command == "EVALSHA" }); i >= 0 {
-		if name := deniedName.FindStringSubmatch(failures[i].text); name != nil && name[1] != "evalsha" {
-			s.Add(slog.LevelError, "commands", "%s is denied, so no connection works. Add +%s to the user's ACL rule.", strings.ToUpper(name[1]), name[1])
-			return
-		}
+	if name := deniedAtConnect(failures); name != "" {
+		s.Add(slog.LevelError, "commands", "%s is denied, so no connection works. Add +%s to the user's ACL rule.", strings.ToUpper(name), name)
+		return
 	}
 	for _, f := range failures {
-		n, isDenied := s.needOf(f.command), denied.MatchString(f.text)
+		n := s.needOf(f.command)
 		// Only a denial says anything about these. A server may also refuse them because it is no Cluster, or in a script.
-		if !isDenied && (n == unneeded || slices.Contains([]string{"ASKING", "READONLY", "COMMAND", "CLUSTER"}, f.command)) {
+		onlyDenialCounts := n == unneeded || slices.Contains([]string{"ASKING", "READONLY", "COMMAND", "CLUSTER"}, f.command)
+		if onlyDenialCounts && !denied.MatchString(f.text) {
 			continue
 		}
 		problem, remedy := f.explain()
@@ -116,4 +132,18 @@ func (s *Server) judgeCommands(failures []failure) {
 			s.Add(n.level, n.topic, "%s %s, so %s. %s", f.command, problem, n.consequence, remedy)
 		}
 	}
+}
+
+// deniedAtConnect returns the command that go-redis needs for a new connection and may not run, such as select.
+// Every command then fails with that denial. So it shows as a failure of EVALSHA that names another command.
+func deniedAtConnect(failures []failure) string {
+	for _, f := range failures {
+		if f.command != "EVALSHA" {
+			continue
+		}
+		if name := deniedName.FindStringSubmatch(f.text); name != nil && name[1] != "evalsha" {
+			return name[1]
+		}
+	}
+	return ""
 }

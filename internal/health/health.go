@@ -2,6 +2,7 @@
 package health
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,8 +19,10 @@ import (
 
 // A Finding is explained in package interlock.
 type Finding struct {
-	Level                  slog.Level
-	Topic, Server, Message string
+	Level   slog.Level
+	Topic   string
+	Server  string
+	Message string
 }
 
 // A Server is one primary, and what the client expects of it.
@@ -27,8 +30,11 @@ type Server struct {
 	Addr string
 	// Client is the user's, which routes Key to this server. Node reaches the server directly. Outside a Cluster they are the same.
 	Client, Node redis.UniversalClient
-	InCluster    bool
-	// Key is an unused key under the client's prefix. It is empty if no lock can be on this server.
+	// Options say how Node connects. They are nil if the kind of client is not known.
+	Options   *redis.Options
+	InCluster bool
+	Prefix    string
+	// Key is an unused key under the prefix. It is empty if no lock is to be tried on this server.
 	Key      string
 	TTL      time.Duration
 	Replicas int
@@ -38,18 +44,24 @@ type Server struct {
 
 // Add adds a finding.
 func (s *Server) Add(level slog.Level, topic, format string, args ...any) {
-	s.Findings = append(s.Findings, Finding{level, topic, s.Addr, fmt.Sprintf(format, args...)})
+	s.Findings = append(s.Findings, Finding{Level: level, Topic: topic, Server: s.Addr, Message: fmt.Sprintf(format, args...)})
 }
 
-// CanLock reports whether a scratch lock may be taken. If a command fails, its key might be left behind.
+// CanLock reports whether a scratch key may be stored. If a command fails, or
+// the next connection may reach another server, the key might be left behind.
 func (s *Server) CanLock() bool {
-	return s.Key != "" && !slices.ContainsFunc(s.Findings, func(f Finding) bool { return f.Level == slog.LevelError && f.Topic == "commands" })
+	for _, f := range s.Findings {
+		if f.Level == slog.LevelError && slices.Contains([]string{"commands", "server"}, f.Topic) {
+			return false
+		}
+	}
+	return s.Key != ""
 }
 
 // Examine adds what can be found without taking a lock. It fails if the server does not answer, or does not accept the password.
 func (s *Server) Examine(ctx context.Context) error {
 	if s.Key != "" {
-		if err := s.tryCommands(ctx); err != nil {
+		if err := s.tryServer(ctx); err != nil {
 			return err
 		}
 	}
@@ -57,23 +69,56 @@ func (s *Server) Examine(ctx context.Context) error {
 	return nil
 }
 
+// tryServer first makes sure that keys and connections reach the right server, and stops if they do not.
+// What the commands then showed would depend on chance: on the scratch key, or on the connection that they got.
+func (s *Server) tryServer(ctx context.Context) error {
+	// A hook may change the key, and the new connections have no hooks.
+	keyInRedis, err := s.Client.Eval(ctx, "return KEYS[1]", []string{s.Key}).Text()
+	if err != nil && !isReply(err) {
+		return err
+	}
+	if !s.InCluster { // For a Cluster's client, ExamineCluster has done this.
+		s.tryRouting(ctx)
+	}
+	if !s.CanLock() {
+		return nil
+	}
+	unchecked := s.tryNewConnections(ctx, cmp.Or(keyInRedis, s.Key))
+	if !s.CanLock() {
+		return nil
+	}
+	if err := s.tryCommands(ctx); err != nil {
+		return err
+	}
+	// A missing command also stops the check of the connections, and has been reported by now.
+	if unchecked != nil && s.CanLock() {
+		s.Add(slog.LevelWarn, "server", "Whether all connections reach the same server could not be checked (%.200s). "+
+			"Check for yourself that no balancer spreads them over several.", unchecked)
+	}
+	return nil
+}
+
+// isReply reports whether err is the answer of a server that has accepted the password.
 func isReply(err error) bool {
 	var reply redis.Error
 	return errors.As(err, &reply) && !redis.IsAuthError(err)
 }
 
+// tryCommands tries each command that the library needs, in a way that stores nothing.
 func (s *Server) tryCommands(ctx context.Context) error {
 	var failures []failure
 	try := func(command string, err error) {
 		if err != nil {
-			failures = append(failures, failure{command, err.Error()})
+			failures = append(failures, failure{command: command, text: err.Error()})
 		}
 	}
-	// No script has this hash. The first call may have to connect, so the fastest of three is the round trip.
-	roundTrip, err := time.Hour, error(nil)
+	// No script has this hash, so a server that works says NOSCRIPT. The fastest of three calls is the round trip.
+	roundTrip := time.Hour
+	var err error
 	for range 3 {
 		start := time.Now()
-		if err = s.Client.EvalSha(ctx, strings.Repeat("0", 40), []string{s.Key}).Err(); !isReply(err) {
+		err = s.Client.EvalSha(ctx, strings.Repeat("0", 40), []string{s.Key}).Err()
+		if !isReply(err) {
 			return err
 		}
 		roundTrip = min(roundTrip, time.Since(start))
@@ -83,6 +128,7 @@ func (s *Server) tryCommands(ctx context.Context) error {
 	}
 	s.judgeRoundTrip(roundTrip)
 
+	// The script publishes a message, so the subscription comes first.
 	pubsub := s.Node.Subscribe(ctx)
 	defer pubsub.Close()
 	subscribeErr := confirmed(ctx, pubsub, pubsub.Subscribe(ctx, s.Key))
@@ -94,11 +140,12 @@ func (s *Server) tryCommands(ctx context.Context) error {
 		return err
 	}
 	try("EVAL", err)
+	// The reply has the key, the time, and then the name and the error of each command that failed.
 	if len(reply) >= 2 {
 		now, _ := strconv.ParseInt(reply[1], 10, 64) // It is 0 without TIME.
 		s.judgeClock(now, start, time.Now())
 		for pair := range slices.Chunk(reply[2:], 2) {
-			failures = append(failures, failure{pair[0], pair[1]})
+			failures = append(failures, failure{command: pair[0], text: pair[1]})
 		}
 		if subscribeErr == nil && !slices.Contains(reply, "PUBLISH") {
 			s.judgeMessages(reply[0], confirmed(ctx, pubsub, nil))
@@ -139,7 +186,8 @@ func (s *Server) judgeMessages(keyInRedis string, delivery error) {
 }
 
 func (s *Server) judgeRoundTrip(d time.Duration) {
-	if d = d.Round(10 * time.Microsecond); d > s.TTL/10 {
+	d = d.Round(10 * time.Microsecond)
+	if d > s.TTL/10 {
 		s.Add(slog.LevelWarn, "latency", "A round trip takes %v, so a few slow renewals lose a lease of %v. Set a TTL of at least %v.", d, s.TTL, 20*d)
 	} else {
 		s.Add(slog.LevelInfo, "latency", "A round trip takes %v.", d)
@@ -152,7 +200,9 @@ func (s *Server) judgeClock(micros int64, from, to time.Time) {
 		return
 	}
 	clock := time.UnixMicro(micros)
-	if off := max(from.Sub(clock), clock.Sub(to)); off > time.Second {
+	// Only the distance from that interval counts, so a slow round trip does not look like a wrong clock.
+	off := max(from.Sub(clock), clock.Sub(to))
+	if off > time.Second {
 		s.Add(slog.LevelWarn, "clock", "The server's clock is %v away from this machine's. If the servers' clocks differ as much, "+
 			"a failover can end leases early or lower the fences. Synchronise the clocks.", off.Round(100*time.Millisecond))
 	} else {

@@ -29,9 +29,9 @@ func (s *Server) readInfo(text string, err error) {
 		topic, field, advice string
 		judge                func(map[string]string)
 	}{
-		{"eviction", "maxmemory_policy", "that maxmemory-policy is noeviction", s.judgeEviction},
-		{"persistence", "aof_enabled", "whether a restart keeps the data", s.judgePersistence},
-		{"replicas", "connected_slaves", "whether it fails over to replicas", s.judgeReplicas},
+		{topic: "eviction", field: "maxmemory_policy", advice: "that maxmemory-policy is noeviction", judge: s.judgeEviction},
+		{topic: "persistence", field: "aof_enabled", advice: "whether a restart keeps the data", judge: s.judgePersistence},
+		{topic: "replicas", field: "connected_slaves", advice: "whether it fails over to replicas", judge: s.judgeReplicas},
 	} {
 		if info[c.field] == "" {
 			s.Add(slog.LevelWarn, c.topic, "This could not be checked, because %s. Check for yourself %s.", why, c.advice)
@@ -42,16 +42,25 @@ func (s *Server) readInfo(text string, err error) {
 }
 
 func (s *Server) judgeKind(info map[string]string) {
-	name, version := cmp.Or(info["server_name"], "redis"), cmp.Or(info["valkey_version"], info["redis_version"], "of an unknown version")
+	// Valkey has fields of its own, and keeps an old redis_version for the sake of clients.
+	name := cmp.Or(info["server_name"], "redis")
+	version := cmp.Or(info["valkey_version"], info["redis_version"], "of an unknown version")
 	mode := cmp.Or(info["server_mode"], info["redis_mode"], "unknown")
 	switch {
 	case mode == "sentinel":
 		s.Add(slog.LevelError, "server", "The server is a Sentinel, which stores no locks. Use redis.NewFailoverClient.")
 	case info["role"] == "slave":
 		s.Add(slog.LevelError, "server", "The server is a replica, which takes no writes. Connect to its primary.")
-	case mode == "cluster" && !s.InCluster:
+	case info["role"] == "active-replica":
+		s.Add(slog.LevelError, "server", "The server is an active replica. Its peers grant locks too, so two clients can hold the same one. "+
+			"Set active-replica no, and connect to the one primary.")
+	case info["garnet_version"] != "" || strings.EqualFold(name, "garnet"):
+		s.Add(slog.LevelWarn, "server", "The server is Garnet, whose flags could not be checked. Start it with --lua and --lua-transaction-mode. "+
+			"Without the second, scripts are not atomic, and a lock can have two holders.")
+	case mode == "cluster" && !s.InCluster && s.CanLock():
+		// No key was redirected, so this may be a proxy that routes by itself, or a Cluster of one node.
 		s.Add(slog.LevelWarn, "server", "The server is a node of a Cluster, and the client does not seem to be. "+
-			"Locks on other nodes fail, and those nodes were not checked. Use redis.NewClusterClient.")
+			"Locks fail if their slots move, and other nodes were not checked. Use redis.NewClusterClient.")
 	default:
 		s.Add(slog.LevelInfo, "server", "The server is %s %s, in the mode %s.", name, version, mode)
 	}
@@ -78,7 +87,10 @@ func (s *Server) judgePersistence(info map[string]string) {
 }
 
 func (s *Server) judgeReplicas(info map[string]string) {
-	switch connected, _ := strconv.Atoi(info["connected_slaves"]); {
+	// Every replica counts, also one that can never be promoted. WAIT counts it too,
+	// so its acknowledgement could stand in for that of the replica that takes over.
+	connected, _ := strconv.Atoi(info["connected_slaves"])
+	switch {
 	case connected < s.Replicas:
 		s.Add(slog.LevelError, "replicas", "Connected replicas: %d. WithReplicas waits for %d, so lock calls fail. Add replicas, or wait for fewer.", connected, s.Replicas)
 	case connected > s.Replicas:

@@ -57,3 +57,6 @@ func suffixFor(channel, key string) string {
 	withZeros := checksum(checksum(0, channel), "\x00\x00\x00") % slots
 	return suffixes()[withZeros^slotOf(key)]
 }
+
+// TagFor returns a hash tag, with its braces, that puts a key into the slot.
+func TagFor(slot int) string { return "{" + suffixes()[uint16(slot)%slots] + "}" }

@@ -1,4 +1,4 @@
-package main
+package transport
 
 import (
 	"context"
@@ -6,17 +6,20 @@ import (
 	"github.com/redis/go-redis/v9"
 )
 
-// withoutHello is a hook that answers HELLO as an old server would, because twemproxy closes the
+// WithoutHello is a hook that answers HELLO as an old server would, because twemproxy closes the
 // connection on that command. go-redis then continues with AUTH and RESP2.
-type withoutHello struct{}
+type WithoutHello struct{}
 
-func (withoutHello) DialHook(next redis.DialHook) redis.DialHook { return next }
+// DialHook implements redis.Hook.
+func (WithoutHello) DialHook(next redis.DialHook) redis.DialHook { return next }
 
-func (withoutHello) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+// ProcessPipelineHook implements redis.Hook.
+func (WithoutHello) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
 	return next
 }
 
-func (withoutHello) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+// ProcessHook implements redis.Hook.
+func (WithoutHello) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
 	return func(ctx context.Context, cmd redis.Cmder) error {
 		if cmd.Name() == "hello" {
 			return unknownCommand{}
