@@ -21,6 +21,8 @@
 // invalid_argument, wrong_kind_of_key, run_failed, context_canceled, context_deadline_exceeded,
 // redis for an error of the server or the connection, and _OTHER for anything else.
 //
+// Names and the texts of errors are cut at 1 KiB, and bytes that are not UTF-8 are replaced.
+//
 // This package records no results. But go-redis's redisotel puts the arguments of each command into its span,
 // and those include the results of a Once and the tokens. Give it redisotel.WithDBStatement(false).
 //
@@ -96,7 +98,8 @@ func Observer(opts ...Option) func(context.Context, interlock.Event) {
 	if c.meters == nil {
 		c.meters = otel.GetMeterProvider()
 	}
-	o, meter := &observer{label: c.label, tracer: c.tracers.Tracer(scope)}, c.meters.Meter(scope)
+	o := &observer{label: c.label, tracer: c.tracers.Tracer(scope)}
+	meter := c.meters.Meter(scope)
 	seconds := metric.WithUnit("s")
 	// Jobs last from milliseconds to an hour.
 	buckets := metric.WithExplicitBucketBoundaries(.001, .005, .01, .05, .1, .5, 1, 5, 15, 60, 300, 900, 3600)
@@ -170,14 +173,25 @@ func (o *observer) span(ctx context.Context, name string, length time.Duration, 
 	}
 	span.SetAttributes(outcome(e)...)
 	if e.Err != nil && !busy(e.Err) {
-		span.SetStatus(codes.Error, e.Err.Error())
+		span.SetStatus(codes.Error, exportable(e.Err.Error()))
 	}
 	span.End(trace.WithTimestamp(e.Time))
 }
 
-// text converts any bytes to valid UTF-8, because an exporter may drop a whole batch for one invalid string.
+// maxText is how many bytes of a text are exported.
+const maxText = 1024
+
+// exportable returns a short text in valid UTF-8. Every text that comes from the user or from Redis must pass through it,
+// because an exporter drops a whole batch, with the application's own spans, if one string is invalid or the batch is too large.
+func exportable(value string) string {
+	if len(value) > maxText {
+		value = value[:maxText] + "…"
+	}
+	return strings.ToValidUTF8(value, "\uFFFD")
+}
+
 func text(key, value string) attribute.KeyValue {
-	return attribute.String(key, strings.ToValidUTF8(value, "\uFFFD"))
+	return attribute.String(key, exportable(value))
 }
 
 // outcome says how a wait or a hold ended.
@@ -192,10 +206,14 @@ func outcome(e interlock.Event) []attribute.KeyValue {
 // busy reports whether err is the ordinary answer to a call that does not wait. The error of a wait
 // that timed out also matches its context's error.
 func busy(err error) bool {
-	return errors.Is(err, interlock.ErrLocked) && !errors.Is(err, interlock.ErrRunFailed) &&
-		!errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, context.Canceled)
+	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) {
+		return false
+	}
+	// The function of a Once may itself have returned ErrLocked, from some other lock.
+	return errors.Is(err, interlock.ErrLocked) && !errors.Is(err, interlock.ErrRunFailed)
 }
 
+// errorType gives an error one of a few fixed values, as a metric needs. Each is the text of a known error, with underscores.
 func errorType(err error) attribute.KeyValue {
 	for _, known := range []error{
 		interlock.ErrRunFailed, // This one is first, because it wraps whatever the function returned.
