@@ -100,7 +100,8 @@ func (s *server) newClient(t testing.TB, opts []interlock.ClientOption) *interlo
 // letCallsReturn gives the calls that Close has ended, such as an Election's Run, a moment to clean
 // up. synctest stops its clock after the test, and panics if a goroutine is still waiting then.
 func letCallsReturn() {
-	if inBubble := time.Now().Year() < 2020; inBubble { // Its clock starts in 2000.
+	// synctest has no function that says whether it is in use, but its clock starts in 2000.
+	if inBubble := time.Now().Year() < 2020; inBubble {
 		time.Sleep(100 * time.Millisecond)
 	}
 }

@@ -23,7 +23,7 @@ func (l *link) connect() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return linkConn{conn, l}, nil
+	return linkConn{Conn: conn, link: l}, nil
 }
 
 // A linkConn passes nothing during an outage.

@@ -1,7 +1,6 @@
 package quorum
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"time"
@@ -15,7 +14,8 @@ import (
 // a contender that has a minority gives it up from time to time: it queues again with its ticket, and then
 // releases its part. The earliest contender gets its own parts back, and those of the others too.
 const (
-	firstRequeue, maxRequeue = 20 * time.Millisecond, time.Second
+	firstRequeue = 20 * time.Millisecond
+	maxRequeue   = time.Second
 	// tieTimeout is how long TryLock waits for a silent server whose vote would decide.
 	tieTimeout = 250 * time.Millisecond
 	// retryPause is about how long a vote waits before it asks a server again after an error.
@@ -86,7 +86,9 @@ type Step[P comparable] struct {
 
 // OnQueued is called when the call to a server has joined its queue.
 func (v *Vote[P]) OnQueued(server int) {
-	v.servers[server].state, v.servers[server].err = callQueued, nil
+	s := &v.servers[server]
+	s.state = callQueued
+	s.err = nil
 }
 
 // OnReturn is called when the call to a server has returned a part or an error. It returns
@@ -94,10 +96,13 @@ func (v *Vote[P]) OnQueued(server int) {
 func (v *Vote[P]) OnReturn(now time.Time, server int, part P, err error) (release, late P) {
 	var none P
 	s := &v.servers[server]
-	s.state, s.err, s.retryAt = noCall, err, now.Add(v.env.Jitter(retryPause))
+	s.state = noCall
+	s.err = err
+	s.retryAt = now.Add(v.env.Jitter(retryPause))
 	switch {
 	case !v.finished:
-		release, s.part = s.part, part
+		release = s.part // It still has one if it was queueing again.
+		s.part = part
 	case s.part != none: // The part that it was giving up belongs to the lease now.
 		release = part
 	default:
@@ -122,8 +127,8 @@ func (v *Vote[P]) Finish() (parts []P) {
 // return, because only those know whether they were waiting behind another library's lock, which has no queue.
 func (v *Vote[P]) Canceled(ctxErr error) error {
 	for _, s := range v.servers {
-		if errors.Is(s.err, lockerr.ErrLocked) {
-			v.call.Locked = cmp.Or(v.call.Locked, lockerr.ErrLocked)
+		if v.call.Locked == nil && errors.Is(s.err, lockerr.ErrLocked) {
+			v.call.Locked = lockerr.ErrLocked
 		}
 	}
 	return lockerr.Join(v.call.Locked, ctxErr)
@@ -133,24 +138,36 @@ func (v *Vote[P]) Canceled(ctxErr error) error {
 func (v *Vote[P]) Step(now time.Time) (step Step[P]) {
 	var none P
 	var t tally
-	var expired error
+	var expired error // why the first part that has stopped did so
 	requeuing := !v.requeueAt.IsZero() && !now.Before(v.requeueAt)
 	for i := range v.servers {
-		s, action := &v.servers[i], Action[P]{Server: i}
-		if s.part != none && (s.state == callQueued || v.env.StopCause(s.part) != nil) {
-			expired, action.Release, s.part = cmp.Or(expired, v.env.StopCause(s.part)), s.part, none
+		s := &v.servers[i]
+		action := Action[P]{Server: i}
+		if s.part != none {
+			stopCause := v.env.StopCause(s.part)
+			if expired == nil {
+				expired = stopCause
+			}
+			// A part is given up only once the new call has its place in the
+			// queue. Otherwise the server could grant the lock to a later contender.
+			if stopCause != nil || s.state == callQueued {
+				action.Release = s.part
+				s.part = none
+			}
 		}
-		mayRetry := s.err == nil || v.call.Waits && !v.env.IsPermanent(s.err) && !now.Before(s.retryAt)
-		action.Call = s.state == noCall && (s.part == none && mayRetry || s.part != none && requeuing)
-		if action.Call {
-			s.state, s.silentSince = calling, now.Add(-v.env.Silence(i))
+		if v.shouldCall(now, s, requeuing) {
+			action.Call = true
+			s.state = calling
+			s.silentSince = now.Add(-v.env.Silence(i))
 		}
 		if action.Call || action.Release != none {
 			step.Actions = append(step.Actions, action)
 		}
 		v.count(&t, s)
 	}
-	v.call.Locked = cmp.Or(t.refusal, v.call.Locked)
+	if t.refusal != nil {
+		v.call.Locked = t.refusal
+	}
 	if expired != nil {
 		step.Err = v.call.Check(Restart(expired), nil)
 	}
@@ -163,9 +180,23 @@ func (v *Vote[P]) Step(now time.Time) (step Step[P]) {
 	case !step.WakeAt.After(now):
 		step.Outcome = Won
 	case t.failed > 0 && step.WakeAt.Sub(now) > retryPause:
-		step.WakeAt = now.Add(retryPause)
+		step.WakeAt = now.Add(retryPause) // In time to ask the failed servers again.
 	}
 	return step
+}
+
+// shouldCall reports whether a server is to be asked for a part now.
+func (v *Vote[P]) shouldCall(now time.Time, s *server[P], requeuing bool) bool {
+	var none P
+	switch {
+	case s.state != noCall:
+		return false
+	case s.part != none:
+		return requeuing
+	case s.err == nil:
+		return true
+	}
+	return v.call.Waits && !v.env.IsPermanent(s.err) && !now.Before(s.retryAt)
 }
 
 // A tally counts the servers by their latest answers.
@@ -182,14 +213,19 @@ func (v *Vote[P]) count(t *tally, s *server[P]) {
 	case s.part != none:
 		t.granted++
 	case s.state == callQueued || errors.Is(s.err, lockerr.ErrLocked):
-		t.refused, t.refusal = t.refused+1, cmp.Or(s.err, t.refusal, lockerr.ErrLocked)
+		t.refused++
+		// A call that is still queued has no error. One that has returned says who has the lock.
+		if s.err != nil {
+			t.refusal = s.err
+		} else if t.refusal == nil {
+			t.refusal = lockerr.ErrLocked
+		}
 	case s.err != nil:
 		t.failed++
 		if v.env.IsPermanent(s.err) || errors.Is(s.err, lockerr.ErrQueueFull) {
 			t.unusable++
 		}
-		// A duplicate server is reported first. Then comes an error that may end by itself, so that callers try again.
-		if t.failure == nil || errors.Is(s.err, lockerr.ErrDuplicateServer) || v.env.IsPermanent(t.failure) && !errors.Is(t.failure, lockerr.ErrDuplicateServer) {
+		if v.isBetterToReport(s.err, t.failure) {
 			t.failure = s.err
 		}
 	case s.silentSince.After(t.silentSince):
@@ -197,10 +233,25 @@ func (v *Vote[P]) count(t *tally, s *server[P]) {
 	}
 }
 
+// isBetterToReport reports whether err should replace the failure that has been chosen so far. A duplicate
+// server is reported first. Then comes an error that may end by itself, so that callers try again.
+func (v *Vote[P]) isBetterToReport(err, chosen error) bool {
+	if chosen == nil || errors.Is(err, lockerr.ErrDuplicateServer) {
+		return true
+	}
+	return v.env.IsPermanent(chosen) && !errors.Is(chosen, lockerr.ErrDuplicateServer)
+}
+
 // decide returns an error if the vote is lost. Otherwise it returns until when the vote must go on, which is not after now if it is won.
 func (v *Vote[P]) decide(now time.Time, t tally, requeuing bool) (until time.Time, err error) {
-	need, waits := len(v.servers)/2+1, v.call.Waits
-	spare := len(v.servers) - need
+	need := len(v.servers)/2 + 1
+	spare := len(v.servers) - need // how many servers a majority can do without
+	waits := v.call.Waits
+	// Like a call on one server, a vote waits through an outage only if it knows that others have the lock, or its wait is limited.
+	mayOutlastOutage := v.call.Locked != nil || v.call.OutlastsOutage
+	waitsThroughOutage := waits && mayOutlastOutage
+	// The silent servers no longer matter much if a majority has answered, and not at all if there are none.
+	heardEnough := t.granted+t.refused >= need || t.silentSince.IsZero()
 	switch {
 	case errors.Is(t.failure, lockerr.ErrDuplicateServer):
 		return now, t.failure
@@ -208,18 +259,21 @@ func (v *Vote[P]) decide(now time.Time, t tally, requeuing bool) (until time.Tim
 		return t.silentSince.Add(hold.CleanupWait), nil
 	case t.granted >= need:
 		return now, nil
-	case t.unusable > spare, t.failed > spare && (!waits || (v.call.Locked == nil && !v.call.OutlastsOutage)):
+	case t.unusable > spare, t.failed > spare && !waitsThroughOutage:
 		return now, fmt.Errorf("no majority: %d of %d servers failed: %w", t.failed, len(v.servers), t.failure)
 	case !waits && t.refused > spare:
 		return now, t.refusal
-	case !waits && t.refused > 0 && (t.granted+t.refused >= need || t.silentSince.IsZero()):
+	case !waits && t.refused > 0 && heardEnough:
+		// A silent server could still give TryLock its majority, but it may be down. So it gets only a short time.
 		if until = t.silentSince.Add(tieTimeout); until.After(now) {
 			return until, nil
 		}
 		return now, t.refusal
 	case waits && t.granted > 0 && t.refused > 0:
+		// The vote is split. The pause doubles, so that a long wait behind a holder costs few requests.
 		if requeuing || v.requeueAt.IsZero() {
-			v.requeueAt, v.requeuePause = now.Add(v.env.Jitter(v.requeuePause)), min(2*v.requeuePause, maxRequeue)
+			v.requeueAt = now.Add(v.env.Jitter(v.requeuePause))
+			v.requeuePause = min(2*v.requeuePause, maxRequeue)
 		}
 		return v.requeueAt, nil
 	}

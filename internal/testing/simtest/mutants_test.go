@@ -39,7 +39,7 @@ var mutants = []struct{ name, file, right, wrong string }{
 	{"a deadline counts from the stamp", "testing/model/model.go", "min(k.now+p.TTL, limit)", "min(p.Stamp+p.TTL, limit)"},
 	{"Close releases under WithLock", "hold/close.go", "if !l.InWithLock {", "if l.state != Ended {"},
 	{"a combined lease has the deadline of its latest part", "quorum/lease.go", "[len(parts)-l.Need]", "[len(parts)-1]"},
-	{"a split vote is never given up", "quorum/vote.go", " || s.part != none && requeuing", ""},
+	{"a split vote is never given up", "quorum/vote.go", "return requeuing", "return false"},
 	{"an observer never reads again", "leader/leader.go", "w.latestRead <= o.seenRead ||", "o.yieldedTerm > 0 ||"},
 }
 
