@@ -21,7 +21,10 @@ const maxCommandArgs = 7000
 // Do runs one Redis command, but only if Redis still has this lease as a live
 // holder. So a holder that was paused cannot overwrite the work of the next one.
 //
-//	err := lease.Do(ctx, "SET", "{account:7}:balance", balance+10).Err()
+//	err := lease.Do(ctx, "SET", "{account:7}:status", "closed").Err()
+//
+// If the new value depends on the old one, read that through the lease too, since a plain read may
+// come from a replica. docs/data.md shows how to make such a change safe to retry.
 //
 // The command's only key must be its first argument, as a string or a []byte. It may have up
 // to 7,000 arguments. For several keys or commands use [Lease.Eval], whose rules apply here too.

@@ -20,6 +20,7 @@ import (
 type store struct {
 	mu             sync.Mutex
 	balance, fence int64
+	applied        map[string]bool // the ids of the changes that are in the balance
 }
 
 var errStale = errors.New("refused")
@@ -35,18 +36,23 @@ func (s *store) claim(fence int64) (int64, error) {
 	return s.balance, nil
 }
 
-func (s *store) write(fence, balance int64) error {
+// write stores a balance, unless the change is in it already. So a caller may repeat a change after any error,
+// even one that came after the write, such as ErrLeaseLost from WithLock.
+func (s *store) write(fence int64, changeID string, balance int64) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if fence != s.fence {
 		return errStale
 	}
-	s.balance = balance
+	if !s.applied[changeID] {
+		s.applied[changeID] = true
+		s.balance = balance
+	}
 	return nil
 }
 
 // add must be called under the lock. It calls meanwhile between its read and its write.
-func add(ctx context.Context, s *store, amount int64, meanwhile func()) error {
+func add(ctx context.Context, s *store, changeID string, amount int64, meanwhile func()) error {
 	fence, err := interlock.Fence(ctx, "example:balance")
 	if err != nil {
 		return err
@@ -56,13 +62,13 @@ func add(ctx context.Context, s *store, amount int64, meanwhile func()) error {
 		return err
 	}
 	meanwhile()
-	return s.write(fence, balance+amount)
+	return s.write(fence, changeID, balance+amount)
 }
 
 func main() {
 	locks := interlock.New(connect())
 	defer locks.Close()
-	s := &store{balance: 100}
+	s := &store{balance: 100, applied: map[string]bool{}}
 
 	// Without renewal, a lease expires as that of a paused process does.
 	paused, err := locks.Mutex("example:balance", interlock.WithTTL(time.Second), interlock.WithRenewal(false)).Lock(context.Background())
@@ -70,9 +76,9 @@ func main() {
 		log.Print(err)
 		return
 	}
-	err = add(paused.Context(), s, 10, func() {
+	err = add(paused.Context(), s, "deposit 1", 10, func() {
 		err := locks.Mutex("example:balance").WithLock(context.Background(), func(ctx context.Context) error {
-			return add(ctx, s, 1, func() {})
+			return add(ctx, s, "deposit 2", 1, func() {})
 		})
 		fmt.Println("the next holder's write:", err)
 	})

@@ -44,7 +44,8 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		receipt, err := h.pay(ctx, key, order)
 		return append(hash[:], receipt...), err
 	})
-	switch receipt, sameOrder := bytes.CutPrefix(record, hash[:]); {
+	receipt, sameOrder := bytes.CutPrefix(record, hash[:])
+	switch {
 	case err != nil:
 		http.Error(w, "try again with the same key", http.StatusServiceUnavailable)
 	case !sameOrder:
@@ -58,7 +59,7 @@ func main() {
 	locks := interlock.New(connect())
 	defer func() { _ = locks.Shutdown(context.Background()) }() // Unlike Close, it lets payments in progress finish.
 	impatient, disconnect := context.WithCancel(context.Background())
-	server := httptest.NewServer(handler{locks, func(ctx context.Context, _ string, order []byte) ([]byte, error) {
+	server := httptest.NewServer(handler{locks: locks, pay: func(ctx context.Context, _ string, order []byte) ([]byte, error) {
 		fmt.Printf("paying %s\n", order)
 		disconnect()
 		select {

@@ -19,7 +19,8 @@ type document struct {
 	Text  string `json:"text"`
 }
 
-// claimDocument is claim for a document. The name of its lock is its id.
+// claimDocument is claim for a document. The name of its lock is its id. It also creates a
+// missing document, which works only because the INSERT has a value for every column.
 func claimDocument(ctx context.Context, db *pgxpool.Pool, id string) (d document, err error) {
 	fence, err := interlock.Fence(ctx, id)
 	if err != nil {
@@ -36,10 +37,12 @@ func claimDocument(ctx context.Context, db *pgxpool.Pool, id string) (d document
 	return d, err
 }
 
-func saveDocument(ctx context.Context, db *pgxpool.Pool, id string, d document) error {
-	result, err := db.Exec(ctx, `UPDATE documents SET body = $3 WHERE id = $1 AND (body->>'fence')::bigint = $2`, id, d.Fence, d)
-	if err == nil && result.RowsAffected() == 0 {
-		return errStale
-	}
-	return err
+func saveDocument(ctx context.Context, db *pgxpool.Pool, changeID, id string, d document) error {
+	return changeOnce(ctx, db, changeID, func(tx pgx.Tx) error {
+		result, err := tx.Exec(ctx, `UPDATE documents SET body = $3 WHERE id = $1 AND (body->>'fence')::bigint = $2`, id, d.Fence, d)
+		if err == nil && result.RowsAffected() == 0 {
+			return errStale
+		}
+		return err
+	})
 }

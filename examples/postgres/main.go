@@ -1,11 +1,11 @@
 // Command postgres changes rows under locks, so that a holder that was paused cannot lose an update.
-// It creates the tables accounts and documents, so give it a database of its own.
+// Each change has an id, so it is safe to repeat after any error, and a second run changes nothing.
+// It creates the tables accounts, changes and documents, so give it a database of its own.
 //
 //	REDIS_URL=redis://localhost:6379 DATABASE_URL=postgres://localhost/example go run .
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +18,8 @@ import (
 
 	"github.com/interlock/interlock"
 )
+
+const allTables = accountsTable + ";" + changesTable + ";" + documentsTable
 
 func main() {
 	if err := run(context.Background(), os.Getenv("REDIS_URL"), os.Getenv("DATABASE_URL"), os.Stdout); err != nil {
@@ -39,17 +41,23 @@ func run(ctx context.Context, redisURL, databaseURL string, out io.Writer) error
 		return err
 	}
 	defer db.Close()
-	if _, err := db.Exec(ctx, accountsTable+";"+documentsTable); err != nil {
+	if _, err := db.Exec(ctx, allTables); err != nil {
 		return err
 	}
 
-	if err := deposit(ctx, locks, db, "alice", 100); err != nil {
+	for _, id := range []string{"alice", "bob"} {
+		if err := open(ctx, db, id); err != nil {
+			return err
+		}
+	}
+	// In a service, the id of a change comes from the request, so that a retry has the same one.
+	if err := deposit(ctx, locks, db, "deposit 1", "alice", 100); err != nil {
 		return err
 	}
-	if err := transfer(ctx, locks, db, "alice", "bob", 30); err != nil {
+	if err := transfer(ctx, locks, db, "transfer 1", "alice", "bob", 30); err != nil {
 		return err
 	}
-	if err := appendLine(ctx, locks, db, "journal", "alice paid bob 30"); err != nil {
+	if err := appendLine(ctx, locks, db, "entry 1", "journal", "alice paid bob 30"); err != nil {
 		return err
 	}
 	var balances string
@@ -60,41 +68,44 @@ func run(ctx context.Context, redisURL, databaseURL string, out io.Writer) error
 	return err
 }
 
-func deposit(ctx context.Context, locks *interlock.Client, db *pgxpool.Pool, id string, amount int64) error {
+func deposit(ctx context.Context, locks *interlock.Client, db *pgxpool.Pool, changeID, id string, amount int64) error {
 	return locks.Mutex(lockName(id)).WithLock(ctx, func(ctx context.Context) error {
 		a, err := claim(ctx, db, id)
 		if err != nil {
 			return err
 		}
 		a.balance += amount
-		return save(ctx, db, a)
+		return save(ctx, db, changeID, a)
 	})
 }
 
 // transfer holds two locks. Each row is claimed with the fence of its own lock.
-func transfer(ctx context.Context, locks *interlock.Client, db *pgxpool.Pool, fromID, toID string, amount int64) error {
+func transfer(ctx context.Context, locks *interlock.Client, db *pgxpool.Pool, changeID, fromID, toID string, amount int64) error {
 	if fromID == toID {
 		return errors.New("a transfer needs two accounts")
 	}
 	return interlock.All(locks.Mutex(lockName(fromID)), locks.Mutex(lockName(toID))).WithLock(ctx, func(ctx context.Context) error {
-		from, fromErr := claim(ctx, db, fromID)
-		to, toErr := claim(ctx, db, toID)
-		if err := cmp.Or(fromErr, toErr); err != nil {
+		from, err := claim(ctx, db, fromID)
+		if err != nil {
+			return err
+		}
+		to, err := claim(ctx, db, toID)
+		if err != nil {
 			return err
 		}
 		from.balance -= amount
 		to.balance += amount
-		return save(ctx, db, from, to)
+		return save(ctx, db, changeID, from, to)
 	})
 }
 
-func appendLine(ctx context.Context, locks *interlock.Client, db *pgxpool.Pool, id, line string) error {
+func appendLine(ctx context.Context, locks *interlock.Client, db *pgxpool.Pool, changeID, id, line string) error {
 	return locks.Mutex(id).WithLock(ctx, func(ctx context.Context) error {
 		d, err := claimDocument(ctx, db, id)
 		if err != nil {
 			return err
 		}
 		d.Text += line + "\n"
-		return saveDocument(ctx, db, id, d)
+		return saveDocument(ctx, db, changeID, id, d)
 	})
 }

@@ -4,7 +4,7 @@ package main
 
 import (
 	"context"
-	"errors"
+	"crypto/rand"
 	"flag"
 	"fmt"
 	"log"
@@ -58,7 +58,7 @@ func balanceOf(t *testing.T, db *pgxpool.Pool, id string) (balance int64) {
 func TestAStaleHolderIsRefused(t *testing.T) {
 	_, db := startPostgres(t)
 	w := locktest.RealWorld(t)
-	_, err := db.Exec(t.Context(), `INSERT INTO accounts VALUES ('fenced', 100, 1), ('null fence', 100, NULL)`)
+	_, err := db.Exec(t.Context(), `INSERT INTO accounts VALUES ('fenced', 100, 1), ('null fence', 100, NULL), ('new', 0, NULL), ('from', 0, NULL), ('to', 0, NULL)`)
 	w.OK(err)
 	claimed := func(ctx context.Context, id string, amount int64) account {
 		a, err := claim(ctx, db, id)
@@ -66,21 +66,23 @@ func TestAStaleHolderIsRefused(t *testing.T) {
 		a.balance += amount
 		return a
 	}
-	for id, want := range map[string]int64{"fenced": 101, "null fence": 101, "missing": 1} {
+	for id, want := range map[string]int64{"fenced": 101, "null fence": 101, "new": 1} {
 		stale, current := twoHolders(w, lockName(id))
-		first, second := claimed(stale, id, 10), claimed(current, id, 1)
-		w.Is(save(stale, db, first), errStale)
+		first := claimed(stale, id, 10)
+		second := claimed(current, id, 1)
+		w.Is(save(stale, db, rand.Text(), first), errStale)
 		_, err = claim(stale, db, id)
 		w.Is(err, errStale)
-		w.OK(save(current, db, second))
+		w.OK(save(current, db, rand.Text(), second))
 		w.Assert(balanceOf(t, db, id) == want, "%s has %d", id, balanceOf(t, db, id))
 	}
 
 	// The next holder has claimed only the second of two rows.
 	stale, current := twoHolders(w, lockName("from"), lockName("to"))
-	from, to := claimed(stale, "from", -5), claimed(stale, "to", 5)
+	from := claimed(stale, "from", -5)
+	to := claimed(stale, "to", 5)
 	claimed(current, "to", 0)
-	w.Is(save(stale, db, from, to), errStale)
+	w.Is(save(stale, db, rand.Text(), from, to), errStale)
 	w.Assert(balanceOf(t, db, "from") == 0, "half of a transfer was written")
 
 	_, err = db.Exec(t.Context(), `INSERT INTO documents VALUES ('short fence', '{"fence": "9", "text": "a"}'), ('no fence', '{"text": "a"}')`)
@@ -91,28 +93,29 @@ func TestAStaleHolderIsRefused(t *testing.T) {
 		w.OK(err)
 		second, err := claimDocument(current, db, id)
 		w.OK(err)
-		w.Is(saveDocument(stale, db, id, first), errStale)
+		w.Is(saveDocument(stale, db, rand.Text(), id, first), errStale)
 		_, err = claimDocument(stale, db, id)
 		w.Is(err, errStale)
 		second.Text += "b"
-		w.OK(saveDocument(current, db, id, second))
+		w.OK(saveDocument(current, db, rand.Text(), id, second))
 		saved, err := claimDocument(current, db, id)
-		w.Assert(err == nil && saved.Text == want, "%s has %+v (%v)", id, saved, err)
+		w.OK(err)
+		w.Assert(saved.Text == want, "%s has %+v", id, saved)
 	}
 }
 
-func addWithClaim(ctx context.Context, db *pgxpool.Pool, id string) error {
+func addWithClaim(ctx context.Context, db *pgxpool.Pool, changeID, id string) error {
 	a, err := claim(ctx, db, id)
 	if err != nil {
 		return err
 	}
 	pausetest.Think()
 	a.balance++
-	return save(ctx, db, a)
+	return save(ctx, db, changeID, a)
 }
 
 // addWithoutClaim is the control. It compares fences only when it writes.
-func addWithoutClaim(ctx context.Context, db *pgxpool.Pool, id string) error {
+func addWithoutClaim(ctx context.Context, db *pgxpool.Pool, _, id string) error {
 	var balance int64
 	if err := db.QueryRow(ctx, `SELECT balance FROM accounts WHERE id = $1`, id).Scan(&balance); err != nil {
 		return err
@@ -122,7 +125,7 @@ func addWithoutClaim(ctx context.Context, db *pgxpool.Pool, id string) error {
 	return err
 }
 
-func worker(add func(context.Context, *pgxpool.Pool, string) error) pausetest.Worker {
+func worker(add func(context.Context, *pgxpool.Pool, string, string) error) pausetest.Worker {
 	return func(config string) func(int) bool {
 		addr, url, _ := strings.Cut(config, " ")
 		locks := interlock.New(pausetest.Connect(addr), interlock.WithTTL(pausetest.TTL))
@@ -137,18 +140,23 @@ func worker(add func(context.Context, *pgxpool.Pool, string) error) pausetest.Wo
 		}
 		return func(account int) bool {
 			id := fmt.Sprint(account)
-			err := locks.Mutex(lockName(id)).WithLock(context.Background(), func(ctx context.Context) error {
-				// The worker does not stop when its lease ends, so that the database has to refuse it.
-				ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
-				defer cancel()
-				return add(ctx, db, id)
+			changeID := rand.Text()
+			return pausetest.Retry(func(ctx context.Context) error {
+				return locks.Mutex(lockName(id)).WithLock(ctx, func(ctx context.Context) error {
+					// The worker does not stop when its lease ends, so that the database has to refuse it.
+					ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
+					defer cancel()
+					return add(ctx, db, changeID, id)
+				})
 			})
-			return errors.Is(err, interlock.ErrLeaseLost) && !interlock.NeverRan(err)
 		}
 	}
 }
 
-func lostUpdates(t *testing.T, kind string) int {
+// A tally has the sum of the balances, and the numbers of accepted writes and of different changes.
+type tally struct{ total, writes, changes int }
+
+func runPaused(t *testing.T, kind string) tally {
 	url, db := startPostgres(t)
 	w := locktest.RealWorld(t)
 	_, err := db.Exec(t.Context(), fmt.Sprintf(`
@@ -162,22 +170,27 @@ func lostUpdates(t *testing.T, kind string) int {
 		_, err := breaker.BreakAll(t.Context(), lockName(fmt.Sprint(account)))
 		w.OK(err)
 	})
-	var total, writes int
-	w.OK(db.QueryRow(t.Context(), `SELECT sum(balance)::bigint, sum(writes)::bigint FROM accounts`).Scan(&total, &writes))
-	t.Logf("%d leases were lost, %d writes were accepted, and the total is %d", lost, writes, total)
-	w.Assert(writes > 0, "no write was accepted")
-	return writes - total
+	var got tally
+	w.OK(db.QueryRow(t.Context(), `SELECT sum(balance)::bigint, sum(writes)::bigint, (SELECT count(*) FROM changes) FROM accounts`).
+		Scan(&got.total, &got.writes, &got.changes))
+	t.Logf("%d leases were lost, %d writes were accepted, and the total is %d", lost, got.writes, got.total)
+	w.Assert(got.writes > 0, "no write was accepted")
+	return got
 }
 
-func TestPausedProcessesLoseNoUpdate(t *testing.T) {
-	if lost := lostUpdates(t, "claim"); lost != 0 {
-		t.Errorf("%d updates were lost", lost)
+func TestPausedProcessesMakeEachChangeOnce(t *testing.T) {
+	got := runPaused(t, "claim")
+	if got.total != got.writes {
+		t.Errorf("%d updates were lost", got.writes-got.total)
+	}
+	if got.writes != got.changes {
+		t.Errorf("%d changes were made with %d writes", got.changes, got.writes)
 	}
 }
 
 func TestWithoutTheClaimTheyLoseUpdates(t *testing.T) {
 	for range 5 { // A short run may by chance lose none.
-		if lostUpdates(t, "compare") > 0 {
+		if got := runPaused(t, "compare"); got.total < got.writes {
 			return
 		}
 	}

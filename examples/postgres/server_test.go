@@ -32,7 +32,8 @@ func startPostgres(t *testing.T) (string, *pgxpool.Pool) {
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
 	command := func(program string, args ...string) *exec.Cmd {
 		cmd := exec.Command(filepath.Join(filepath.Dir(found[len(found)-1]), program), args...)
-		cmd.Dir, cmd.SysProcAttr = dir, &syscall.SysProcAttr{}
+		cmd.Dir = dir
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
 		redistest.DieWithParent(cmd)
 		if os.Geteuid() == 0 { // PostgreSQL refuses to run as root.
 			const nobody = 65534
@@ -57,7 +58,7 @@ func startPostgres(t *testing.T) (string, *pgxpool.Pool) {
 	check(t, err)
 	t.Cleanup(db.Close)
 	redistest.Until(t, "PostgreSQL answers", func() bool { return db.Ping(t.Context()) == nil })
-	_, err = db.Exec(t.Context(), accountsTable+";"+documentsTable)
+	_, err = db.Exec(t.Context(), allTables)
 	check(t, err)
 	return url, db
 }

@@ -47,7 +47,8 @@ func main() {
 	sendNext := func() {
 		tenant := tenants[0]
 		tenants = tenants[1:]
-		request, response := httptest.NewRequest(http.MethodGet, "/", nil), httptest.NewRecorder()
+		request := httptest.NewRequest(http.MethodGet, "/", nil)
+		response := httptest.NewRecorder()
 		request.Header.Set("X-Tenant", tenant)
 		server.ServeHTTP(response, request)
 		fmt.Println(tenant, response.Code)

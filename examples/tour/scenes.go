@@ -59,9 +59,11 @@ func inOrder(s *stage) string {
 
 func permits(s *stage) string {
 	for i := range 10 {
-		ttl, work := 15*time.Second, busy(500*ms)
+		ttl := 15 * time.Second
+		work := busy(500 * ms)
 		if i == 1 {
-			ttl, work = 600*ms, func(_ context.Context, a *actor) error {
+			ttl = 600 * ms
+			work = func(_ context.Context, a *actor) error {
 				time.Sleep(50 * ms)
 				a.note = "died without releasing"
 				a.disconnect()
@@ -125,16 +127,17 @@ func cutOff(s *stage) string {
 
 func pausedWriter(s *stage) string {
 	key := s.prefix + "balance"
-	// add reads the balance, waits, and writes it through the lease.
+	// add reads the balance, waits, and writes it. Both go through the lease.
 	add := func(amount int, wait func()) func(context.Context, *actor) error {
 		return func(ctx context.Context, a *actor) error {
-			balance, err := a.rdb.IncrBy(ctx, key, 0).Result() // This reads a missing key as 0.
+			lease := interlock.FromContext(ctx)
+			balance, err := lease.Do(ctx, "INCRBY", key, 0).Int64() // This reads a missing key as 0.
 			if err != nil {
 				return err
 			}
 			wait()
 			a.note = fmt.Sprintf("read %d, wrote %d", balance, balance+int64(amount))
-			err = interlock.FromContext(ctx).Do(context.WithoutCancel(ctx), "SET", key, balance+int64(amount), "EX", 60).Err()
+			err = lease.Do(context.WithoutCancel(ctx), "SET", key, balance+int64(amount), "EX", 60).Err()
 			if errors.Is(err, interlock.ErrLeaseLost) {
 				a.note = fmt.Sprintf("read %d, was paused, and its write was refused", balance)
 			}
@@ -145,7 +148,8 @@ func pausedWriter(s *stage) string {
 	account := func(a *actor) interlock.Locker {
 		return a.Mutex("account", interlock.WithTTL(time.Second), interlock.WithRenewal(false))
 	}
-	paused, wake := make(chan struct{}), make(chan struct{})
+	paused := make(chan struct{})
+	wake := make(chan struct{})
 	sleeper := s.enter("sleeper", account, func(ctx context.Context, a *actor) error {
 		a.cut = time.Now()
 		return add(10, func() {

@@ -1,5 +1,7 @@
 // Command transfer moves money between two accounts in both directions at once.
 // All takes the locks in one order, whatever the order of its arguments.
+//
+// The balances here are in memory. For stored ones, which need a fence and a safe retry, see examples/postgres.
 package main
 
 import (
@@ -19,7 +21,8 @@ func main() {
 	locks := interlock.New(connect())
 	defer locks.Close()
 
-	alice, bob := &account{"alice", 100}, &account{"bob", 100}
+	alice := &account{name: "alice", balance: 100}
+	bob := &account{name: "bob", balance: 100}
 	var wg sync.WaitGroup
 	for range 10 {
 		wg.Go(func() { transfer(locks, alice, bob, 3) })

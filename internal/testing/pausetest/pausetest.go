@@ -28,8 +28,9 @@ const (
 	// Accounts is the number of balances, each with its own lock.
 	Accounts = 24
 
-	processes, goroutines = 4, 8
-	workerVariable        = "INTERLOCK_PAUSE_WORKER"
+	processes      = 4
+	goroutines     = 8 // in each process
+	workerVariable = "INTERLOCK_PAUSE_WORKER"
 )
 
 // A Worker connects to the servers that config names. The function that it returns takes the lock
@@ -86,7 +87,8 @@ func Run(t redistest.T, kind, config string, leases int, breakLock func(account 
 	defer running.Wait()
 	for range processes {
 		worker := exec.Command(os.Args[0])
-		worker.Env, worker.Stderr = append(os.Environ(), workerVariable+"="+kind+"\n"+config), os.Stderr
+		worker.Env = append(os.Environ(), workerVariable+"="+kind+"\n"+config)
+		worker.Stderr = os.Stderr
 		redistest.DieWithParent(worker)
 		out, err := worker.StdoutPipe()
 		if err == nil {
@@ -97,6 +99,7 @@ func Run(t redistest.T, kind, config string, leases int, breakLock func(account 
 		}
 		defer func() { _ = worker.Process.Kill() }()
 		running.Go(func() {
+			// A worker prints a line for each lease that it has lost.
 			for lines := bufio.NewScanner(out); lines.Scan(); {
 				lost.Add(1)
 			}
@@ -105,11 +108,13 @@ func Run(t redistest.T, kind, config string, leases int, breakLock func(account 
 		})
 		running.Go(func() { pauseRepeatedly(worker.Process) })
 	}
-	for deadline := time.Now().Add(5 * redistest.WaitLimit); lost.Load() < int64(leases); time.Sleep(TTL / 2) {
+	deadline := time.Now().Add(5 * redistest.WaitLimit)
+	for lost.Load() < int64(leases) {
 		if exited.Load() > 0 || time.Now().After(deadline) {
 			t.Fatalf("%d leases were lost, and %d workers have exited", lost.Load(), exited.Load())
 		}
 		breakLock(rand.N(Accounts))
+		time.Sleep(TTL / 2)
 	}
 	return int(lost.Load())
 }

@@ -14,7 +14,7 @@ import (
 var leases = flag.Int("leases", 200, "how many leases each run loses")
 
 func TestMain(m *testing.M) {
-	Main(map[string]Worker{"guarded": Guarded, "unguarded": Unguarded})
+	Main(map[string]Worker{"guarded": Guarded, "unguarded": Unguarded, "manual": byTheManual})
 	locktest.Main(m.Run)
 }
 

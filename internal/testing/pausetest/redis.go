@@ -44,7 +44,8 @@ func TotalsInRedis(t redistest.T, rdb redis.UniversalClient) (total, writes int)
 			t.Fatalf("%v", err)
 		}
 		balance, _ := strconv.Atoi(fields["balance"]) // It is 0 before the first write.
-		total, writes = total+balance, writes+max(len(fields)-1, 0)
+		total += balance
+		writes += max(len(fields)-1, 0)
 	}
 	return total, writes
 }
