@@ -58,7 +58,7 @@ func slotMaps(ctx context.Context, addrs []string, like *redis.Options) (maps []
 	for i, addr := range addrs {
 		asking.Go(func() {
 			answers[i] = askNewConnections(like, addr, func(client *redis.Client) ([]redis.ClusterSlot, error) {
-				return client.ClusterSlots(ctx).Result()
+				return client.ClusterSlots(ctx).Result() //nolint:staticcheck // go-redis itself routes by this command.
 			})
 		})
 	}
