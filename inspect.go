@@ -32,7 +32,7 @@ type Status string
 const (
 	StatusHolding  Status = "holding"
 	StatusWaiting  Status = "waiting"
-	StatusReleased Status = "released" // and kept by its minimum hold
+	StatusReleased Status = "released" // and kept by its minimum hold, or broken and kept for its stop time
 	StatusDetached Status = "detached" // and not yet resumed
 	StatusDone     Status = "done"     // the record of a Once
 )

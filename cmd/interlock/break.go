@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"slices"
 
 	"github.com/interlock/interlock"
 )
@@ -47,10 +48,14 @@ func breakLock(s *server, flags *flag.FlagSet, args []string) error {
 	if err := printBroken(c, broken, asJSON); err != nil {
 		return err
 	}
-	if breakErr == nil && len(broken) == 0 {
+	if breakErr != nil {
+		return breakErr
+	}
+	if len(broken) == 0 {
 		return exit{code: exitNoMatch, err: fmt.Errorf("no such holder of %v", state)}
 	}
-	return breakErr
+	printStopping(c, state.Name, broken)
+	return nil
 }
 
 // breakHolders breaks the selected holders, and returns those that were still there.
@@ -60,7 +65,7 @@ func breakHolders(c *connection, state interlock.State, selected func(interlock.
 		if !selected(holder) {
 			continue
 		}
-		found, err := c.Break(context.Background(), state.Name, holder.Fence)
+		found, err := breakHolder(c, state.Name, holder)
 		if err != nil {
 			return broken, err
 		}
@@ -69,6 +74,52 @@ func breakHolders(c *connection, state interlock.State, selected func(interlock.
 		}
 	}
 	return broken, nil
+}
+
+// breakHolder breaks a holder exactly once, because a second break would end its stop time.
+//
+// A reader that waits to upgrade gets a new fence when the other readers have been broken. So if
+// nobody has the fence of a reader, this looks for the same grant under another fence.
+func breakHolder(c *connection, name string, holder interlock.Entry) (found bool, err error) {
+	ctx := context.Background()
+	found, err = c.Break(ctx, name, holder.Fence)
+	if found || err != nil || holder.Mode != interlock.ModeRead {
+		return found, err
+	}
+	state, err := c.Inspect(ctx, name)
+	if err != nil {
+		return false, err
+	}
+	upgraded, found := findGrant(state.Holders, holder)
+	if !found {
+		return false, nil
+	}
+	return c.Break(ctx, name, upgraded.Fence)
+}
+
+// findGrant goes by the time of the grant, which no two holders of a lock share, and which an upgrade keeps.
+func findGrant(holders []interlock.Entry, wanted interlock.Entry) (interlock.Entry, bool) {
+	i := slices.IndexFunc(holders, func(e interlock.Entry) bool { return e.Since.Equal(wanted.Since) })
+	if i < 0 {
+		return interlock.Entry{}, false
+	}
+	return holders[i], true
+}
+
+// printStopping says which of the broken holders still keep others out.
+func printStopping(c *connection, name string, broken []interlock.Entry) {
+	state, err := c.Inspect(context.Background(), name)
+	if err != nil {
+		// This is no failure of the command. A script that tried again would break the holders twice.
+		printMessage("cannot tell whether the holders have stopped: %v", err)
+		return
+	}
+	for _, holder := range state.Holders {
+		if _, stays := findGrant(broken, holder); stays {
+			printMessage("%q keeps the lock until it has stopped, for at most %s; breaking it again frees the lock at once",
+				holder.Owner, span(c.now(), holder.Expires))
+		}
+	}
 }
 
 func printBroken(c *connection, broken []interlock.Entry, asJSON bool) error {

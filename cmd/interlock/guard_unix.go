@@ -14,6 +14,9 @@ import (
 	"time"
 )
 
+// sleepCheckInterval is how soon the guard notices that its deadline has passed while the machine slept. Timers stop during a sleep.
+const sleepCheckInterval = 100 * time.Millisecond
+
 // A guard is the state of the guard process, a second copy of this program that runs the command:
 //
 //	interlock (holds the lease)  ->  guard  ->  command  ->  its descendants
@@ -27,8 +30,8 @@ import (
 type guard struct {
 	reports *gob.Encoder
 	tree    tree
-	// deadline fires when the job is to be killed. It is nil until the first orderKillAt.
-	deadline <-chan time.Time
+	// deadline is when the job is to be killed. An orderKillAt sets it before the command starts.
+	deadline deadline
 	// gone is closed when the command and all of its descendants have ended.
 	gone chan struct{}
 }
@@ -59,11 +62,15 @@ func runGuard(args []string) error {
 
 // obey follows interlock's orders until the guard may exit.
 func (g *guard) obey(orders <-chan order) {
+	var check <-chan time.Time // nil until there is a deadline
 	for {
 		select {
-		case <-g.deadline:
-			g.kill()
-			return
+		case <-check:
+			if g.deadline.left() <= 0 {
+				g.kill()
+				return
+			}
+			check = g.nextCheck()
 		case o, open := <-orders:
 			if !open {
 				g.kill() // interlock has died.
@@ -71,19 +78,27 @@ func (g *guard) obey(orders <-chan order) {
 			}
 			switch o.Kind {
 			case orderStart:
+				if g.deadline.left() <= 0 {
+					return // interlock was paused before it sent this order, and others may have the lock by now.
+				}
 				g.start(o.Command, o.Environment)
 			case orderSignal:
 				g.signal(o.Signal)
 			case orderSuspend:
 				g.tree.signalOutsideGroup(syscall.SIGSTOP)
 			case orderKillAt:
-				g.deadline = time.After(o.At - systemClock())
+				g.deadline = o.At
+				check = g.nextCheck()
 			case orderExit:
 				g.report(report{Kind: reportLeaving})
 				return
 			}
 		}
 	}
+}
+
+func (g *guard) nextCheck() <-chan time.Time {
+	return time.After(min(g.deadline.left(), sleepCheckInterval))
 }
 
 // report ignores an error. It means that interlock has died, which obey notices.

@@ -14,9 +14,10 @@ Usage:
   interlock --version
 
 Flags of run:
-  --wait DURATION        give up after this long; 0 does not wait (default: for ever);
-                         if given, also keep trying while Redis is down
-  --ttl DURATION         how long the lock outlives a dead holder (default 15s)
+  --wait DURATION        give up after this long, which includes connecting, and until
+                         then keep trying while Redis is down; 0 makes one attempt
+                         (default: wait for ever for the lock, but not for Redis)
+  --ttl DURATION         the length of the lease, which is renewed (default 15s)
   --min-hold DURATION    keep the lock taken this long, even if the command is quicker
   --max-hold DURATION    lose the lock, and stop the command, after this long
   --once KEEP            record a run that exits 0 for this long; meanwhile others
@@ -30,7 +31,11 @@ Flags of run:
   --permits N            take N of them (default 1)
   --owner TEXT           how others see this process (default host:pid)
   --kill-after DURATION  time until SIGKILL once the lock is lost, and for descendants
-                         that outlast a command ended by a signal (default 5s)
+                         that outlast a command ended by a signal (default 5s, at most 20h)
+
+Redis keeps a lost lock until the command has stopped, but for at most --kill-after
+plus a tenth of that and 0.5s. A dead holder blocks others for that time and --ttl.
+A holder that is broken gets the same time to stop, unless it is broken again.
 
 The command runs without a shell, with the lock's fence in INTERLOCK_FENCE.
 To stop it, Linux stops all of its descendants, macOS its process group, and

@@ -4,6 +4,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -17,6 +18,8 @@ type inspection struct {
 	Key string `json:"key"`
 	// Failure is the text of a Once's recorded failure, which may be empty. It is nil if there is no such record.
 	Failure *string `json:"failure,omitempty"`
+	// Stopping has the fences of the holders that were broken, and keep the lock while their work stops.
+	Stopping []int64 `json:"stopping,omitempty"`
 }
 
 func inspect(s *server, flags *flag.FlagSet, args []string) error {
@@ -48,6 +51,18 @@ func readInspection(ctx context.Context, c *connection, prefix, name string) (in
 		return inspection{}, err
 	}
 	found := inspection{State: state, Key: prefix + name}
+	for _, holder := range state.Holders {
+		if holder.Status != interlock.StatusReleased {
+			continue
+		}
+		broken, err := scan.IsBroken(ctx, c.rdb, found.Key, holder.Fence, holder.Expires)
+		if err != nil {
+			return inspection{}, fmt.Errorf("%q: read a released holder: %w", name, err)
+		}
+		if broken {
+			found.Stopping = append(found.Stopping, holder.Fence)
+		}
+	}
 	// The record of a failure is the only holder of its lock, and shows as released.
 	if len(state.Holders) != 1 || state.Holders[0].Status != interlock.StatusReleased {
 		return found, nil
@@ -68,7 +83,7 @@ func (in inspection) print(prefix string, now time.Time) error {
 	capacityLeft := span(now, in.CapacityExpires)
 	switch {
 	case len(in.Holders)+len(in.Waiters) > 0:
-		if err := printTable(entryRows(in.State, now)); err != nil {
+		if err := printTable(in.entryRows(now)); err != nil {
 			return err
 		}
 		if ordinary := ordinaryCapacity(in.State); ordinary > 0 {
@@ -92,19 +107,22 @@ func (in inspection) print(prefix string, now time.Time) error {
 	return printLines(append(lines, key))
 }
 
-func entryRows(state interlock.State, now time.Time) [][]string {
+func (in inspection) entryRows(now time.Time) [][]string {
 	rows := [][]string{entryColumns}
-	for _, holder := range state.Holders {
-		rows = append(rows, entryRow(roleOf(holder), holder, now))
+	for _, holder := range in.Holders {
+		rows = append(rows, entryRow(in.roleOf(holder), holder, now))
 	}
-	for i, waiter := range state.Waiters {
+	for i, waiter := range in.Waiters {
 		rows = append(rows, entryRow(fmt.Sprint("waiter ", i+1), waiter, now))
 	}
 	return rows
 }
 
 // roleOf returns "holder" only for an entry that has a live caller.
-func roleOf(holder interlock.Entry) string {
+func (in inspection) roleOf(holder interlock.Entry) string {
+	if slices.Contains(in.Stopping, holder.Fence) {
+		return "stopping"
+	}
 	if holder.Status == interlock.StatusHolding {
 		return "holder"
 	}

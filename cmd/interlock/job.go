@@ -14,7 +14,7 @@ const guardCommand = "internal-guard"
 type jobEvents struct {
 	// exited gives the command's exit code.
 	exited chan int
-	// killing is closed if something still runs at the time given to killAt.
+	// killing is closed if something still runs at the deadline of killAt or killWithin.
 	killing chan struct{}
 	// gone is closed when the command and all the descendants that can be followed have ended.
 	gone chan struct{}

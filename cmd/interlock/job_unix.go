@@ -35,6 +35,8 @@ type job struct {
 	reports <-chan report
 	// guardEnded is closed when the guard process has ended and has been waited for.
 	guardEnded chan struct{}
+	// deadline is the latest one that the guard was given.
+	deadline deadline
 	// tree finds the job's processes if the guard dies.
 	tree     tree
 	terminal *os.File // the controlling one, or nil
@@ -135,11 +137,18 @@ func (j *job) killWithoutGuard() {
 
 func (j *job) signal(s os.Signal) { j.send(order{Kind: orderSignal, Signal: s.(syscall.Signal)}) }
 
-// killAt has the guard kill whatever still runs at the deadline, even if this process is suspended
-// by then. A later call replaces the deadline.
-func (j *job) killAt(deadline time.Time) {
-	now := systemClock() // It is read first, so that a pause after this line cannot make the kill late.
-	j.send(order{Kind: orderKillAt, At: now + min(time.Until(deadline), maxDuration)})
+// killAt has the guard kill whatever still runs at t, even if this process is suspended
+// by then. It replaces any earlier deadline, and must be called before start.
+func (j *job) killAt(t time.Time) { j.setDeadline(deadlineAt(t)) }
+
+// killWithin is like killAt, but never makes the deadline later.
+func (j *job) killWithin(d time.Duration) {
+	j.setDeadline(j.deadline.earlier(deadlineAt(time.Now().Add(d))))
+}
+
+func (j *job) setDeadline(d deadline) {
+	j.deadline = d
+	j.send(order{Kind: orderKillAt, At: d})
 }
 
 // terminate asks the whole job to end.

@@ -38,8 +38,11 @@ func (j *job) start(command, environment []string) error {
 // signal does nothing, because the console already notifies every process that is attached to it.
 func (j *job) signal(os.Signal) {}
 
-// killAt does nothing, because terminate gives the job no time.
+// killAt does nothing, because there is no guard to enforce a deadline.
 func (j *job) killAt(time.Time) {}
+
+// killWithin does nothing, because terminate gives the job no time.
+func (j *job) killWithin(time.Duration) {}
 
 // terminate ends the job at once, since Windows has no SIGTERM.
 func (j *job) terminate() {

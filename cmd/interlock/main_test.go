@@ -218,7 +218,7 @@ func TestRunKindsAndLimits(t *testing.T) {
 		s.holding("--read", "doc", "--owner", "one")
 		other := s.holding("--read", "doc", "--owner", "two")
 		busy("--wait", "0", "doc")
-		busy("--wait", "50ms", "doc")
+		busy("--wait", "1s", "doc")
 		s.run("--prefix", "other:", "run", "--wait=0", "doc", "--", "true")
 		s.matches(s.run("break", "--json", "--owner", "two", "doc"), `^\[\s+\{\s+"owner": "two"[^\]]+\]\n$`)
 		other.exits(76)
@@ -295,6 +295,7 @@ func TestMistakesGetOneClearLine(t *testing.T) {
 		{"run --once 0 job -- true", "10ms", 64},
 		{"run --once 1h --min-hold 1s job -- true", "excludes", 64},
 		{"run --priority 25h job -- true", "24h", 64},
+		{"run --kill-after 25h job -- true", "--kill-after is 25h0m0s, want at most 20h", 64},
 		{"run job -- no-such-command", "no-such-command", 127},
 		{"run job -- /dev/null", "/dev/null", 126},
 		{"break job", "--fence", 64},

@@ -6,9 +6,6 @@ import (
 	"encoding/gob"
 	"io"
 	"syscall"
-	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 // An order is a message from interlock to the guard.
@@ -17,7 +14,7 @@ type order struct {
 	Command     []string
 	Environment []string
 	Signal      syscall.Signal
-	At          time.Duration // by systemClock
+	At          deadline
 }
 
 type orderKind int
@@ -66,12 +63,4 @@ func receive[M order | report](socket io.Reader) <-chan M {
 		}
 	}()
 	return messages
-}
-
-// systemClock reads a monotonic clock that all processes share. An order has a time by this clock
-// and not a duration, so that a delay in sending the order does not move the deadline.
-func systemClock() time.Duration {
-	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // It fails only for an unknown clock.
-	return time.Duration(now.Nano())
 }

@@ -30,7 +30,7 @@ type runArgs struct {
 
 func parseRun(flags *flag.FlagSet, args []string) (*runArgs, error) {
 	var a runArgs
-	flags.DurationVar(&a.wait.limit, "wait", interlock.Forever, "")
+	flags.DurationVar(&a.wait.limit, "wait", 0, "")
 	flags.DurationVar(&a.ttl, "ttl", 15*time.Second, "")
 	flags.DurationVar(&a.minHold, "min-hold", 0, "")
 	flags.DurationVar(&a.maxHold, "max-hold", interlock.Forever, "")
@@ -57,7 +57,7 @@ func parseRun(flags *flag.FlagSet, args []string) (*runArgs, error) {
 	a.command = command
 	a.semaphore = given(flags, "capacity")
 	a.once = given(flags, "once")
-	a.wait.throughOutages = given(flags, "wait")
+	a.wait.limited = given(flags, "wait")
 	return &a, a.check(flags)
 }
 
@@ -74,6 +74,8 @@ func (a *runArgs) check(flags *flag.FlagSet) error {
 		return usage("--permits needs --capacity")
 	case a.wait.limit < 0 || a.killAfter < 0:
 		return usage("--wait and --kill-after cannot be negative")
+	case a.killAfter > maxKillAfter:
+		return usage("--kill-after is %v, want at most %v", a.killAfter, maxKillAfter)
 	}
 	return nil
 }
@@ -83,6 +85,7 @@ func (a *runArgs) clientOptions() []interlock.ClientOption {
 		interlock.WithTTL(a.ttl),
 		interlock.WithMinHold(a.minHold),
 		interlock.WithMaxHold(a.maxHold),
+		interlock.WithStopTime(stopTime(a.killAfter)),
 		interlock.WithPriority(a.priority),
 		// The command's arguments are left out: they may be secret.
 		interlock.WithMetadata(map[string]string{"command": filepath.Base(a.command[0])}),
@@ -91,6 +94,19 @@ func (a *runArgs) clientOptions() []interlock.ClientOption {
 		opts = append(opts, interlock.WithOwner(a.owner))
 	}
 	return opts
+}
+
+// notifyOfRenewals returns an option that sends to a buffered channel after each renewal, unless the channel is full.
+func notifyOfRenewals(renewed chan<- struct{}) interlock.ClientOption {
+	return interlock.WithObserver(func(_ context.Context, e interlock.Event) {
+		if e.Kind != interlock.EventExtended {
+			return
+		}
+		select {
+		case renewed <- struct{}{}:
+		default:
+		}
+	})
 }
 
 func run(s *server, flags *flag.FlagSet, args []string) error {
@@ -110,22 +126,21 @@ func run(s *server, flags *flag.FlagSet, args []string) error {
 
 	// Otherwise a message to a closed standard error would end this process, while the command still runs.
 	catch(make(chan os.Signal, 1), []os.Signal{syscall.SIGPIPE})
+	renewed := make(chan struct{}, 1)
+	options := append(a.clientOptions(), notifyOfRenewals(renewed))
 	a.wait.started = time.Now()
-	var c *connection
-	err = a.wait.retry(context.Background(), func() (again bool, err error) {
-		c, err = s.connect(a.clientOptions()...)
-		return true, err
-	})
+	c, err := a.wait.connect(s, options)
 	if err != nil {
 		return err
 	}
-	defer c.close()
+	defer a.wait.disconnect(c)
 
 	super := &supervisor{
 		command:   a.command,
 		job:       j,
 		signals:   make(chan os.Signal, 16),
 		killAfter: a.killAfter,
+		renewed:   renewed,
 	}
 	catch(super.signals, fatalSignals)
 	if a.once {
@@ -139,22 +154,22 @@ func (a *runArgs) runLocked(c *connection, super *supervisor) error {
 	defer cancel()
 	stop := cancelOnSignal(super.signals, cancel)
 	var lease *interlock.Lease
-	err := a.wait.take(ctx, c, a.name, func(limit interlock.Option) (err error) {
-		switch {
-		case a.semaphore:
-			lease, err = c.Semaphore(a.name, a.capacity, limit).Acquire(ctx, a.permits)
-		case a.read:
-			lease, err = c.RWMutex(a.name, limit).RLock(ctx)
-		default:
-			lease, err = c.Queue(a.name, limit).Lock(ctx)
-		}
-		return err
-	})
+	var err error
+	endAnnouncing := announceWait(c, a.name)
+	switch limit := a.wait.maxWait(); {
+	case a.semaphore:
+		lease, err = c.Semaphore(a.name, a.capacity, limit).Acquire(ctx, a.permits)
+	case a.read:
+		lease, err = c.RWMutex(a.name, limit).RLock(ctx)
+	default:
+		lease, err = c.Queue(a.name, limit).Lock(ctx)
+	}
+	endAnnouncing()
 	if interrupted := stop(); interrupted != nil {
 		return interrupted // If the lock was granted too, closing the client releases it.
 	}
 	if err != nil {
-		return err
+		return a.wait.failed(err)
 	}
 
 	outcome := super.supervise(lease)
@@ -177,7 +192,9 @@ func (a *runArgs) runOnce(c *connection, super *supervisor) error {
 	defer cancel()
 	stop := cancelOnSignal(super.signals, cancel)
 	var outcome error // nil until the command has run
+	endAnnouncing := announceWait(c, a.name)
 	work := func(ctx context.Context) error {
+		endAnnouncing()
 		if err := stop(); err != nil {
 			return err
 		}
@@ -191,11 +208,9 @@ func (a *runArgs) runOnce(c *connection, super *supervisor) error {
 		}
 		return outcome
 	}
-	err := a.wait.take(ctx, c, a.name, func(limit interlock.Option) error {
-		once := c.Once(a.name, a.keep, limit, interlock.WithRetryAfter(a.retryAfter))
-		_, _, err := once.Do(ctx, func(ctx context.Context) ([]byte, error) { return nil, work(ctx) })
-		return err
-	})
+	once := c.Once(a.name, a.keep, a.wait.maxWait(), interlock.WithRetryAfter(a.retryAfter))
+	_, _, err := once.Do(ctx, func(ctx context.Context) ([]byte, error) { return nil, work(ctx) })
+	endAnnouncing()
 	interrupted := stop()
 	if outcome != nil {
 		return exitAfterRun(outcome, err)
@@ -209,7 +224,7 @@ func (a *runArgs) runOnce(c *connection, super *supervisor) error {
 	case interrupted != nil:
 		return interrupted
 	}
-	return err
+	return a.wait.failed(err)
 }
 
 // exitAfterRun returns the exit for a Once whose command has run. err is the error of Once.Do.

@@ -19,6 +19,7 @@ import (
 	"github.com/interlock/interlock/internal/transport"
 )
 
+// connectTimeout limits one attempt to connect, with the detection of a Cluster.
 const connectTimeout = 5 * time.Second
 
 // server is the Redis deployment that the flags describe.
@@ -57,6 +58,11 @@ func (c *connection) close() {
 }
 
 func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
+	return s.connectWithin(connectTimeout, opts...)
+}
+
+func (s *server) connectWithin(limit time.Duration, opts ...interlock.ClientOption) (*connection, error) {
+	began := time.Now()
 	text := cmp.Or(s.address, os.Getenv("REDIS_URL"), "localhost:6379")
 	a, err := parseAddress(strings.TrimSpace(text), s.sentinel)
 	if err != nil {
@@ -73,8 +79,11 @@ func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
 		return nil, usage("%v", err)
 	}
 	c := &connection{rdb: rdb}
-	if err := s.probe(c); err != nil {
-		_ = rdb.Close()
+	var dials dialRecorder
+	rdb.AddHook(&dials)
+	if err := within(limit, func(ctx context.Context) error { return s.probe(ctx, c) }); err != nil {
+		go rdb.Close() //nolint:errcheck // It may wait for a dial that hangs, and its error is of no use.
+		err = dials.explain(err)
 		if errors.As(err, new(x509.HostnameError)) {
 			err = fmt.Errorf("%w; give its name with --sni, or verify only its authority with --cacert and ?skip_verify=true", err)
 		}
@@ -84,7 +93,7 @@ func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
 	if c.mode == modeCluster && !s.cluster && a.url.Scheme != "unix" {
 		_ = rdb.Close()
 		s.cluster = true
-		return s.connect(opts...)
+		return s.connectWithin(limit-time.Since(began), opts...)
 	}
 	c.Client = interlock.New(rdb, append(opts, interlock.WithPrefix(s.prefix))...)
 	return c, nil
@@ -93,9 +102,7 @@ func (s *server) connect(opts ...interlock.ClientOption) (*connection, error) {
 var errIsSentinel = errors.New("it is a Sentinel; name the primary with --sentinel")
 
 // probe finds the server's mode and clock skew. A proxy is asked for neither, because it may close the connection.
-func (s *server) probe(c *connection) (err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), connectTimeout)
-	defer cancel()
+func (s *server) probe(ctx context.Context, c *connection) (err error) {
 	if s.proxy {
 		return c.rdb.Ping(ctx).Err()
 	}

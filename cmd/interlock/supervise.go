@@ -10,12 +10,26 @@ import (
 	"github.com/interlock/interlock"
 )
 
+// maxKillAfter keeps stopTime within the 24 h that the library accepts.
+const maxKillAfter = 20 * time.Hour
+
+// stopTime returns for how long Redis must keep the lock after the lease has ended, so that the job is gone by then.
+//
+// It is more than killAfter, because it counts from a break, and killAfter from when this process learns of that.
+// Without pub/sub, that takes a round trip and up to a twentieth of the stop time, or 100 ms. The rest
+// of the margin is for drift between the clocks, and for killed processes to end.
+func stopTime(killAfter time.Duration) time.Duration {
+	return killAfter + killAfter/10 + 500*time.Millisecond
+}
+
 // A supervisor ties a job to a lease.
 type supervisor struct {
 	command   []string
 	job       *job
 	signals   chan os.Signal
 	killAfter time.Duration
+	// renewed receives after the deadline of the lease has moved.
+	renewed <-chan struct{}
 
 	lease *interlock.Lease
 	// interrupted is set once a fatal signal has been passed on.
@@ -27,6 +41,9 @@ type supervisor struct {
 func (s *supervisor) supervise(lease *interlock.Lease) (outcome error) {
 	s.lease = lease
 	catch(s.signals, otherSignals)
+	if err := s.armGuard(); err != nil {
+		return exit{code: exitLost, err: err}
+	}
 	if err := s.job.start(s.command, []string{fmt.Sprint("INTERLOCK_FENCE=", lease.Fence())}); err != nil {
 		return err
 	}
@@ -37,13 +54,24 @@ func (s *supervisor) supervise(lease *interlock.Lease) (outcome error) {
 	if ended && !s.wasSignalled(code) {
 		return exit{code: code}
 	}
-	s.job.killAt(time.Now().Add(s.killAfter))
+	s.job.killWithin(s.killAfter)
 	// A signal ends a shell at once, while the children that do its work may still be stopping.
 	if ended && s.awaitDescendants() {
 		return exit{code: code}
 	}
 	s.stopAfterLoss()
 	return exit{code: exitLost}
+}
+
+// armGuard has the job killed killAfter after the present end of the lease, in case this process cannot
+// act then. If the lease is lost already, it returns why, and the guard keeps the deadline that it has.
+func (s *supervisor) armGuard() error {
+	end := s.lease.Deadline() // It is read first, because a lost lease may give the present time instead.
+	if err := s.lease.Err(); err != nil {
+		return err
+	}
+	s.job.killAt(end.Add(s.killAfter))
+	return nil
 }
 
 func (s *supervisor) name() string { return filepath.Base(s.command[0]) }
@@ -65,6 +93,8 @@ func (s *supervisor) awaitCommand() (code int, ended bool) {
 				s.passOn(<-s.signals)
 			}
 			return code, true
+		case <-s.renewed:
+			_ = s.armGuard() // A loss ends the loop.
 		case sig := <-s.signals:
 			s.passOn(sig)
 		case <-s.lease.Context().Done():

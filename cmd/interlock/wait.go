@@ -13,44 +13,49 @@ import (
 	"github.com/interlock/interlock/internal/transport"
 )
 
-// retryPause is about how long to wait after a failure to reach Redis.
-const retryPause = 500 * time.Millisecond
+const (
+	// retryPause is about how long to wait after a failure to reach Redis.
+	retryPause = 500 * time.Millisecond
+	// announceAfter is how long a wait must last before run says what it waits for.
+	announceAfter = 250 * time.Millisecond
+	// cleanupTime is how long a run that got no lock waits for Redis to confirm that it has left the queue.
+	cleanupTime = 250 * time.Millisecond
+)
 
 // A wait is the time that run may spend on connecting and on taking its lock.
 type wait struct {
+	// limited is set by an explicit --wait. Without one, run waits for the lock for ever. But it does
+	// not wait for Redis at the start, because a wrong address must not hang for ever.
+	limited bool
 	limit   time.Duration
 	started time.Time
-	// throughOutages is set by an explicit --wait. Without one, a wrong address must not hang for ever.
-	throughOutages bool
-	announced      bool
+	// gaveUp is set if the wait has ended without the lock.
+	gaveUp bool
 }
 
-func (w *wait) left() time.Duration {
-	if w.limit == interlock.Forever {
-		return w.limit
+func (w *wait) left() time.Duration { return w.limit - time.Since(w.started) }
+
+// connect keeps trying for all of the wait. With no limit, or a limit of 0, it makes one attempt.
+func (w *wait) connect(s *server, options []interlock.ClientOption) (*connection, error) {
+	if w.limit == 0 {
+		return s.connect(options...)
 	}
-	return w.limit - time.Since(w.started)
-}
-
-// retry calls try again for as long as it fails because of an outage, and the wait is not over.
-func (w *wait) retry(ctx context.Context, try func() (again bool, err error)) error {
-	for first := true; ; first = false {
-		again, err := try()
-		if !again || !isTemporary(err) {
-			return err
+	var failure error
+	for w.left() > 0 || failure == nil {
+		c, err := s.connectWithin(min(connectTimeout, w.left()), options...)
+		if !isTemporary(err) {
+			return c, err
 		}
-		if !w.throughOutages || w.left() <= 0 {
-			return err
-		}
-		if first && isTerminal(os.Stderr) {
+		if failure == nil && isTerminal(os.Stderr) {
 			printMessage("waiting for Redis: %v", err)
 		}
-		select {
-		case <-time.After(min(transport.Jitter(retryPause), w.left())):
-		case <-ctx.Done():
-			return err
+		// An attempt that the end of the wait has cut short says less than the one before it.
+		if failure == nil || w.left() > 0 {
+			failure = err
 		}
+		time.Sleep(min(transport.Jitter(retryPause), w.left()))
 	}
+	return nil, failure
 }
 
 // isTemporary reports whether err may end without anyone changing the command or the server's settings.
@@ -61,10 +66,8 @@ func isTemporary(err error) bool {
 	if errors.As(err, new(exit)) || errors.As(err, new(*tls.CertificateVerificationError)) {
 		return false
 	}
-	for _, permanent := range []error{interlock.ErrInvalid, interlock.ErrWrongKey, interlock.ErrRunFailed, errIsSentinel} {
-		if errors.Is(err, permanent) {
-			return false
-		}
+	if errors.Is(err, errIsSentinel) {
+		return false
 	}
 	// A failed handshake and a missing database have no types of their own.
 	for _, text := range []string{"tls: ", "DB index", "SELECT is not allowed"} {
@@ -75,24 +78,22 @@ func isTemporary(err error) bool {
 	return true
 }
 
-// take calls lock until that has the lock, or cannot get it.
-func (w *wait) take(ctx context.Context, c *connection, name string, lock func(limit interlock.Option) error) error {
-	return w.retry(ctx, func() (bool, error) {
-		err := w.tryThenWait(ctx, c, name, lock)
-		return interlock.NeverRan(err), err
-	})
+// maxWait gives the rest of the wait to the library, which keeps trying through an outage for that long.
+func (w *wait) maxWait() interlock.Option {
+	switch {
+	case !w.limited:
+		return interlock.WithMaxWait(interlock.Forever)
+	case w.limit == 0:
+		return interlock.WithMaxWait(0)
+	}
+	return interlock.WithMaxWait(max(w.left(), time.Nanosecond)) // With 0, the attempt would have no limit.
 }
 
-// tryThenWait first calls lock without waiting, so that it can print who holds the lock before it waits.
-func (w *wait) tryThenWait(ctx context.Context, c *connection, name string, lock func(limit interlock.Option) error) error {
-	err := lock(interlock.WithMaxWait(0))
-	if errors.Is(err, interlock.ErrLocked) && w.left() > 0 {
-		busy := err
-		w.announce(ctx, c, name)
-		err = lock(interlock.WithMaxWait(max(w.left(), 0)))
-		if errors.Is(err, context.DeadlineExceeded) && w.left() <= 0 {
-			err = fmt.Errorf("%w; gave up after %v", busy, w.limit)
-		}
+// failed returns the exit for a call that has not got the lock.
+func (w *wait) failed(err error) error {
+	w.gaveUp = true
+	if w.limit > 0 && w.left() <= 0 {
+		err = fmt.Errorf("%w; gave up after %v", err, w.limit)
 	}
 	if errors.Is(err, interlock.ErrLocked) || errors.Is(err, interlock.ErrQueueFull) {
 		return exit{code: exitBusy, err: err}
@@ -100,12 +101,33 @@ func (w *wait) tryThenWait(ctx context.Context, c *connection, name string, lock
 	return err
 }
 
-func (w *wait) announce(ctx context.Context, c *connection, name string) {
-	if w.announced || !isTerminal(os.Stderr) {
+// disconnect closes c. After a wait that has failed there is no lock to release, and so a server that
+// hangs must not delay the exit. What the wait has left in Redis expires.
+func (w *wait) disconnect(c *connection) {
+	if !w.gaveUp {
+		c.close()
 		return
 	}
-	if state, err := c.Inspect(ctx, name); err == nil {
-		w.announced = true
-		printMessage("waiting for %v", state)
+	_ = within(cleanupTime, func(context.Context) error {
+		c.close()
+		return nil
+	})
+}
+
+// announceWait prints on a terminal who holds the lock, unless end is called soon. end may be called again.
+func announceWait(c *connection, name string) (end func()) {
+	if !isTerminal(os.Stderr) {
+		return func() {}
 	}
+	ctx, cancel := context.WithCancel(context.Background())
+	go func() {
+		select {
+		case <-time.After(announceAfter):
+			if state, err := c.Inspect(ctx, name); err == nil {
+				printMessage("waiting for %v", state)
+			}
+		case <-ctx.Done():
+		}
+	}()
+	return cancel
 }

@@ -109,7 +109,7 @@ func TestATerminalIsToldWhoHoldsTheLock(t *testing.T) {
 	w, s := world(t)
 	lease := w.Lock(owner(w, "alice").Mutex("job"))
 	term := openTerminal(w, 80, 24, "--redis", s.address, "run", "job", "--", "echo", "ran")
-	s.awaitWaiters("job", 1)
+	w.Until("it says that it waits", func() bool { return strings.Contains(term.out.String(), "waiting") })
 	w.Unlock(lease)
 	w.Until("the command has run", func() bool { return strings.Contains(term.out.String(), "ran") })
 	s.matches(term.out.String(), `^interlock: waiting for "job": held by "alice".*\r\nran`)

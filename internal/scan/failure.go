@@ -16,10 +16,20 @@ import (
 func Failure(ctx context.Context, rdb redis.Cmdable, key string, granted time.Time) (text string, found bool, err error) {
 	first := fmt.Sprintf("y%016d", granted.UnixMicro())
 	// The colon sorts just after the digits.
-	members, err := rdb.ZRangeByLex(ctx, key, &redis.ZRangeBy{Min: "[" + first, Max: "(y:", Count: 1}).Result()
+	members, err := readMembers(ctx, rdb, key, &redis.ZRangeBy{Min: "[" + first, Max: "(y:", Count: 1})
 	if err != nil || len(members) == 0 {
 		return "", false, err
 	}
 	member := members[0]
 	return member[min(len(first), len(member)):], true, nil
+}
+
+// readMembers reads a range of a lock's sorted set. It finds nothing if the lock has meanwhile
+// gone to a single holder, and is stored as a string.
+func readMembers(ctx context.Context, rdb redis.Cmdable, key string, by *redis.ZRangeBy) ([]string, error) {
+	members, err := rdb.ZRangeByLex(ctx, key, by).Result()
+	if redis.HasErrorPrefix(err, "WRONGTYPE") {
+		return nil, nil
+	}
+	return members, err
 }
