@@ -31,7 +31,9 @@ func (k *lock) runAcquire(ctx context.Context, maxWait time.Duration) (*singleLe
 		call.Deadline, _ = wait.Deadline()
 		if maxWait > 0 && nesting == notNested {
 			call.Wait = s.part.waitFor(maxWait)
-			call.Note = s.deadlockNote()
+			if !s.part.isCandidate() { // Any can go on with another lock, so this wait is no part of a deadlock.
+				call.Note = s.deadlockNote()
+			}
 		}
 		err = s.take(wait, func(t *hold.Table) *hold.Lease { return t.Acquire(call) })
 	}
@@ -48,6 +50,9 @@ func (k *lock) newLease(ctx context.Context) *singleLease {
 	s := &singleLease{lock: k, client: k.client, part: partOf(ctx, k), started: time.Now()}
 	s.lease.init(ctx, k.name, s)
 	s.lease.single = s
+	if s.part.isCandidate() {
+		s.withheld = &withheldEvents{}
+	}
 	return s
 }
 
@@ -72,7 +77,8 @@ func (s *singleLease) describeCall(ctx context.Context) hold.Call {
 	return call
 }
 
-// attachLocked connects the lease to the table's. A part counts as delivered only when its combined lease is.
+// attachLocked connects the lease to the table's. A part counts as delivered only when its combined lease is,
+// or when Any has chosen it.
 func (s *singleLease) attachLocked(state *hold.Lease) {
 	s.state = state
 	state.SetDelivered(s.part == nil)
@@ -83,13 +89,13 @@ func (s *singleLease) waitEvent() Event {
 	return Event{Waited: time.Since(s.started), Queued: s.state != nil && s.status().Queued}
 }
 
-// failed reports that a call has failed, and returns its error.
+// failed reports that a call has failed, and returns its error. Any reports one failure for all of its calls.
 func (k *lock) failed(ctx context.Context, e Event, err error) error {
 	e.Kind = EventFailed
 	e.Name = k.name
 	e.Mode = k.mode
 	e.Err = &AcquireError{Name: k.name, Err: err}
-	if k.client != nil && ctx != nil {
+	if k.client != nil && ctx != nil && !partOf(ctx, k).isCandidate() {
 		k.client.reporter.report(ctx, e)
 	}
 	return e.Err

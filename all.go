@@ -49,6 +49,9 @@ func orderMembers(lockers []Locker) (members []member, err error) {
 		if err != nil {
 			return nil, err
 		}
+		if d.takesOne {
+			return nil, withReason(ErrInvalid, "an Any cannot be inside an All")
+		}
 		if d.members != nil {
 			pending = append(pending, d.members...)
 		} else {

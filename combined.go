@@ -11,13 +11,15 @@ import (
 	"github.com/interlock/interlock/internal/quorum"
 )
 
-// A description is what All and Majority need to know about a Locker.
+// A description is what All, Majority and Any need to know about a Locker.
 type description struct {
 	locks []*lock
 	// members are the lockers of an All. An enclosing All takes them in order among its own.
 	members []Locker
-	// combined is true for All and Majority.
+	// combined is true for All, Majority and Any.
 	combined bool
+	// takesOne is true for Any.
+	takesOne bool
 }
 
 func describe(l Locker) (description, error) {
@@ -74,13 +76,15 @@ func (c *combinedLocker) acquire(ctx context.Context, maxWait time.Duration) (*L
 	}
 }
 
-// A part tells a lock that All or Majority is asking for it. It is passed in the
+// A part tells a lock that All, Majority or Any is asking for it. It is passed in the
 // context, because the call goes through whatever the user has wrapped the lock in.
 type part struct {
 	lock   *lock
 	parent *Lease
 	// outlastsOutage replaces what the lock's own maximum wait says about that.
 	outlastsOutage bool
+	// candidate is true for Any, which gives one of its leases to the caller and discards the others.
+	candidate bool
 	// These are for a Majority.
 	tokenPrefix string
 	ticket      int64
@@ -100,6 +104,12 @@ func partOf(ctx context.Context, k *lock) *part {
 
 // isVote reports whether a part, which may be nil, belongs to a Majority.
 func (p *part) isVote() bool { return p != nil && p.tokenPrefix != "" }
+
+// isCandidate reports whether a part, which may be nil, belongs to an Any.
+func (p *part) isCandidate() bool { return p != nil && p.candidate }
+
+// isCombined reports whether a part, which may be nil, belongs to an All or a Majority.
+func (p *part) isCombined() bool { return p != nil && !p.candidate }
 
 // waitFor returns what the call of a part waits for. If p is nil, the call is no part, and its own limit decides.
 func (p *part) waitFor(maxWait time.Duration) hold.Wait {

@@ -18,12 +18,14 @@ type singleLease struct {
 	client  *Client
 	started time.Time
 	lease   Lease
-	part    *part // if All or Majority asked for it
+	part    *part // if All, Majority or Any asked for it
 
-	// state may be used only in a function that is given to the client's update. So may runErr.
+	// state may be used only in a function that is given to the client's update. So may the fields after it.
 	state *hold.Lease
 	// runErr is why the function of a Once failed.
 	runErr error
+	// withheld is nil, unless Any asked for the lease and has not chosen it.
+	withheld *withheldEvents
 }
 
 // asSingle fails unless l is a live lease on one lock that is not a part of a combined lease.
@@ -31,7 +33,7 @@ func (l *Lease) asSingle() (*singleLease, error) {
 	if l.isZero() {
 		return nil, joinErrors(withReason(ErrInvalid, "the lease is nil"), ErrNotHeld)
 	}
-	if l.single == nil || l.single.part != nil {
+	if l.single == nil || l.single.part.isCombined() {
 		return nil, withReason(ErrInvalid, "the lease is combined with others")
 	}
 	return l.single, l.Err()
@@ -42,6 +44,10 @@ func (s *singleLease) Stop(cause error) { s.lease.stopWork(cause) }
 
 // Report implements [hold.Holder].
 func (s *singleLease) Report(e hold.Event) {
+	if s.withheld != nil {
+		s.withheld.add(e)
+		return
+	}
 	if e.Kind == hold.EventQueued && s.part != nil && s.part.onQueued != nil {
 		s.part.onQueued()
 	}

@@ -12,8 +12,8 @@ import (
 )
 
 // A Locker is a lock that can be taken: a [*Mutex], a [*Queue], one permit of a
-// [*Semaphore], either side of an [*RWMutex], or a combination from [All] or
-// [Majority]. To wrap one, embed it.
+// [*Semaphore], either side of an [*RWMutex], or a combination from [All],
+// [Majority] or [Any]. To wrap one, embed it.
 type Locker interface {
 	// Name returns the name that the lock was made with.
 	Name() string

@@ -131,7 +131,7 @@ func WithMinHold(d time.Duration) Option {
 // of them, and see the lock taken for up to d after the last Unlock.
 //
 // Only calls with equal options share a turn. It has no effect on other kinds of lock, on the
-// parts of [All] and [Majority], or with a minimum hold, a maximum hold or renewal off. So it can
+// locks of [All], [Majority], [Any] and [Partitions], or with a minimum hold, a maximum hold or renewal off. So it can
 // be a client's default. But its leases cannot be upgraded or detached, and cannot make
 // guarded writes ([Lease.Do]): give such locks WithTurn(0).
 func WithTurn(d time.Duration) Option {

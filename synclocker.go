@@ -23,11 +23,24 @@ func SyncLocker(l Locker, onError func(error)) sync.Locker {
 		onError = func(error) {}
 	}
 	d, err := describe(l)
-	holders := math.MaxInt32
-	if slices.ContainsFunc(d.locks, func(k *lock) bool { return k.mode == ModeExclusive }) {
-		holders = 1
+	return &syncLocker{locker: l, onError: onError, invalid: err, local: make(chan struct{}, d.maxHolders())}
+}
+
+// maxHolders returns how many callers can hold a Locker at once. It counts a lock that can be shared as having no limit.
+func (d description) maxHolders() int {
+	exclusive := 0
+	for _, k := range d.locks {
+		if k.mode == ModeExclusive {
+			exclusive++
+		}
 	}
-	return &syncLocker{locker: l, onError: onError, invalid: err, local: make(chan struct{}, holders)}
+	switch {
+	case d.takesOne && exclusive == len(d.locks):
+		return exclusive
+	case d.takesOne || exclusive == 0:
+		return math.MaxInt32
+	}
+	return 1
 }
 
 type syncLocker struct {

@@ -214,6 +214,12 @@ func (t *Transport) Silence(key string) (d time.Duration) {
 	return d
 }
 
+// UsualDelay returns the longest that a key's server takes to answer while all is well.
+func (t *Transport) UsualDelay(key string) (d time.Duration) {
+	t.locked(func(now time.Time) { d = t.laneTo(t.destinationOf(key), now).rtt.usual() })
+	return d
+}
+
 // Close ends the idle senders. Send still works after that, on senders that end when they are done.
 func (t *Transport) Close() {
 	t.mu.Lock()
