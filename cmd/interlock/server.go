@@ -82,7 +82,7 @@ func (s *server) connectWithin(limit time.Duration, opts ...interlock.ClientOpti
 	var dials dialRecorder
 	rdb.AddHook(&dials)
 	if err := within(limit, func(ctx context.Context) error { return s.probe(ctx, c) }); err != nil {
-		go rdb.Close() //nolint:errcheck // It may wait for a dial that hangs, and its error is of no use.
+		go rdb.Close() // It may wait for a dial that hangs.
 		err = dials.explain(err)
 		if errors.As(err, new(x509.HostnameError)) {
 			err = fmt.Errorf("%w; give its name with --sni, or verify only its authority with --cacert and ?skip_verify=true", err)
