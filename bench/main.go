@@ -41,6 +41,7 @@ var tables = []table{
 	{"crowds", (*bench).crowds, false},
 	{"callers", (*bench).callers, false},
 	{"leases", (*bench).leases, true},
+	{"partitions", (*bench).partitions, true},
 	{"load", (*bench).load, true},
 	{"stall", (*bench).stall, true},
 	{"overload", (*bench).overload, true},

@@ -27,6 +27,8 @@ func TestExamplesPrintWhatTheyPromise(t *testing.T) {
 		"fence":      "balance: 101\nthe next holder's write: <nil>\nthe paused holder's write: refused\n",
 		"idempotent": "200 paid 10 euros\n422 the key was used for another order\ndisconnected\npaying 10 euros\n",
 		"tenants":    "acme 200\nacme 200\nacme 429\nglobex 200\n",
+		"workerid":   "(a process has the id \\d+\n){3}",
+		"partitions": "a has shard 0\na has shard 1\na has shard 2\na has shard 3\nb has shard 2\nb has shard 3\n",
 		"pool":       "(job [0-4] runs on gpu-[01]\n){5}",
 	} {
 		t.Run(name, func(t *testing.T) {

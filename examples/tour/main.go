@@ -24,6 +24,8 @@ var scenes = []struct {
 	{"Guarded write: a paused holder wakes up too late", pausedWriter},
 	{"Once: four instances migrate, and the first dies", once},
 	{"Election: three candidates and a follower", election},
+	{"Any: five jobs share two GPUs", gpuPool},
+	{"Partitions: six shards, while workers join and leave", partitions},
 }
 
 func main() {

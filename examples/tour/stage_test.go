@@ -27,7 +27,7 @@ func TestTheStageNoticesTwoHolders(t *testing.T) {
 
 func TestTheJobScenesBreakNoRule(t *testing.T) {
 	t.Setenv("REDIS_URL", "")
-	for _, play := range []func(*stage) string{once, election} {
+	for _, play := range []func(*stage) string{once, election, gpuPool, partitions} {
 		s := newStage()
 		play(s)
 		if len(s.violations) > 0 {
