@@ -29,6 +29,9 @@ func (k *lock) runAcquire(ctx context.Context, maxWait time.Duration) (*singleLe
 	nesting, err := s.reenter(wait, call)
 	if err == nil && nesting != sharesHold {
 		call.Deadline, _ = wait.Deadline()
+		if s.part.isVote() {
+			call.Deadline = s.part.deadline
+		}
 		if maxWait > 0 && nesting == notNested {
 			call.Wait = s.part.waitFor(maxWait)
 			if !s.part.isCandidate() { // Any can go on with another lock, so this wait is no part of a deadlock.

@@ -13,6 +13,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/interlock/interlock/internal/grace"
 	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/inbox"
 	"github.com/interlock/interlock/internal/transport"
@@ -28,8 +29,10 @@ type Client struct {
 	prefix   string
 	id       string // names the client's session in each lock
 	channel  string
-	owner    string // in URL query encoding
-	invalid  error
+	// holdersChannel is joined after a lost connection. A subscriber tells new clients that the server has been used before.
+	holdersChannel string
+	owner          string // in URL query encoding
+	invalid        error
 
 	transport *transport.Transport
 	inbox     *inbox.Inbox
@@ -69,6 +72,11 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		closeReturned: make(chan struct{}),
 	}
 	c.channel = c.prefix + c.id
+	c.holdersChannel = c.prefix + "#holders"
+	if s.grace.Period > 0 {
+		s.grace.Channel = c.holdersChannel
+		c.transport.Epochs = grace.NewTracker(s.grace)
+	}
 	c.transport.Outages = c.reporter.outages(c.transport.Target)
 	c.running, c.beginClosing = context.WithCancel(context.Background())
 	c.table = hold.NewTable(hold.Config{
@@ -89,6 +97,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		Subscribed: c.onSubscribed,
 		Failed:     c.onUnsubscribed,
 		Needed:     c.needsMessages,
+		Urgent:     c.watchesEpochs,
 	})
 	return c
 }
@@ -96,6 +105,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 // newClientSettings applies the options. If one is bad, the settings are still safe to make a client with.
 func newClientSettings(opts []ClientOption) (s clientSettings, invalid error) {
 	s = clientSettings{defaults: defaultSettings(), prefix: "interlock:", owner: defaultOwner()}
+	s.grace.Period = grace.DefaultPeriod
 	for _, opt := range opts {
 		if opt == nil {
 			invalid = errNilOption
@@ -110,6 +120,9 @@ func newClientSettings(opts []ClientOption) (s clientSettings, invalid error) {
 	if err := checkCount("length of the owner in bytes", int64(len(s.owner)), 0, maxOwner); err != nil {
 		invalid = err
 		s.owner = ""
+	}
+	if err := checkOptionalDuration("grace period", s.grace.Period, minGracePeriod, maxGracePeriod); err != nil {
+		invalid = err
 	}
 	return s, invalid
 }

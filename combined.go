@@ -89,6 +89,7 @@ type part struct {
 	tokenPrefix string
 	ticket      int64
 	onQueued    func()
+	deadline    time.Time // of the vote. The context of a part outlasts that
 	// returned is set after the call. Later calls under the lease inherit the context's values, and are not parts.
 	returned atomic.Bool
 }

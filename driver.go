@@ -177,11 +177,20 @@ func (c *Client) onSubscribed(channel string) {
 
 func (c *Client) onUnsubscribed(cause error) {
 	c.transport.Rediscover()
-	c.update(func(t *hold.Table) { t.OnUnsubscribed(cause) })
+	c.update(func(t *hold.Table) {
+		if t.Listening() {
+			c.transport.Distrust()
+		}
+		if t.WatchesEpochs() {
+			c.inbox.Add(c.holdersChannel)
+		}
+		t.OnUnsubscribed(cause)
+	})
 }
 
 func (c *Client) onShardLost(affects func(key string) bool) {
 	c.transport.Rediscover()
+	c.transport.Distrust()
 	c.update(func(t *hold.Table) { t.OnMessagesLost(affects) })
 }
 
@@ -196,6 +205,11 @@ func notify(signal chan struct{}) {
 func (c *Client) needsMessages() (needed bool) {
 	c.update(func(t *hold.Table) { needed = t.Size() > 0 })
 	return needed || c.watches.any()
+}
+
+func (c *Client) watchesEpochs() (watches bool) {
+	c.update(func(t *hold.Table) { watches = t.WatchesEpochs() })
+	return watches
 }
 
 // listening reports whether the subscription seems to work.

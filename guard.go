@@ -251,9 +251,10 @@ var errOtherShard = withReason(ErrInvalid, "the keys are not on the lock's shard
 func (g *guardedCall) onRefusal(ctx context.Context, i int, absent bool) error {
 	part := g.parts[i]
 	guard := g.guards[i]
+	var missing *wire.Result
 	if absent {
 		// A renewal has the lock as its first key, so it reaches the lock's shard. This one adds no time.
-		renewal := wire.Call{Key: guard.Key, Op: &wire.Renew{Token: guard.Token, Grant: wire.Grant{Mode: guard.Mode}}, Priority: wire.PriorityRenew}
+		renewal := wire.Call{Key: guard.Key, Op: &wire.Renew{Token: guard.Token, Grant: wire.Grant{Mode: guard.Mode, Stamp: part.status().Stamp}}, Priority: wire.PriorityRenew}
 		task := g.client.complete(ctx, func(t *hold.Table) *hold.Task { return t.Query(renewal) })
 		if task.Err() != nil {
 			if err := g.lease.Err(); err != nil {
@@ -264,8 +265,9 @@ func (g *guardedCall) onRefusal(ctx context.Context, i int, absent bool) error {
 		if task.Result().Holds() {
 			return errOtherShard
 		}
+		missing = task.Result()
 	}
-	g.client.update(func(*hold.Table) { part.state.OnGuardFailed(absent) })
+	g.client.update(func(*hold.Table) { part.state.OnGuardFailed(missing) })
 	if err := g.lease.Err(); err != nil {
 		return err
 	}

@@ -84,9 +84,10 @@ type vote struct {
 	tokenPrefix string
 	ticket      int64
 
-	lease   *combinedLease
-	calls   sync.WaitGroup
-	changed chan struct{}
+	deadline time.Time
+	lease    *combinedLease
+	calls    sync.WaitGroup
+	changed  chan struct{}
 
 	mu    sync.Mutex // A client's mutex may be held when this one is taken.
 	state *quorum.Vote[*Lease]
@@ -103,6 +104,7 @@ func (v *vote) update(fn func()) {
 func (v *vote) run(ctx context.Context) (*combinedLease, error) {
 	m := v.majority
 	v.lease = newCombinedLease(ctx, m.name, len(m.voters), len(m.voters)/2+1)
+	v.deadline, _ = ctx.Deadline()
 	v.changed = make(chan struct{}, 1)
 	v.state = quorum.NewVote(v.call, len(m.voters), quorum.Env[*Lease]{
 		StopCause:   (*Lease).stopCause,
@@ -170,7 +172,7 @@ func (v *vote) collect(ctx context.Context) error {
 }
 
 func (v *vote) callServer(ctx context.Context, i int) {
-	p := &part{lock: v.majority.locks[i], tokenPrefix: v.tokenPrefix, ticket: v.ticket}
+	p := &part{lock: v.majority.locks[i], tokenPrefix: v.tokenPrefix, ticket: v.ticket, deadline: v.deadline}
 	p.onQueued = func() { v.update(func() { v.state.OnQueued(i) }) }
 	lease, err := p.take(ctx, v.majority.voters[i], v.call.Waits)
 	if cause := (*AcquireError)(nil); errors.As(err, &cause) {

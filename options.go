@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"time"
 
+	"github.com/interlock/interlock/internal/grace"
 	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/wire"
 )
@@ -25,10 +26,12 @@ const (
 	maxCapacity = 1_000_000_000
 	maxParts    = 1000
 
-	minTurn      = 100 * time.Microsecond
-	maxTurn      = time.Second
-	maxStopTime  = 24 * time.Hour
-	maxHeadStart = 24 * time.Hour
+	minTurn        = 100 * time.Microsecond
+	maxTurn        = time.Second
+	minGracePeriod = 100 * time.Millisecond
+	maxGracePeriod = 10 * time.Minute
+	maxStopTime    = 24 * time.Hour
+	maxHeadStart   = 24 * time.Hour
 )
 
 // A ClientOption configures a [Client]. Every [Option] is one, and there sets the
@@ -61,6 +64,7 @@ type settings struct {
 type clientSettings struct {
 	defaults      settings
 	prefix, owner string
+	grace         grace.Config
 	logger        *slog.Logger
 	observers     []func(context.Context, Event)
 }
@@ -234,6 +238,25 @@ func WithReplicas(n int, timeout time.Duration) Option {
 // name of the client's pub/sub channel. The default is "interlock:". It may be empty.
 func WithPrefix(prefix string) ClientOption {
 	return clientOption(func(s *clientSettings) { s.prefix = prefix })
+}
+
+// WithGracePeriod sets for how long Redis grants nothing after a restart or a failover. A holder that reaches it in
+// that time keeps its lease and its fence, even if Redis has forgotten them. Calls that acquire a lock wait for
+// the period to end, TryLock too. Renewals and releases do not wait. Give all clients of a server the same period.
+//
+// By default it is 3 s. On a server that shows no sign of earlier use it is 250 ms, and at most half of the time that
+// the caller has. A period that is given here, from 100 ms to 10 min, applies in full to any new server. With one
+// as long as the longest lease, even a holder that is cut off is told before a rival enters.
+//
+// A lease that has used [Lease.Do] or [Lease.Eval] is not kept if Redis has forgotten it, because its data was lost too.
+//
+// The same mechanism protects locks from eviction. Under a volatile-* policy, a held lock has no expiry while the
+// server is near its memory limit. Under an allkeys-* policy with a limit, acquiring a lock is [ErrInvalid].
+//
+// 0 turns all of this off, and accepts a rare second holder instead. So does a server or a user that does not
+// allow INFO in scripts: [Client.Check] says so. miniredis has no grace period.
+func WithGracePeriod(d time.Duration) ClientOption {
+	return clientOption(func(s *clientSettings) { s.grace = grace.Config{Period: d, Explicit: true} })
 }
 
 // WithOwner sets how the client is shown to others, by [Client.Inspect] and in

@@ -14,15 +14,6 @@ const stopTime = 5 * time.Second
 
 var withStopTime = interlock.WithStopTime(stopTime)
 
-// entersAfterStopTime waits for the end of a lease's context, and checks that the rival enters a stop time later.
-func entersAfterStopTime(w *locktest.World, work context.Context, rival *locktest.Call) {
-	w.Helper()
-	w.Wait(work.Done(), "the lease to end")
-	ended := time.Now()
-	rival.Granted()
-	w.Took(ended, stopTime, stopTime+time.Second)
-}
-
 func TestRivalWaitsForTheStopTime(t *testing.T) {
 	t.Parallel()
 	for name, end := range map[string]struct {
@@ -140,7 +131,10 @@ func TestStopTimeOfOtherKindsOfLease(t *testing.T) {
 				rival := w.Ready()
 				call := rival.Enqueue(rival.Mutex("job"))
 				holder.Proxy.BlackHole(true)
-				entersAfterStopTime(w, work, call)
+				w.Wait(work.Done(), "the lease to end")
+				ended := time.Now()
+				call.Granted()
+				w.Took(ended, stopTime, stopTime+time.Second)
 			})
 		})
 	}

@@ -21,6 +21,7 @@
 --           gone: the token's hold is over, though it still keeps others out
 --           record or failed <when it was made, or 0 if it is live> 0 0 <the result, or the text of the failure>
 --           large <bytes>: that text is longer than max_text
+--           grace: the server is in its grace period, and nothing was done
 --           duplicate, late, foreign or wrong
 -- The flag s says that the probe passed. A repeat reports what the first attempt got.
 -- Cost: O(log n), or O(clients) if the queue looks full.
@@ -31,12 +32,17 @@
 -- The model check replaces this line, to run without the fast paths too.
 local use_fast_paths = true
 
+if in_grace then
+  return 'grace'
+end
+
 local key = KEYS[1]
 local token = ARGV[2]
 local params = ARGV[3]
 local ttl = ARGV[4]
 local not_after = tonumber(ARGV[5])
-local form = ARGV[8] or 'thin'
+-- A string without an expiry would not look like a lock to other libraries, or to earlier releases.
+local form = keeps_key and 'set' or ARGV[8] or 'thin'
 local once = ARGV[10] == '1'
 
 local now, clock_error = read_clock()
@@ -89,7 +95,7 @@ if use_fast_paths and since == 0 and flags == NO_FLAGS then
   -- Only the engine gives a waiter a rank of its own, and tests its channel.
   local joins_plainly = ticket == 0 and head_start == 0 and not echo and #key == key_length
   local fast_limit = joins_plainly and limit or 0
-  local answer = fast_acquire(key, now, format(DIGITS, now), token, params, ttl, not_after, fast_limit)
+  local answer = fast_acquire(key, now, format(DIGITS, now), token, params, ttl, not_after, fast_limit, keeps_key)
   if answer then
     return answer
   end
@@ -100,7 +106,7 @@ end
 --include echo
 --include record
 
-local lock, refusal = open_lock(key, now, flags)
+local lock, refusal = open_lock(key, now, flags, in_grace, keeps_key)
 if not lock then
   return refusal
 end

@@ -10,6 +10,7 @@
 --include admission
 --include record
 --include broken
+--include tombstones
 
 local key = KEYS[1]
 local token = ARGV[2]
@@ -20,7 +21,7 @@ local now, clock_error = read_clock()
 if not now then
   return clock_error
 end
-local lock, refusal = open_lock(key, now, NO_FLAGS)
+local lock, refusal = open_lock(key, now, NO_FLAGS, in_grace, keeps_key)
 if not lock then
   return refusal
 end
@@ -40,6 +41,10 @@ if found and (again or not is_broken(entry)) then
   end
   ends = min(ends, entry.deadline)
 
+  -- The holder, or a late attempt of it, must not reclaim the hold.
+  if in_grace or has_note(entry, RECLAIMED_NOTE) then
+    add_tombstone(lock, token)
+  end
   remove_with_record(lock, entry)
   if ends > now then
     if entry.state == HOLDING then

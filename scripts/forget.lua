@@ -20,7 +20,7 @@ local now, clock_error = read_clock()
 if not now then
   return clock_error
 end
-local lock, refusal = open_lock(key, now, NO_FLAGS)
+local lock, refusal = open_lock(key, now, NO_FLAGS, in_grace, keeps_key)
 if not lock then
   return refusal
 end

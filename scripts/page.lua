@@ -1,4 +1,4 @@
--- Reads the live holders and then the live waiters. It writes nothing.
+-- Reads the live holders and then the live waiters. It changes no live entry.
 --
 --   cursor     where the last page ended, or d to start
 --   size       how many entries to look at
@@ -45,6 +45,15 @@ if not lock then
 end
 if lock.holders > 0 then
   first_holder(lock) -- This raises an error if a stray member sorts before the entries.
+end
+-- On a full server a held lock has no expiry. If its holders have died, nothing else may ever give it one again.
+if lock.header and lock.holders > 0 and first_holder(lock).deadline <= now and call('PTTL', key) == -1 then
+  local latest = call('ZREVRANGEBYLEX', key, '(d:', '[d', 'LIMIT', '0', '1')[1]
+  local settings = get_trailer(lock)
+  if tonumber(sub(latest, 2, TIME_END)) <= now then
+    -- This fails on a replica, and for a user who may only read.
+    pcall(set_expiry, lock, max(now, lock.last + 1, settings.tombstones_end, settings.capacity_ends))
+  end
 end
 local members = lock.thin and { lock.first_holder_member } or range(lock, '(' .. cursor, '(r', ARGV[3])
 -- Only a full page can have a next one. '!' sorts just after the space that follows the token, so the

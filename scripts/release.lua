@@ -35,9 +35,9 @@ if kind == 'string' then
 end
 
 --include common
-if kind == 'zset' then
+if kind == 'zset' and not in_grace then
   --include fast_release
-  local answer = fast_release(key, now, format(DIGITS, now), token, fence)
+  local answer = fast_release(key, now, format(DIGITS, now), token, fence, keeps_key)
   if answer then
     return answer
   end
@@ -47,7 +47,7 @@ end
 --include tombstones
 --include broken
 
-local lock, refusal = open_lock(key, now, NO_FLAGS)
+local lock, refusal = open_lock(key, now, NO_FLAGS, in_grace, keeps_key)
 if not lock then
   return refusal
 end

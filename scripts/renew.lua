@@ -19,6 +19,7 @@
 --
 -- Replies   held, upgrading or refused (another reader is upgrading) <stamp> <fence> <deadline>
 --           queued <ticket> <next change>
+--           grace: the stamp is 0, and the server is in its grace period. Its grant may be from an old state of the lock
 --           gone, foreign or wrong
 -- A repeat extends the hold from its own time. Cost: O(log n).
 
@@ -47,13 +48,17 @@ local office_notes = ARGV[13]
 local channel = ARGV[14]
 local sharded = ARGV[15]
 
+if in_grace and stamp == 0 then
+  return 'grace'
+end
+
 local now, clock_error = read_clock()
 if not now then
   return clock_error
 end
 
 local changes_nothing = sequence == 0 and detachment == 0 and writes == 0 and not wants_tombstone
-local is_plain = use_fast_paths and mode == EXCLUSIVE and changes_nothing
+local is_plain = use_fast_paths and mode == EXCLUSIVE and changes_nothing and not keeps_key
 if is_plain and call('TYPE', key).ok == 'string' then
   --include thin_renew
   local answer = thin_renew(key, now, token, extension, stamp, start, max_hold, office_notes, channel, sharded)
@@ -67,7 +72,7 @@ end
 --include notes
 --include counters
 
-local lock, refusal = open_lock(key, now, NO_FLAGS)
+local lock, refusal = open_lock(key, now, NO_FLAGS, in_grace, keeps_key)
 if not lock then
   return refusal
 end

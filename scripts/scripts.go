@@ -11,6 +11,8 @@
 // the key and the time as arguments, and includes whatever else it uses. Lua creates a function
 // each time that its definition runs, so a script includes a file only just before it needs it.
 //
+// Most scripts run inside one of the frames under frame/, which gives them the variables in_grace and keeps_key.
+//
 // It is public only so that the Lua is easy to find in the repository. It is not
 // part of the API.
 package scripts
@@ -47,30 +49,41 @@ var constants = strings.NewReplacer(
 	"GO.DefaultLimit", fmt.Sprint(DefaultLimit),
 )
 
-//go:embed *.lua include/*.lua
+//go:embed *.lua include/*.lua frame/*.lua
 var files embed.FS
 
-// A Script is one operation, with what it includes.
+// A Script is one text that Redis runs.
 type Script struct {
 	Name, Source, SHA string
+	// These are the name and the hash in the types that go-redis is given, so that no call has to convert them.
+	NameArg []byte
+	SHAArg  any
+	// Checked is the version that first looks at the server's epoch. It is nil if the script has no frame.
+	Checked *Script
+	// IsFrequent means that it is worth loading an unchecked version for each epoch.
+	IsFrequent bool
+
+	body string
 }
 
 // The operations. Each file's header gives its arguments and replies.
 var (
-	Acquire   = load("acquire")
-	Renew     = load("renew")
-	Release   = load("release")
-	Heartbeat = load("heartbeat")
-	Advance   = load("advance")
-	Transfer  = load("transfer")
-	Break     = load("break")
+	Acquire   = frequent(framed("acquire"))
+	Renew     = frequent(framed("renew"))
+	Release   = frequent(framed("release"))
+	Heartbeat = frequent(framed("heartbeat"))
+	Advance   = framed("advance")
+	Transfer  = framed("transfer")
+	Break     = framed("break")
+	Record    = frequent(framed("record"))
+	Forget    = framed("forget")
+	Capacity  = framed("capacity")
+	Reclaim   = framed("reclaim")
+	Survey    = framed("survey")
 	Page      = load("page")
-	Record    = load("record")
-	Forget    = load("forget")
-	Capacity  = load("capacity")
 	Announce  = load("announce")
 
-	All = []*Script{Acquire, Renew, Release, Heartbeat, Advance, Transfer, Break, Page, Record, Forget, Capacity, Announce}
+	All = []*Script{Acquire, Renew, Release, Heartbeat, Advance, Transfer, Break, Record, Forget, Capacity, Reclaim, Survey, Page, Announce}
 )
 
 // Check is the source of the script behind Client.Check.
@@ -82,10 +95,48 @@ var Command = load("command").Source
 // Guard is the code that goes around a caller's script. It has no line break.
 var Guard = strings.ReplaceAll(load("guard").Source, "\n", " ")
 
-func load(name string) *Script {
-	source := Pad(inline(constants.Replace(join(name, map[string]bool{}))))
+var (
+	checkedFrame   = read("frame/checked")
+	uncheckedFrame = read("frame/unchecked")
+)
+
+func newScript(name, source string) *Script {
+	source = Pad(source)
 	sum := sha1.Sum([]byte(source))
-	return &Script{Name: name, Source: source, SHA: hex.EncodeToString(sum[:])}
+	sha := hex.EncodeToString(sum[:])
+	return &Script{Name: name, Source: source, SHA: sha, NameArg: []byte(name), SHAArg: sha}
+}
+
+func read(path string) string { return inline(constants.Replace(join(path, map[string]bool{}))) }
+
+func load(name string) *Script { return newScript(name, read(name)) }
+
+// framed returns a script as it runs without a grace period, and with its checked version.
+func framed(name string) *Script {
+	body := read(name)
+	s := newScript(name, inUncheckedFrame(body, false))
+	s.body = body
+	s.Checked = newScript(name, strings.Replace(checkedFrame, "GO.Script()\n", body, 1))
+	return s
+}
+
+func frequent(s *Script) *Script {
+	s.IsFrequent = true
+	return s
+}
+
+func inUncheckedFrame(body string, keepsKey bool) string {
+	return strings.NewReplacer("GO.KeepsKey", fmt.Sprint(keepsKey), "GO.Script()\n", body).Replace(uncheckedFrame)
+}
+
+// Unchecked returns the version for one epoch. The epoch is only in a comment, which gives the text a hash of its own.
+func (s *Script) Unchecked(epoch string, keepsKey bool) *Script {
+	return newScript(s.Name, inUncheckedFrame(s.body, keepsKey)+"-- epoch "+epoch+"\n")
+}
+
+// Marker returns a script that does nothing, and is known by a name. That must be one line.
+func Marker(name string) *Script {
+	return newScript("marker", "return 'done' -- interlock: "+name+"\n")
 }
 
 // Pad adds spaces to a script, up to a multiple of 16 bytes. twemproxy hangs up if one of its buffers ends just after

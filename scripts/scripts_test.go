@@ -45,6 +45,9 @@ func TestLuacheck(t *testing.T) {
 	sources := map[string]string{"check.lua": Check, "command.lua": Command, "guard.lua": Guard}
 	for _, script := range All {
 		sources[script.Name+".lua"] = script.Source
+		if script.Checked != nil {
+			sources["checked "+script.Name+".lua"] = script.Checked.Source
+		}
 	}
 	for _, path := range includePaths(t) {
 		sources[path] = load(strings.TrimSuffix(path, ".lua")).Source

@@ -73,12 +73,16 @@ type holdControl interface {
 	checkValid() bool
 	// lose makes the hold invalid without releasing it.
 	lose(cause error)
+	// loseMissing does so after a reply that did not find the hold.
+	loseMissing(*wire.Result)
 	// takeFence returns the fence for a further lease. It must not be called before nextFenceAt.
 	takeFence() int64
 	nextFenceAt() time.Time
 	// markTaken says that a caller has taken a lease. markDelivered says that the minimum hold applies.
 	markTaken()
 	markDelivered()
+	// markWritten says that the hold has data in Redis. If Redis loses the hold, it has lost that too.
+	markWritten()
 	extend(time.Duration) *Task
 	setOffice(notes string)
 	// refuseWrites makes Redis refuse the guarded writes up to a number, from the next renewal on.
@@ -116,9 +120,10 @@ type holdView struct {
 	validUntil time.Time
 	// modeSynced means that Redis is known to have the hold's latest change of mode.
 	modeSynced bool
-	// writes is the number for the next guarded write. writesSynced means that Redis is known to refuse all lower ones.
-	writes       int64
-	writesSynced bool
+	// writes is the number for the next guarded write.
+	// mayWrite means that Redis is known to refuse all lower ones, and that the hold is not being reclaimed.
+	writes   int64
+	mayWrite bool
 	// resuming means that the hold comes from a handle, and no caller has taken it yet.
 	resuming bool
 	// ticket is its rank in Redis's queue.

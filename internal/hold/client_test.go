@@ -344,8 +344,10 @@ func (c *caller) write(e event) {
 	if e.has("unanswered") {
 		c.lease.OnGuardUnanswered(guard)
 	}
-	if e.has("absent") || e.has("changed") {
-		c.lease.OnGuardFailed(e.has("absent"))
+	if e.has("absent") {
+		c.lease.OnGuardFailed(&wire.Result{Epoch: wire.Epoch{ID: e.text("epoch")}})
+	} else if e.has("changed") {
+		c.lease.OnGuardFailed(nil)
 	}
 }
 

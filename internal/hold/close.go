@@ -59,6 +59,9 @@ func (t *Table) Close() *Task {
 			h.setTimer(earlier(h.timer.at, h.giveUpAt()))
 		}
 	}
+	for _, g := range sortedValues(t.epochs) {
+		g.remove()
+	}
 	t.closing.closeTask = t.newTask()
 	t.checkClosing()
 	t.closing.closeTask.limit(CloseTimeout)

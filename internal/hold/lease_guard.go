@@ -21,9 +21,10 @@ func (l *Lease) Guard() (wire.Guard, *Task, error) {
 		// Redis may have either mode and either fence, so the check could fail although the lease is held.
 		return wire.Guard{}, nil, lockerr.WithReason(lockerr.ErrInvalid, "the lease is in the middle of a change of mode")
 	}
-	if !h.writesSynced {
+	if !h.mayWrite {
 		return wire.Guard{}, u.hold.extend(0), nil
 	}
+	u.hold.markWritten()
 	return wire.Guard{Key: h.spec.Key, Token: h.token, Mode: h.mode, Fence: l.group.fence, Number: h.writes}, nil, nil
 }
 
@@ -33,13 +34,14 @@ func (l *Lease) Guard() (wire.Guard, *Task, error) {
 // nested leases share. So the hold's later writes get a higher number, and wait until Redis refuses the lower ones.
 func (l *Lease) OnGuardUnanswered(guard wire.Guard) { l.turn.hold.refuseWrites(guard.Number) }
 
-// OnGuardFailed is called when Redis has refused a guarded write. Either the hold is absent there, or it has another mode or fence.
-func (l *Lease) OnGuardFailed(absent bool) {
+// OnGuardFailed is called when Redis has refused a guarded write. Either the hold has another mode or fence
+// there, and missing is nil. Or it is absent, and missing is the reply to a renewal that did not find it either.
+func (l *Lease) OnGuardFailed(missing *wire.Result) {
 	if l.Err() != nil {
 		return
 	}
-	if absent {
-		l.turn.hold.lose(errNotInRedis)
+	if missing != nil {
+		l.turn.hold.loseMissing(missing)
 	} else {
 		l.turn.hold.lose(lockerr.WithReason(lockerr.ErrLeaseLost, "its mode or fence changed while a guarded write was on its way"))
 	}

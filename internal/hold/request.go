@@ -90,6 +90,9 @@ func (t *Table) flushOutbox(send func(*Request) Carrier) {
 		}
 		req := out.withdraw[withdrawn]
 		withdrawn++
+		if req.carrier == nil {
+			continue // It was waiting for a reclaim, and has never been sent.
+		}
 		result := req.carrier.Withdraw()
 		t.OnResult(req, &result)
 	}

@@ -35,6 +35,7 @@ type Table struct {
 	countByState [done + 1]int
 	waiters      map[string]*waiters // by key
 	givingBack   map[string][]*hold  // by a handle's token: its failed Resumes, until Redis has undone them
+	epochs       map[string]*epochGroup
 	subscription subscription
 
 	// The callers' half.
@@ -49,6 +50,7 @@ func NewTable(config Config) *Table {
 		holds:      map[string]*hold{},
 		waiters:    map[string]*waiters{},
 		givingBack: map[string][]*hold{},
+		epochs:     map[string]*epochGroup{},
 		queues:     map[Spec]*localQueue{},
 		unreported: map[string][]*turn{},
 	}
@@ -100,7 +102,7 @@ func (t *Table) Size() int {
 }
 
 // sortedValues returns the values in the order of their keys, so that a simulation replays exactly.
-func sortedValues[V *hold | *waiters](m map[string]V) (values []V) {
+func sortedValues[V *hold | *waiters | *epochGroup](m map[string]V) (values []V) {
 	for _, key := range slices.Sorted(maps.Keys(m)) {
 		values = append(values, m[key])
 	}

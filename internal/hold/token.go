@@ -27,8 +27,12 @@ type hold struct {
 	grant   grant
 	renewal renewal
 	notes   notes
-	upgrade *upgrade // from the state upgrading on, until the upgrade has been accepted or canceled
-	ending  ending   // from the states recording and withdrawing on
+	seen    whereabouts
+	reclaim *reclaim // nil unless it is being reclaimed
+	// reclaimedAt is when it last was. The replies to earlier requests say nothing about it.
+	reclaimedAt time.Time
+	upgrade     *upgrade // from the state upgrading on, until the upgrade has been accepted or canceled
+	ending      ending   // from the states recording and withdrawing on
 }
 
 // entry is what the hold may have put into Redis, and so must release.
@@ -104,19 +108,19 @@ func (h *hold) heldMode() wire.Mode {
 
 func (h *hold) view() holdView {
 	return holdView{
-		spec:         h.spec,
-		token:        h.token,
-		state:        h.state,
-		grant:        h.grant.info,
-		mode:         h.heldMode(),
-		grantedAt:    h.grant.arrived,
-		validUntil:   h.grant.validUntil,
-		modeSynced:   h.renewal.syncedSequence == h.grant.info.Sequence,
-		writes:       h.notes.wanted.writes,
-		writesSynced: h.notes.synced.writes == h.notes.wanted.writes,
-		resuming:     h.entry.handleToken != "",
-		ticket:       h.wait.ticket,
-		lastErr:      h.lastErr,
-		endingSince:  h.ending.began,
+		spec:        h.spec,
+		token:       h.token,
+		state:       h.state,
+		grant:       h.grant.info,
+		mode:        h.heldMode(),
+		grantedAt:   h.grant.arrived,
+		validUntil:  h.grant.validUntil,
+		modeSynced:  h.renewal.syncedSequence == h.grant.info.Sequence,
+		writes:      h.notes.wanted.writes,
+		mayWrite:    h.notes.synced.writes == h.notes.wanted.writes && h.reclaim == nil,
+		resuming:    h.entry.handleToken != "",
+		ticket:      h.wait.ticket,
+		lastErr:     h.lastErr,
+		endingSince: h.ending.began,
 	}
 }

@@ -18,6 +18,7 @@ type grant struct {
 	validUntil time.Time // until when this process may act on it
 	leases     int64     // how many have had a fence from it
 	delivered  bool      // a caller has had a lease, so the minimum hold applies
+	hasWritten bool      // a lease has used a guarded write
 }
 
 // onGrant takes a grant that was made at start, from a reply or from a message. If it is usable, the requester gets it.
@@ -45,6 +46,7 @@ func (h *hold) onGrant(r *wire.Result, start int64) {
 	g.arrived = h.now()
 	g.validUntil = until
 	h.lastErr = nil
+	h.seenIn(r.Epoch)
 	h.renewal.syncedSequence = g.info.Sequence
 	h.renewal.mayHaveMissedBreak = h.table.subscription.beganAfter(r.Sent)
 	h.planRenewal()
@@ -89,6 +91,7 @@ func (h *hold) retryExpiredGrant(pause time.Duration) {
 }
 
 func (h *hold) markTaken()     { h.entry.handleToken = "" }
+func (h *hold) markWritten()   { h.grant.hasWritten = true }
 func (h *hold) markDelivered() { h.grant.delivered = true }
 
 // takeFence gives each exclusive lease a higher fence than the last. Readers share the grant's.

@@ -33,6 +33,8 @@ type waiters struct {
 	// The server's clock showed clock at some moment after clockRead.
 	clock     int64
 	clockRead time.Time
+	// epoch is that of the same reply.
+	epoch wire.Epoch
 }
 
 // startHeartbeats is called after a reply that showed the hold waiting. echo is true if the request asked for a test message.
@@ -79,6 +81,7 @@ func (w *waiters) onSessionRenewed(r *wire.Result, echo bool) {
 	if !r.Sent.Before(w.clockRead) {
 		w.clock = r.Now
 		w.clockRead = r.Sent
+		w.epoch = r.Epoch
 	}
 	switch {
 	case r.PublishFailed:
@@ -100,7 +103,8 @@ func (w *waiters) getsMessages() bool {
 
 // period is the time between two heartbeats.
 func (w *waiters) period() time.Duration {
-	if w.getsMessages() {
+	// Nothing happens in Redis when a grace period ends. The next heartbeat then serves the queue.
+	if w.getsMessages() && !w.epoch.InGrace {
 		return w.interval
 	}
 	return min(w.interval, pollInterval)
@@ -181,7 +185,7 @@ func (h *hold) onHeartbeatReply(r *wire.Result) {
 // from the same clock, which a failover can change. If the reading would give the grant more time than it had
 // when it was made, the clocks differ: the result then has no time left, and the grant is confirmed by a request.
 func (w *waiters) asResult(m *wire.Reply) *wire.Result {
-	r := &wire.Result{Reply: *m, Sent: w.clockRead}
+	r := &wire.Result{Reply: *m, Sent: w.clockRead, Epoch: w.epoch}
 	r.Now = w.clock
 	if validUntil(r, r.Deadline).Sub(w.table.now) > m.Until(m.Deadline) {
 		r.Now = r.Deadline

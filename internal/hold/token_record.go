@@ -32,7 +32,16 @@ func (h *hold) record(outcome Outcome, ttl time.Duration) *Task {
 	call := h.urgentCall(op, wire.RetryAlways)
 	call.Priority = wire.PriorityRelease // Many results at once must not delay renewals.
 	made := record{outcome: outcome, asked: t.lastSerial}
-	h.ending.request = t.send(call, task, func(r *wire.Result) { h.onRecordReply(made, r) })
+	req := &Request{call: call, task: task}
+	var onResult handlerFunc
+	onResult = func(r *wire.Result) {
+		if !r.Final || !h.delayForReclaim(req, onResult, r, r.Status == wire.Gone) {
+			h.onRecordReply(made, r)
+		}
+	}
+	req.handler = onResult
+	h.ending.request = req
+	h.sendAfterReclaim(req)
 	return task
 }
 
@@ -55,7 +64,7 @@ func (h *hold) continueRecording() {
 
 // onRenewReplyWhileRecording ignores every outcome but a success. The reply "gone" may mean that the record has been made.
 func (h *hold) onRenewReplyWhileRecording(op *wire.Renew, r *wire.Result) {
-	if r.Holds() && r.Replicated {
+	if h.reclaim == nil && !r.Sent.Before(h.reclaimedAt) && r.Holds() && r.Replicated {
 		h.renewal.background = nil
 		h.renewal.inFlight = nil
 		h.onRenewed(op, r)

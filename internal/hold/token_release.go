@@ -15,7 +15,9 @@ type ending struct {
 	task    *Task // of the caller that waits for the end, if there is one
 	// expectsEntry means that the holder believed that it had the lock. The reply "gone" then shows that it had lost it.
 	expectsEntry bool
-	failures     int // of the attempts to record
+	// wasReclaiming means that an entry in Redis does not show that the lock was held all the time.
+	wasReclaiming bool
+	failures      int // of the attempts to record
 }
 
 // release ends a hold, and takes back whatever it may have left in Redis.
@@ -26,7 +28,7 @@ func (h *hold) release(task *Task, expectsEntry bool) {
 	t := h.table
 	requester := h.requester
 	h.requester = nil
-	h.ending = ending{began: h.now(), task: task, expectsEntry: expectsEntry}
+	h.ending = ending{began: h.now(), task: task, expectsEntry: expectsEntry, wasReclaiming: h.reclaim != nil}
 	h.stopRenewing(lockerr.ErrNotHeld)
 	if handle := h.entry.handleToken; handle != "" {
 		t.givingBack[handle] = append(t.givingBack[handle], h)
@@ -96,6 +98,8 @@ func (req *releaseRequest) onResult(r *wire.Result) {
 	switch {
 	case !r.Final:
 		h.onEndingError(r)
+	case h.mayHaveHadRival(r):
+		h.releaseInNewEpoch(r.Epoch)
 	case h.wasLostBefore(r):
 		h.reportEnd(EventLost, errNotInRedis)
 		h.finishRelease(nil)
@@ -119,6 +123,12 @@ func (req *releaseRequest) onResult(r *wire.Result) {
 func (h *hold) wasLostBefore(r *wire.Result) bool {
 	missing := r.Err == nil && r.Status != wire.Done
 	return missing && h.ending.expectsEntry && !r.MayHaveRun && h.timeLeft() > 0
+}
+
+// mayHaveHadRival reports whether only a restart or a failover puts in doubt that the holder had the lock until it let go.
+func (h *hold) mayHaveHadRival(r *wire.Result) bool {
+	unproven := h.ending.expectsEntry && h.ending.wasReclaiming
+	return (unproven || h.wasLostBefore(r)) && h.isInNewEpoch(r) && !h.grant.hasWritten
 }
 
 // onEndingError handles an error of a release or a record, which is being retried.

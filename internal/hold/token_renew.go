@@ -127,7 +127,7 @@ func (h *hold) renew(extension time.Duration, retry wire.RetryPolicy, task *Task
 	}
 	req.Request = Request{call: h.urgentCall(&req.op, retry), handler: req, task: task}
 	h.renewal.inFlight = append(h.renewal.inFlight, &req.Request)
-	h.table.sendRequest(&req.Request)
+	h.sendAfterReclaim(&req.Request)
 	return req
 }
 
@@ -157,8 +157,12 @@ func (req *renewRequest) onResult(r *wire.Result) {
 		h.lastErr = r.Err
 		return
 	}
-	if r.Err == nil && h.isMissing(&req.op, r) {
-		h.lose(errNotInRedis)
+	missing := r.Err == nil && h.isMissing(&req.op, r)
+	if h.delayForReclaim(&req.Request, req, r, missing) {
+		return
+	}
+	if missing {
+		h.loseMissing(r)
 		return
 	}
 
@@ -219,6 +223,7 @@ func (h *hold) onRenewed(op *wire.Renew, r *wire.Result) {
 		h.user.onExtended()
 	}
 	h.lastErr = nil
+	h.seenIn(r.Epoch)
 	h.notes.onSynced(op)
 	h.renewal.syncedSequence = max(h.renewal.syncedSequence, op.Sequence)
 	if !h.table.subscription.beganAfter(r.Sent) {

@@ -74,6 +74,10 @@ func (h *hold) setState(next State) {
 	if next != queued {
 		h.stopHeartbeats()
 	}
+	if !next.isHeld() && next != recording {
+		h.leaveEpochGroup()
+		h.stopReclaiming()
+	}
 	if next == done {
 		delete(t.holds, h.token)
 		if h.user != nil {

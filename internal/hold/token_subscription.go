@@ -46,6 +46,9 @@ const (
 // beganAfter reports whether the client may have missed a message that was published after t.
 func (s *subscription) beganAfter(t time.Time) bool { return !s.since.Before(t) }
 
+// isReconnecting reports whether a subscription has worked before, and is being replaced.
+func (s *subscription) isReconnecting() bool { return s.state == unsubscribed && !s.since.IsZero() }
+
 // Listening reports whether messages can be expected to arrive.
 func (t *Table) Listening() bool {
 	return t.subscription.state != unsubscribed && !t.subscription.echoMissed
@@ -53,6 +56,9 @@ func (t *Table) Listening() bool {
 
 // OnSubscribed is called when Redis confirms the subscription. Whatever was published before that has been lost.
 func (t *Table) OnSubscribed() {
+	if t.subscription.isReconnecting() {
+		t.surveyNow()
+	}
 	t.subscription.state = unverified
 	t.subscription.since = t.now
 	t.OnMessagesLost(anyKey)
@@ -89,6 +95,7 @@ func (t *Table) OnUnsubscribed(cause error) {
 	t.stopTimer(&s.timeout)
 	if wasListening {
 		t.renewSoon((*hold).pollsForBreak)
+		t.surveyNow()
 	}
 	s.onFailure(cause)
 }
@@ -166,6 +173,8 @@ func (h *hold) onMessage(m wire.Reply) {
 		h.confirm() // The reply that is on its way may be from before the break.
 	case m.Status == wire.Gone:
 		h.lose(errBroken)
+	case m.Status == wire.MustRenew:
+		h.verify()
 	case h.state == upgrading:
 		h.pollUpgrade()
 	}

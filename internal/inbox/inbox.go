@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/interlock/interlock/internal/transport"
 )
 
 const (
@@ -46,6 +48,8 @@ type Owner struct {
 	Failed     func(error)
 	// Needed reports whether to reconnect after a failure. If it returns false, the next Add reconnects.
 	Needed func() bool
+	// Urgent, unless nil, reports whether the owner must learn at once when the server is back.
+	Urgent func() bool
 }
 
 // An Inbox is a subscription to a changing set of channels. Only Close waits for Redis.
@@ -135,13 +139,17 @@ func (in *Inbox) Close(ctx context.Context) {
 // run connects again after each failure, with a growing pause, until the inbox is closed or not needed.
 func (in *Inbox) run(stopped chan struct{}) {
 	defer close(stopped)
+	hasWorked := false
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
 		confirmed, err := in.listen()
 		if in.ctx.Err() != nil {
 			return
 		}
 		in.owner.Failed(err)
-		if confirmed {
+		hasWorked = hasWorked || confirmed
+		// A server that has no pub/sub, or refuses it, is not asked so often.
+		isOutage := hasWorked && !transport.Permanent(err)
+		if confirmed || (isOutage && in.owner.Urgent != nil && in.owner.Urgent()) {
 			pause = minPause
 		}
 		select {

@@ -80,14 +80,24 @@ func (b *batch) add(c *Call) {
 	cmd := &b.commands[len(b.commands)-1]
 	cmd.batch = b
 	cmd.call = c
-	// If the server may lack the script, the first command of the batch brings its source, which loads it for the rest.
-	script := c.Op.Script()
-	mayLackScript := c.missedScript || !b.lane.server.loaded[script]
-	if mayLackScript && !slices.Contains(b.scripts, script) {
-		cmd.withSource = true
-		b.scripts = append(b.scripts, script)
-	}
+	cmd.version = b.lane.versionFor(c.Op, b.started)
+	cmd.withSource = b.takeSource(c, cmd.version)
 	cmd.encode(b.attemptOf(c))
+}
+
+// takeSource reports whether a command must bring the source of its script.
+// If the server may lack a script, the first command of the batch does so, which loads it for the rest.
+func (b *batch) takeSource(c *Call, v version) bool {
+	if marker, ok := c.Op.(*wire.Marker); ok {
+		return marker.Set
+	}
+	mayLackScript := c.missedScript || !b.lane.server.loaded[v.script]
+	// An unchecked script is loaded in another way: see loadInEpoch.
+	if v.kind == unchecked || !mayLackScript || slices.Contains(b.scripts, v.script) {
+		return false
+	}
+	b.scripts = append(b.scripts, v.script)
+	return true
 }
 
 func (b *batch) attemptOf(c *Call) wire.Attempt {

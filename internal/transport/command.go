@@ -9,7 +9,6 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/interlock/interlock/internal/wire"
-	"github.com/interlock/interlock/scripts"
 )
 
 // A command is one attempt of a call.
@@ -17,6 +16,7 @@ type command struct {
 	redactedCmd
 	batch      *batch
 	call       *Call
+	version    version
 	withSource bool // it is an EVAL, and not an EVALSHA
 	replicated bool
 	written    atomic.Bool
@@ -29,16 +29,19 @@ type command struct {
 // encode makes the command's arguments from its call.
 func (cmd *command) encode(attempt wire.Attempt) {
 	c := cmd.call
-	script := scriptArgs[c.Op.Script()]
-	values := append(cmd.values[:0], "evalsha", script.sha, "1", c.Key, scriptName{cmd})
+	script := cmd.version.script
+	values := append(cmd.values[:0], "evalsha", script.SHAArg, "1", c.Key, scriptName{cmd})
 	if cmd.withSource {
 		values[0] = "eval"
-		values[1] = script.source
+		values[1] = script.Source
 	}
 	c.Op.Encode(&cmd.args, attempt)
 	args := cmd.args.List()
 	for i := range args {
 		values = append(values, &args[i])
+	}
+	if cmd.version.kind == checked {
+		values = append(values, cmd.version.rules.Encode())
 	}
 	cmd.StringCmd = *redis.NewStringCmd(context.Background(), values...)
 }
@@ -80,25 +83,11 @@ func (n scriptName) MarshalBinary() ([]byte, error) {
 	if b := n.cmd.batch; b.written.Load() == 0 {
 		b.written.CompareAndSwap(0, int64(time.Since(b.started))+1)
 	}
-	return scriptArgs[n.cmd.call.Op.Script()].name, nil
+	return n.cmd.version.script.NameArg, nil
 }
 
 // String counts as writing, because a hook might send the text instead.
 func (n scriptName) String() string {
 	name, _ := n.MarshalBinary()
 	return string(name)
-}
-
-// scriptArgs has each script's arguments in the types that go-redis needs, so that they are converted only once.
-var scriptArgs = func() map[*scripts.Script]convertedScript {
-	all := map[*scripts.Script]convertedScript{}
-	for _, script := range scripts.All {
-		all[script] = convertedScript{name: []byte(script.Name), sha: script.SHA, source: script.Source}
-	}
-	return all
-}()
-
-type convertedScript struct {
-	name        []byte
-	sha, source any
 }

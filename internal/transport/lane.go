@@ -44,6 +44,7 @@ type lane struct {
 type server struct {
 	wire.ServerInfo
 	loaded     map[*scripts.Script]bool
+	unchecked  uncheckedScripts
 	lastAnswer time.Time
 	lastWrite  time.Time // the latest answer that showed a write
 }
@@ -214,9 +215,9 @@ func (b *batch) finish(now time.Time) {
 	var o outcome
 	for i := range b.commands {
 		cmd := &b.commands[i]
-		r := ln.parseResult(cmd, now)
+		r, epoch := ln.parseResult(cmd, now)
 		o.add(cmd.call, &r)
-		cmd.call.onAttemptResult(cmd, r, now)
+		cmd.call.onAttemptResult(cmd, r, epoch, now)
 	}
 	for _, c := range slices.Backward(b.again) { // Backward, so that they keep their order at the front.
 		next := c.lane(now)
@@ -241,6 +242,7 @@ func (ln *lane) learn(b *batch, o outcome, now time.Time) {
 	if o.replies < len(b.commands) { // After an error, the next batch may reach another server.
 		ln.transport.Rediscover()
 		ln.server.Forget()
+		ln.server.unchecked.trust.Suspend(now)
 	}
 	if o.unreachable == nil || o.replies > 0 {
 		ln.silentSince = time.Time{}

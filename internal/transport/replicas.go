@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/interlock/interlock/internal/wire"
 )
 
 // executeWithWait sends cmds and then a WAIT, which covers only its own connection's writes.
@@ -77,7 +79,10 @@ func (t *Transport) waitInCluster(cmds []*command, b *batch) {
 // useOutcomeOf takes the outcome of a command's repeat. If the repeat has another status, it wrote
 // something else or nothing, so its WAIT says nothing about the command.
 func (cmd *command) useOutcomeOf(repeat *command) {
-	status := func(c *command) string { return strings.SplitN(c.Val(), " ", 2)[0] }
+	status := func(c *command) string {
+		report, reply := wire.CutReport(c.Val())
+		return report.ID + strings.SplitN(reply, " ", 2)[0]
+	}
 	switch err := repeat.Err(); {
 	case err == nil:
 		cmd.replicated = repeat.replicated && status(cmd) == status(repeat)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/interlock/interlock/internal/grace"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -26,32 +27,52 @@ var (
 )
 
 // parseResult turns the outcome of a command into a result, and updates what the lane knows about its server.
-func (ln *lane) parseResult(cmd *command, now time.Time) wire.Result {
-	r := wire.Result{Sent: cmd.batch.sent(), Replicated: cmd.replicated || ln.replicas.Count == 0}
-	r.Reply, r.Err = wire.ParseReply(cmd.call.Op, cmd.Val(), cmd.Err())
+// It also returns the epoch that a checked script has found, if any.
+func (ln *lane) parseResult(cmd *command, now time.Time) (r wire.Result, epoch *grace.Epoch) {
+	c := cmd.call
+	v := &cmd.version
+	r = wire.Result{Sent: cmd.batch.sent(), Replicated: cmd.replicated || ln.replicas.Count == 0, Epoch: v.epoch}
+	report, text := wire.CutReport(cmd.Val())
+	r.Reply, r.Err = wire.ParseReply(c.Op, text, cmd.Err())
 	if r.Err != nil {
 		r.MayHaveRun = cmd.written.Load() && !provesNotRun(r.Err)
 		r.Permanent = Permanent(r.Err)
 		if isReadOnly(r.Err) {
-			ln.probePool(cmd.call.Key, now)
+			ln.probePool(c.Key, now)
 		}
-		return r
+		if v.kind == unchecked && isNoScript(r.Err) {
+			ln.onUncheckedMissing(now)
+		}
+		return r, nil
 	}
+
 	ln.server.Observe(&r.Reply, now)
-	if cmd.withSource {
-		ln.server.loaded[cmd.call.Op.Script()] = true
+	if _, isMarker := c.Op.(*wire.Marker); cmd.withSource && !isMarker {
+		ln.server.loaded[v.script] = true
+	}
+	if v.kind == checked && cmd.Err() == nil {
+		r.Epoch = report.Epoch
+		epoch = ln.onChecked(cmd, report, now)
 	}
 	switch r.Status {
 	case wire.Late:
 		r.Err = errLate
 	case wire.Large:
 		r.Err = errLarge
+	case wire.InGrace, wire.UnknownEpoch:
+		r.Err = errGrace
+		ln.server.Forget() // The attempt may have been the one that was to test the server.
+	case wire.Evicts:
+		r.Err = errEvicts
+		r.Permanent = true
 	}
-	return r
+	return r, epoch
 }
 
+func isNoScript(err error) bool { return redis.HasErrorPrefix(err, "NOSCRIPT") }
+
 // onAttemptResult decides what the result of one attempt means for its call.
-func (c *Call) onAttemptResult(cmd *command, r wire.Result, now time.Time) {
+func (c *Call) onAttemptResult(cmd *command, r wire.Result, epoch *grace.Epoch, now time.Time) {
 	c.inFlight--
 	c.mayHaveRun = c.mayHaveRun || r.MayHaveRun
 	// Only the latest attempt may cause another. Otherwise each error would start a series of its own.
@@ -59,7 +80,9 @@ func (c *Call) onAttemptResult(cmd *command, r wire.Result, now time.Time) {
 	switch {
 	case c.state == finished: // Another attempt has been answered.
 	case c.state != withdrawn && c.needsAnotherAttempt(cmd, &r, now):
-		c.mayHaveRun = c.mayHaveRun || r.Err == nil // An attempt that only lacks its replicas did run.
+		if r.Err == nil && r.Status != wire.Gone { // An attempt that only lacks its replicas did run.
+			c.mayHaveRun = true
+		}
 		if r.Status == wire.Done {
 			done := r
 			c.unreplicated = &done
@@ -67,6 +90,11 @@ func (c *Call) onAttemptResult(cmd *command, r wire.Result, now time.Time) {
 		if isLatest {
 			c.repeat(cmd.batch, r.Err, now)
 		}
+	case c.state != withdrawn && epoch != nil && errors.Is(r.Err, errGrace):
+		if isLatest {
+			c.waitForEpoch(epoch, r.Status, now)
+		}
+		cmd.batch.results = append(cmd.batch.results, callResult{call: c, result: r}) // A caller that gives up can say why.
 	case r.Status == wire.Gone && c.unreplicated != nil: // What it wrote has expired while it waited for the replicas.
 		c.finishWith(cmd.batch, *c.unreplicated)
 	case c.endsWith(&r, now):
@@ -82,7 +110,7 @@ func (c *Call) onAttemptResult(cmd *command, r wire.Result, now time.Time) {
 // repeat queues the next attempt without a back-off. If the attempt in b did nothing only because it was
 // late or its script was missing, the call keeps its place before those that were made after it.
 func (c *Call) repeat(b *batch, err error, now time.Time) {
-	if errors.Is(err, errLate) || redis.HasErrorPrefix(err, "NOSCRIPT") {
+	if errors.Is(err, errLate) || isNoScript(err) {
 		b.again = append(b.again, c)
 		return
 	}
@@ -110,14 +138,19 @@ func (c *Call) finishWith(b *batch, r wire.Result) {
 // needsAnotherAttempt reports whether to retry at once, without telling the caller: after
 // too few acknowledgements from replicas, after NOSCRIPT, or after an attempt that came too late or had too long a reply.
 func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) bool {
+	_, renews := c.Op.(*wire.Renew)
 	switch {
+	case renews && r.Status == wire.Gone && cmd.version.kind == unchecked:
+		// A lease depends on it, so it must be certain that this server is still the primary, and in the same epoch.
+		cmd.batch.lane.server.unchecked.trust.Suspend(now)
+		return true
 	case r.Err == nil: // It may have time left to wait for replicas.
 		if c.firstAnswered.IsZero() {
 			c.firstAnswered = r.Sent
 		}
 		needsReplicas := r.Holds() || r.Status == wire.Done
 		return needsReplicas && !r.Replicated && now.Sub(c.firstAnswered) < c.Replicas.Timeout
-	case redis.HasErrorPrefix(r.Err, "NOSCRIPT") && !cmd.withSource:
+	case isNoScript(r.Err) && !cmd.withSource:
 		c.missedScript = true
 		return true
 	case r.Status == wire.Large:
@@ -134,7 +167,7 @@ func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) 
 
 func (c *Call) givesUp(r *wire.Result, now time.Time) bool {
 	switch {
-	case errors.Is(r.Err, redis.ErrClosed):
+	case errors.Is(r.Err, redis.ErrClosed), c.Retry == wire.RetryNever:
 		return true
 	case r.Permanent:
 		return c.Retry != wire.RetryAlways

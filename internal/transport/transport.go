@@ -19,6 +19,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/interlock/interlock/internal/grace"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -65,6 +66,7 @@ const (
 	waiting    callState = iota // in a queue of its lane
 	sent                        // its latest attempt is in flight
 	backingOff                  // after an error
+	delayed                     // in a list of epochWaiters
 	withdrawn                   // but attempts are still in flight
 	finished                    // it has had its final result
 )
@@ -76,16 +78,19 @@ type Transport struct {
 	Shard func(key string) string
 	// Outages may be nil. Set it before the first call.
 	Outages *Outages
+	// Epochs is nil if there is no grace period. Set it before the first call. From then on it is under mu.
+	Epochs *grace.Tracker
 
 	direct direct
 	hooks  hookWatch
 
-	mu          sync.Mutex
-	lanes       map[destination]*lane
-	outages     map[*redis.Client]*outage // by node
-	slotsKnown  bool                      // the cluster client knows its slots, so asking it for a key's node does no I/O
-	idleSenders []chan *lane
-	closed      bool
+	mu           sync.Mutex
+	lanes        map[destination]*lane
+	outages      map[*redis.Client]*outage // by node
+	epochWaiters map[*grace.Epoch]*epochWaiters
+	slotsKnown   bool // the cluster client knows its slots, so asking it for a key's node does no I/O
+	idleSenders  []chan *lane
+	closed       bool
 }
 
 // Calls with the same destination succeed or stall together, so they can share a connection.
@@ -97,7 +102,12 @@ type destination struct {
 
 // New returns a Transport to a target.
 func New(target *Target) *Transport {
-	t := &Transport{Target: target, lanes: map[destination]*lane{}, outages: map[*redis.Client]*outage{}}
+	t := &Transport{
+		Target:       target,
+		lanes:        map[destination]*lane{},
+		outages:      map[*redis.Client]*outage{},
+		epochWaiters: map[*grace.Epoch]*epochWaiters{},
+	}
 	if target.bare != nil {
 		t.hooks = watchHooks(target.bare)
 	}
@@ -114,17 +124,21 @@ func (t *Transport) locked(fn func(now time.Time)) {
 // Send queues a call and returns at once. onResult gets each error, and then the final result.
 // It must not block, and it must copy a result that it wants to keep.
 func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
-	c := &Call{
+	c := t.newCall(call, time.Now(), onResult)
+	t.locked(c.enqueue)
+	return c
+}
+
+func (t *Transport) newCall(call *wire.Call, now time.Time, onResult func(*wire.Result)) *Call {
+	return &Call{
 		Call:      call,
 		transport: t,
 		onResult:  onResult,
-		started:   time.Now(),
+		started:   now,
 		priority:  call.Priority,
 		deadline:  call.Deadline,
 		replySize: call.ReplySize,
 	}
-	t.locked(c.enqueue)
-	return c
 }
 
 // enqueue queues the next attempt.
@@ -203,6 +217,8 @@ func (c *Call) finish() {
 		c.backlog.remove(c)
 	case backingOff:
 		c.backOff.Stop()
+	case delayed:
+		c.links.list.remove(c)
 	}
 	c.state = finished
 	c.latest = nil // A lease that is kept must not keep a whole batch in memory.

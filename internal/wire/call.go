@@ -31,6 +31,8 @@ const (
 	RetryTransient
 	// RetryAlways also retries errors that an operator must fix, such as a wrong password.
 	RetryAlways
+	// RetryNever is for a call that its sender repeats itself.
+	RetryNever
 )
 
 // A Call is an operation on one key, and how to send it.
@@ -64,6 +66,8 @@ type Result struct {
 	MayHaveRun bool
 	// Sent is no later than the moment at which Redis ran the attempt that was answered.
 	Sent time.Time
+	// Epoch is the one in which that attempt ran.
+	Epoch Epoch
 	// Replicated means that the replicas asked for, if any, have that attempt's writes.
 	Replicated bool
 }

@@ -24,8 +24,11 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 		if h.Mode == wire.Exclusive && len(holders) > 1 {
 			t.Fatalf("conflicting holders: %+v", holders)
 		}
-		if slices.ContainsFunc(before.Holders, func(old model.Entry) bool { return old.Stamp == h.Stamp }) {
+		if h.Reclaimed || slices.ContainsFunc(before.Holders, func(old model.Entry) bool { return old.Stamp == h.Stamp }) {
 			continue
+		}
+		if l.epoch.InGrace {
+			t.Fatalf("%+v was granted in the grace period", h)
 		}
 		if h.Stamp <= l.fence {
 			t.Fatalf("a grant has the fence %d after %d", h.Stamp, l.fence)
@@ -51,17 +54,22 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 	if k.Last > 0 && k.Needed() > max(l.expires, l.now) {
 		t.Fatalf("the key expires at %d, but is needed until %d", l.expires, k.Needed())
 	}
-	if k.Last > 0 && l.expires > max(k.Needed(), l.now+wire.SessionTTL.Microseconds())+1000 {
+	// Only a lock that is held may be without an expiry.
+	isKept := l.expires == never && slices.ContainsFunc(k.Holders, func(h model.Entry) bool { return !h.Released })
+	if k.Last > 0 && !isKept && l.expires > max(k.Needed(), l.now+wire.SessionTTL.Microseconds())+1000 {
 		t.Fatalf("the key stays until %d, but is needed only until %d", l.expires, k.Needed())
 	}
+	if _, renews := op.(*wire.Renew); renews && r.Holds() && l.epoch.KeepsKeys != isKept && len(k.Holders) == 1 {
+		t.Fatalf("after a renewal the key expires at %d, in %+v", l.expires, l.epoch)
+	}
 	_, moved := op.(*wire.Transfer)
-	if moved || r.Status == wire.DuplicateServer || r.Status == wire.Late {
+	if moved || r.Status == wire.DuplicateServer || r.Status == wire.Late || r.Status == wire.InGrace {
 		return // These need not admit waiters or delete the key.
 	}
 	if len(k.Holders)+len(k.Waiters) == 0 && k.Last > 0 && k.Needed() <= l.now {
 		t.Fatalf("a free lock keeps its key: %+v", k)
 	}
-	if waiters := l.alive(k, k.Waiters); len(waiters) > 0 && k.Fits(waiters[0], l.now) {
+	if waiters := l.alive(k, k.Waiters); len(waiters) > 0 && !l.epoch.InGrace && k.Fits(waiters[0], l.now) {
 		t.Fatalf("the head of the queue could be admitted: %+v", k)
 	}
 	if !r.More { // A reply that was cut short cannot know of what a later call does.

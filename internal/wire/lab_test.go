@@ -1,9 +1,9 @@
 package wire_test
 
 import (
-	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -21,13 +21,18 @@ import (
 // records its expiries and messages instead of letting the server act on them. Its string.format
 // behaves like that of Lua 5.4, which raises an error on a fraction.
 const scriptPrelude = `
-local fast, steps, microseconds, seconds = ARGV[#ARGV] == '1', tonumber(ARGV[#ARGV - 1]), ARGV[#ARGV - 2], ARGV[#ARGV - 3]
-local ARGV = { unpack(ARGV, 1, #ARGV - 4) }
+local lab_keeps_key = table.remove(ARGV) == '1'
+local lab_in_grace = table.remove(ARGV) == '1'
+local fast = table.remove(ARGV) == '1'
+local steps = tonumber(table.remove(ARGV))
+local microseconds = table.remove(ARGV)
+local seconds = table.remove(ARGV)
 local function intercept(run)
   return function(command, ...)
     local args = { ... }
     if command == 'TIME' then return { seconds, microseconds } end
     if command == 'PEXPIRE' then return run('SET', 'expiry', args[2]) end
+    if command == 'PERSIST' then return run('SET', 'expiry', '-1') and 1 end
     if command == 'PTTL' then return 1000 end
     if command == 'PUBLISH' then return run('RPUSH', 'messages', ...) end
     if command == 'SET' then
@@ -48,10 +53,10 @@ local string = setmetatable({ format = function(pattern, ...)
 end }, { __index = lenient })
 `
 
-// instrumented has each script behind the prelude, with its two switches set by the prelude's arguments.
+// instrumented has each script behind the prelude, with its switches set by the prelude's arguments.
 var instrumented = func() map[*scripts.Script]*redis.Script {
 	hasFastPaths := []*scripts.Script{scripts.Acquire, scripts.Renew, scripts.Release}
-	neverAdvances := []*scripts.Script{scripts.Transfer, scripts.Page, scripts.Announce}
+	neverAdvances := []*scripts.Script{scripts.Transfer, scripts.Page, scripts.Announce, scripts.Survey}
 
 	all := map[*scripts.Script]*redis.Script{}
 	for _, script := range scripts.All {
@@ -61,6 +66,10 @@ var instrumented = func() map[*scripts.Script]*redis.Script {
 		}
 		if !slices.Contains(neverAdvances, script) {
 			source = mustReplace(source, "local max_steps = 32", "local max_steps = steps")
+		}
+		if script.Checked != nil {
+			source = mustReplace(source, "local in_grace = false", "local in_grace = lab_in_grace")
+			source = mustReplace(source, "local keeps_key = false", "local keeps_key = lab_keeps_key")
 		}
 		all[script] = redis.NewScript(scriptPrelude + source)
 	}
@@ -76,7 +85,10 @@ func mustReplace(source, old, replacement string) string {
 	return strings.Replace(source, old, replacement, 1)
 }
 
-const labKey = "p:lock"
+const (
+	labKey = "p:lock"
+	never  = math.MaxInt64
+)
 
 var background = context.Background()
 
@@ -85,8 +97,9 @@ type lab struct {
 	rdb     *redis.Client
 	server  wire.ServerInfo
 	fast    bool // the scripts use their fast paths
+	epoch   wire.Epoch
 	now     int64
-	expires int64 // of the key
+	expires int64 // of the key, or never
 	fence   int64 // the highest seen
 
 	// The contents of the key. An expired tombstone may still be there, and the script then writes no new one.
@@ -95,6 +108,8 @@ type lab struct {
 
 	asked   []*wire.Acquire
 	history []request
+	// granted has each holder in each state in which it has been, for reclaims.
+	granted []model.Entry
 }
 
 // A request is one attempt of an operation, as it was sent.
@@ -127,13 +142,17 @@ func (l *lab) encode(op wire.Op) request {
 }
 
 func (l *lab) run(t *rapid.T, req request, steps int) wire.Reply {
-	args := slices.Concat(req.args, []any{l.now / 1e6, l.now % 1e6, steps, l.fast})
+	args := slices.Concat(req.args, []any{l.now / 1e6, l.now % 1e6, steps, l.fast, l.epoch.InGrace, l.epoch.KeepsKeys})
+	isNew := l.rdb.Exists(background, labKey).Val() == 0
 	value, err := instrumented[req.op.Script()].Run(background, l.rdb, []string{labKey}, args...).Result()
 	if err != nil {
 		t.Fatalf("%q: %v", req.args, err)
 	}
-	if ms, err := l.rdb.GetDel(background, "expiry").Int64(); err == nil {
+	switch ms, err := l.rdb.GetDel(background, "expiry").Int64(); {
+	case ms > 0:
 		l.expires = l.now + 1000*ms
+	case err == nil, isNew:
+		l.expires = never
 	}
 	reply, err := wire.ParseReply(req.op, fmt.Sprint(value), nil)
 	if err != nil {
@@ -188,7 +207,7 @@ func (l *lab) load(t *rapid.T) {
 		counts[member[0]]++
 		l.loadMember(t, member, members)
 	}
-	slices.SortFunc(k.Holders, func(a, b model.Entry) int { return cmp.Compare(a.Stamp, b.Stamp) })
+	slices.SortFunc(k.Holders, model.ByStamp)
 	var permits int64
 	for _, h := range k.Holders {
 		permits += h.Permits

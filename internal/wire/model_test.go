@@ -116,10 +116,44 @@ func (l *lab) explore(t *rapid.T) {
 				l.step(t, pick(t, "attempt", l.history...), allSteps)
 			}
 		},
+		"the server changes": l.changeEpoch,
 		"time passes": func(t *rapid.T) {
 			l.pass(t, pick(t, "time", 100*time.Millisecond, 500*time.Millisecond, time.Second, 3*time.Second, 7*time.Second))
 		},
 	})
+}
+
+// changeEpoch begins or ends a grace period, or fills or empties the server's memory.
+func (l *lab) changeEpoch(t *rapid.T) {
+	l.epoch.InGrace = !l.epoch.InGrace && rarely(t, "grace period")
+	l.epoch.KeepsKeys = rarely(t, "full memory")
+	if l.epoch.InGrace && rapid.Bool().Draw(t, "the lock is lost") {
+		l.rdb.Del(background, labKey)
+		l.fence = 0
+		l.load(t)
+	}
+}
+
+func (l *lab) mayReclaim(t *rapid.T) bool {
+	if l.epoch.InGrace {
+		return true
+	}
+	return rarely(t, "too late") && rarely(t, "too late, second draw")
+}
+
+// drawReclaim returns the reclaim of any earlier holder, which need not be one that still has a right to the lock.
+func (l *lab) drawReclaim(t *rapid.T) wire.Op {
+	h := pick(t, "earlier holder", l.granted...)
+	asked := l.asked[slices.IndexFunc(l.asked, func(op *wire.Acquire) bool { return op.Token == h.Token })]
+	params := wire.Params{Mode: h.Mode, Permits: h.Permits, Capacity: h.Capacity, TTL: asked.TTL, Prefix: len("p:"), Client: h.Client}
+	return &wire.Reclaim{
+		Token:    h.Token,
+		Params:   params.Encode(),
+		Grant:    wire.Grant{Stamp: h.Stamp, Fence: h.Fence, Sequence: h.Sequence, Mode: h.Mode},
+		Deadline: h.Deadline,
+		Least:    pick(t, "least", time.Millisecond, 2*time.Second),
+		Broken:   rarely(t, "broken"),
+	}
 }
 
 func pick[V any](t *rapid.T, label string, values ...V) V {
@@ -172,6 +206,9 @@ func (l *lab) drawHot(t *rapid.T, mode wire.Mode) wire.Op {
 }
 
 func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
+	if len(l.granted) > 0 && rapid.Bool().Draw(t, "reclaim") && l.mayReclaim(t) {
+		return l.drawReclaim(t)
+	}
 	if hot && !rarely(t, "another step") {
 		return l.drawHot(t, pick(t, "mode", modes...))
 	}
@@ -236,15 +273,22 @@ func (l *lab) step(t *rapid.T, req request, steps int) {
 	t.Logf("at %d: %q", l.now, req.args)
 	before := l.lock
 	after := l.lock.Clone()
+	after.InGrace = l.epoch.InGrace
 	lingering := l.lingering
 	wanted, published := after.Apply(req.op, req.notAfter, l.now)
 	reply := l.run(t, req, steps)
+	if _, reclaims := req.op.(*wire.Reclaim); reclaims {
+		for reply.Status == wire.Locked { // Its sender repeats it.
+			reply = l.run(t, req, allSteps)
+		}
+	}
 	for more := reply.More; more; {
 		more = l.run(t, l.encode(&wire.Advance{}), steps).More
 	}
 	l.load(t)
 	l.checkInvariants(t, before, req.op, reply)
 	l.checkPages(t)
+	l.granted = append(l.granted, l.lock.Holders...)
 
 	got := l.outcome(reply, l.lock.Clone(), l.messages(), lingering)
 	want := l.outcome(wanted, after, published, lingering)

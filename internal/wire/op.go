@@ -56,6 +56,8 @@ func Size(op Op) (request int, hasText bool) {
 	switch op := op.(type) {
 	case *Acquire:
 		return fixed + len(op.Params), op.Once
+	case *Reclaim:
+		return fixed + len(op.Params), false
 	case *Transfer:
 		return fixed + len(op.Params), false
 	case *Renew:

@@ -25,6 +25,10 @@ const (
 	DuplicateServer Status = "duplicate" // two clients of one Majority have reached this lock
 	Late            Status = "late"      // the attempt did nothing, because it came too late
 	Large           Status = "large"     // the attempt did nothing, because its reply would be too long
+	InGrace         Status = "grace"     // the attempt did nothing, because the server is in its grace period
+	UnknownEpoch    Status = "unknown"   // the attempt did nothing, because its rules did not have the server's epoch
+	Evicts          Status = "evicts"    // the attempt did nothing, because the server may evict any key
+	MustRenew       Status = "renew"     // only in a message: another holder has reclaimed the lock
 	Done            Status = "done"
 	Gone            Status = "gone"
 	Alive           Status = "alive" // a heartbeat has renewed the session
@@ -50,6 +54,8 @@ type Reply struct {
 	RecordedAt int64
 	// Size is the length of the text that a reply with the status Large has left out.
 	Size int64
+	// Of a survey.
+	Subscribers int64
 	// Of a page: the capacity that is set, unless CapacityEnds is 0.
 	Capacity, CapacityEnds int64
 	// Text is a holder's owner, a result, the head of the queue after a heartbeat, a page, or what is wrong.
@@ -64,6 +70,9 @@ type Reply struct {
 
 // ParseReply reads what the script of an operation returned, or the error that it raised.
 func ParseReply(op Op, text string, err error) (Reply, error) {
+	if marker, ok := op.(*Marker); ok && !marker.Set && err != nil && strings.HasPrefix(err.Error(), "NOSCRIPT") {
+		return Reply{Status: Gone}, nil
+	}
 	if err != nil && strings.Contains(err.Error(), "interlock: damaged lock") {
 		return Reply{Status: Wrong, Text: "a lock with a stray or missing member"}, nil
 	} else if err != nil {
@@ -103,7 +112,9 @@ func ParseReply(op Op, text string, err error) (Reply, error) {
 		r.Size = a
 	case Recorded, RunFailed:
 		r.RecordedAt = a
-	case Forgotten, DuplicateServer, Late, Done, Gone, Wrong:
+	case Done:
+		r.Subscribers = a
+	case Forgotten, DuplicateServer, Late, InGrace, UnknownEpoch, Evicts, Gone, Wrong:
 	default:
 		ok = false
 	}
@@ -121,7 +132,10 @@ func ParseReply(op Op, text string, err error) (Reply, error) {
 
 // RedactReply returns a reply as hooks may show it: with its status, flags and numbers, but without its text.
 func RedactReply(reply string) string {
-	const wordsBeforeText = 6
+	wordsBeforeText := 6
+	if strings.HasPrefix(reply, "@") { // It begins with a report.
+		wordsBeforeText++
+	}
 	words := strings.SplitN(reply, " ", wordsBeforeText+1)
 	if len(words) > wordsBeforeText && words[wordsBeforeText] != "" {
 		words[wordsBeforeText] = redacted
@@ -139,7 +153,7 @@ func ParseMessage(text string) (token string, r Reply) {
 	if !ok {
 		return token, Reply{Status: Queued}
 	}
-	if r.Status == Held || r.Status == Gone || r.Status == Recorded {
+	if r.Status == Held || r.Status == Gone || r.Status == Recorded || r.Status == MustRenew {
 		return token, r
 	}
 	if r.Status == Queued {

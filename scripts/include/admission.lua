@@ -105,6 +105,10 @@ local function advance(lock)
     remove(lock, holder)
   end
 
+  if lock.in_grace then
+    return -- Holders that the server has lost may still come back.
+  end
+
   -- A reader that waits to upgrade goes before the queue, as soon as it is the only holder.
   if lock.upgrader and lock.holders == 1 and not lock.more then
     local entry = must(get_entry(lock, lock.upgrader))

@@ -2,6 +2,7 @@
 --include notes
 
 local BROKEN_NOTE = '&!broken='
+local RECLAIMED_NOTE = '&!reclaimed='
 
 -- Returns the length of an exclusive entry's turn, or 0. Readers share a fence, so theirs does not matter.
 local function turn_length(entry)

@@ -68,6 +68,11 @@ local function set_expiry(lock, deadline)
     latest = latest or call('ZREVRANGEBYLEX', lock.key, '(d:', '[d', 'LIMIT', '0', '1')[1]
     local latest_deadline = latest and tonumber(sub(latest, 2, TIME_END))
     deadline = math.max(deadline, latest_deadline or error('interlock: damaged lock'))
+    -- A volatile-* policy evicts only keys with an expiry. A released hold must have one, since no later call may come.
+    local is_held = sub(latest, TOKEN_END + 2, TOKEN_END + 2) == HOLDING
+    if lock.keeps_key and is_held and type(redis.pcall('PERSIST', lock.key)) == 'number' then
+      return
+    end
   end
   call('PEXPIRE', lock.key, format('%d', math.ceil((deadline - lock.now) / 1000)))
 end

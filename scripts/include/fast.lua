@@ -12,11 +12,12 @@ local function find_member(key, prefix)
 end
 
 -- Returns the lock if it is simple. kind is the type of the key.
-local function read_simple_lock(key, kind, now, now_text)
+local function read_simple_lock(key, kind, now, now_text, keeps_key)
   local lock = {
     key = key,
     now = now,
     now_text = now_text,
+    keeps_key = keeps_key,
     header = false,
     last = 0,
     exclusive = false,

@@ -48,8 +48,8 @@ end
 -- The fast path of an acquire without since, for a lock that is stored as a set. Returns the reply, or nil
 -- if the general path must run. acquire.lua explains the arguments, except that the limit must be 0 for
 -- a request that needs more than a place at the end of the queue. The general path then decides whether it joins.
-local function fast_acquire(key, now, now_text, token, params, ttl, not_after, limit)
-  local lock = now < not_after and read_simple_lock(key, call('TYPE', key).ok, now, now_text)
+local function fast_acquire(key, now, now_text, token, params, ttl, not_after, limit, keeps_key)
+  local lock = now < not_after and read_simple_lock(key, call('TYPE', key).ok, now, now_text, keeps_key)
   if not lock then
     return nil
   end
@@ -78,7 +78,7 @@ local function fast_acquire(key, now, now_text, token, params, ttl, not_after, l
   if lock.header then
     call('ZREM', key, lock.header)
     set_expiry(lock, lock.tombstones_end)
-  else
+  elseif not keeps_key then
     call('PEXPIRE', key, ttl)
   end
   return now

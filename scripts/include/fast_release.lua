@@ -49,9 +49,9 @@ end
 
 -- The fast path of a release without a tombstone or a minimum hold, for a key
 -- whose type is zset. Returns the reply, or nil if the general path must run.
-local function fast_release(key, now, now_text, token, fence)
+local function fast_release(key, now, now_text, token, fence, keeps_key)
   -- A key must stay until the clock has passed its last fence, or that fence could be given again.
-  local lock = fence < now and read_simple_lock(key, 'zset', now, now_text)
+  local lock = fence < now and read_simple_lock(key, 'zset', now, now_text, keeps_key)
   if not lock then
     return nil
   end

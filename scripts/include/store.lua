@@ -230,11 +230,14 @@ local function reply(lock, status, a, b, c, text)
 end
 
 -- Reads the lock at a key. If the key holds something else, it returns nil and the reply that says so.
-local function open_lock(key, now, flags)
+-- frame/checked.lua explains in_grace and keeps_key.
+local function open_lock(key, now, flags, in_grace, keeps_key)
   local lock = {
     key = key,
     now = now,
     flags = flags, -- of the reply
+    in_grace = in_grace,
+    keeps_key = keeps_key,
 
     -- The header as it is stored, and its fields as they are now.
     header = false,

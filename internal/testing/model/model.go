@@ -31,6 +31,9 @@ type Lock struct {
 	// Result and Failure are the latest records of a Once. They stay after their entries have expired.
 	Result, Failure Record
 
+	// InGrace is for the caller to set before each call. It means that nothing is granted.
+	InGrace bool
+
 	now      int64
 	messages []Message
 }
@@ -50,7 +53,7 @@ type Entry struct {
 	Office                            string // its notes about an election
 	StopTime, Writes                  int64
 	Released, Done, Failed, Forgotten bool
-	Broken                            bool
+	Broken, Reclaimed                 bool
 	Detachment                        wire.Detachment
 }
 
@@ -75,6 +78,7 @@ func NewEntry(token, params string) Entry {
 	p.Detachment = wire.Detachment(noteValue(words[7], "detachment"))
 	has := func(note string) bool { return strings.Contains(words[7], "&!"+note) }
 	p.Broken = has("broken=")
+	p.Reclaimed = has("reclaimed=")
 	p.Done = has("done=")
 	p.Failed = has("failed=")
 	p.Forgotten = has("forgotten=")
@@ -165,6 +169,8 @@ func (k *Lock) Apply(op wire.Op, notAfter, now int64) (r wire.Reply, published [
 		r = k.forget(op)
 	case *wire.Capacity:
 		r = k.setCapacity(op, notAfter)
+	case *wire.Reclaim:
+		r = k.reclaim(op, notAfter)
 	case *wire.Advance:
 		r = k.advanceAndReply(wire.Done)
 	default:
@@ -263,6 +269,9 @@ func (k *Lock) advance() {
 	for _, h := range slices.Clone(k.Holders) {
 		k.live(h.Token) // This removes it if it has expired.
 	}
+	if k.InGrace {
+		return
+	}
 	if k.Upgrader != "" && len(k.Holders) == 1 {
 		h := &k.Holders[0]
 		h.Mode = wire.Exclusive
@@ -295,7 +304,7 @@ func (k *Lock) nextChange() int64 {
 	for _, h := range k.Holders {
 		at = min(at, h.Deadline)
 	}
-	if len(k.Waiters) > 0 && !k.exclusive() {
+	if len(k.Waiters) > 0 && !k.exclusive() && !k.InGrace {
 		at = min(at, k.Expiry(k.Waiters[0]))
 	}
 	if k.CapacityEnds > k.now {
@@ -317,7 +326,8 @@ func (k *Lock) late(token string, notAfter int64) bool {
 	return k.now >= notAfter || k.Tombstones[token] > 0
 }
 
-func compareWaiters(a, b Entry) int {
+// ByStamp is the order of holders, and of waiters.
+func ByStamp(a, b Entry) int {
 	if a.Stamp != b.Stamp {
 		return cmp.Compare(a.Stamp, b.Stamp)
 	}

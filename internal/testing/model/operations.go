@@ -13,6 +13,9 @@ import (
 const givenBack = 999_999_999
 
 func (k *Lock) acquire(op *wire.Acquire, notAfter int64) wire.Reply {
+	if k.InGrace {
+		return wire.Reply{Status: wire.InGrace}
+	}
 	wanted := NewEntry(op.Token, op.Params)
 	if slices.ContainsFunc(slices.Concat(k.Holders, k.Waiters), func(p Entry) bool {
 		return p.Token[:wire.TokenPrefixLength] == op.Token[:wire.TokenPrefixLength] && p.Client != wanted.Client
@@ -46,7 +49,7 @@ func (k *Lock) acquire(op *wire.Acquire, notAfter int64) wire.Reply {
 	if op.Echo {
 		k.publish(Entry{Client: p.Client}, wire.Reply{Status: wire.Queued})
 	}
-	position, _ := slices.BinarySearchFunc(k.Waiters, *p, compareWaiters)
+	position, _ := slices.BinarySearchFunc(k.Waiters, *p, ByStamp)
 	return wire.Reply{
 		Status:     wire.Queued,
 		Ticket:     p.Stamp,
@@ -98,7 +101,7 @@ func (k *Lock) admit(p Entry, op *wire.Acquire) wire.Status {
 	first := len(k.Waiters) == 0
 	if !first && op.Limit > 0 && p.Stamp > 0 {
 		// Only a request that waits and brings its own rank can overtake.
-		first = compareWaiters(p, k.Waiters[0]) < 0
+		first = ByStamp(p, k.Waiters[0]) < 0
 	}
 	live := slices.DeleteFunc(slices.Clone(k.Waiters), func(w Entry) bool { return k.Expiry(w) <= k.now })
 	switch {
@@ -121,11 +124,14 @@ func (k *Lock) admit(p Entry, op *wire.Acquire) wire.Status {
 	k.Waiters = append(k.Waiters, p)
 	k.Sessions[p.Client] = k.now + micros(wire.SessionTTL)
 	k.Last = max(k.Last, p.Stamp)
-	slices.SortFunc(k.Waiters, compareWaiters)
+	slices.SortFunc(k.Waiters, ByStamp)
 	return ""
 }
 
 func (k *Lock) renew(op *wire.Renew) wire.Reply {
+	if k.InGrace && op.Stamp == 0 {
+		return wire.Reply{Status: wire.InGrace}
+	}
 	k.advance()
 	p := k.live(op.Token)
 	switch {
@@ -247,11 +253,14 @@ func (k *Lock) transfer(op *wire.Transfer, notAfter int64) wire.Reply {
 	p.Writes = 0
 	p.Office = ""
 	p.Forgotten = false
+	p.Reclaimed = false
 	p.Detachment = 0
 	if op.Back {
 		p.Detachment = givenBack
 	}
-	return p.reply(wire.Held)
+	r := p.reply(wire.Held)
+	slices.SortFunc(k.Holders, ByStamp)
+	return r
 }
 
 // countsFences reports whether the holder has a turn, in which it uses fences above that of its grant.
@@ -270,6 +279,7 @@ func (k *Lock) breakHold(op *wire.Break) wire.Reply {
 	if p.isBroken() && !op.Again {
 		return k.advanceAndReply(wire.Done)
 	}
+	k.addTombstone(op.Token, k.InGrace || p.Reclaimed)
 	k.dropRecord(p)
 	k.publish(*p, wire.Reply{Status: wire.Gone})
 	var ends int64

@@ -65,6 +65,9 @@ func (w *world) newSpec() hold.Spec {
 	if w.healthy() {
 		s.TTL = max(s.TTL, time.Second)
 	}
+	if w.hasOnlyRestarts() {
+		s.TTL = max(s.TTL, 5*time.Second)
+	}
 	if w.chance(0.15) {
 		s.Replicas = wire.Replicas{Count: 1, Timeout: time.Second}
 	}
@@ -303,7 +306,7 @@ func (c *caller) downgrade() {
 	}
 	upgrades := c.upgrades
 	c.call("downgrades", task, func() {
-		if h := c.lock.holder(c.status().Stamp); h != nil && h.Mode != wire.Read && c.upgrades == upgrades && c.phase == holding {
+		if h := c.lock.holder(c.status().Stamp); h != nil && !c.lock.restored && h.Mode != wire.Read && c.upgrades == upgrades && c.phase == holding {
 			c.w.fail("%s has downgraded, and Redis does not know", c.name)
 		}
 	})
@@ -389,6 +392,7 @@ func (c *caller) Stop(cause error) {
 		c.w.fail("Shutdown stops %s, which runs in the background", c.name)
 	}
 	c.w.checkHealthy(c.name, "the lease", cause)
+	c.checkSurvives(cause)
 	if c.onStop != nil {
 		c.onStop(cause)
 	}

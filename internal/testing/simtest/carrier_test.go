@@ -36,6 +36,7 @@ type carrier struct {
 	attempts, inFlight  int
 	mayHaveRun          bool
 	withdrawn, finished bool
+	delayed             bool // it waits for an epoch
 }
 
 // An attempt is one sending of a call.
@@ -62,7 +63,7 @@ func (c *carrier) Promote() {}
 func (c *carrier) attemptAfter(d time.Duration) {
 	attempts := c.attempts
 	c.link.after(d, func() {
-		if !c.finished && !c.withdrawn && c.attempts == attempts {
+		if !c.finished && !c.withdrawn && !c.delayed && c.attempts == attempts {
 			c.attempt()
 		}
 	})
@@ -98,6 +99,7 @@ func (a *attempt) finish(r wire.Result) {
 	}
 	retry := c.call.Retry
 	givesUp := r.Permanent && retry != wire.RetryAlways || retry == wire.RetryBriefly && c.link.clock().Sub(c.started) >= time.Second
+	givesUp = (givesUp || retry == wire.RetryNever) && !errors.Is(r.Err, errGrace)
 	c.finished = r.Err == nil || c.withdrawn && c.inFlight == 0 || !c.withdrawn && givesUp
 	if c.finished {
 		r.Final, r.MayHaveRun = true, c.mayHaveRun || c.inFlight > 0

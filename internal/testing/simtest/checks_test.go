@@ -20,6 +20,7 @@ type token struct {
 	queuedAt int64 // when Redis said so
 	released bool  // Redis has seen its release
 
+	restored        bool // an earlier state of its lock has been brought back
 	isHandle        bool
 	repeatedByProxy bool // such a repeat has made an entry for it
 	tombstoneLost   bool // a loss of data or a step of the clock may have removed its tombstone
@@ -36,7 +37,7 @@ func (w *world) token(text string) *token {
 // isAbandoned reports whether nobody can be expected to release the token.
 func (t *token) isAbandoned() bool {
 	c := t.owner
-	return t.isHandle || t.repeatedByProxy || t.tombstoneLost && t.released || c.dead || c.closed && !c.w.healthy()
+	return t.isHandle || t.restored || t.repeatedByProxy || t.tombstoneLost && t.released || c.dead || c.closed && !c.w.healthy()
 }
 
 // isExempt reports whether the caller's grant promises nothing: it was broken, Redis lost it,
@@ -71,6 +72,7 @@ func (w *world) checkLeases() {
 		}
 		h := c.lock.holder(c.status().Stamp)
 		switch limit := c.status().MaxHold; {
+		case c.lock.isMissing(c.status().Stamp): // It may still reclaim its grant, and nobody else may have the lock.
 		case h == nil || h.Released:
 			w.fail("%s relies on a grant that Redis does not have", c.name)
 		case c.mode == wire.Exclusive && h.Mode != wire.Exclusive:
@@ -116,12 +118,14 @@ func (w *world) checkLeftovers() {
 }
 
 // runChecked runs an attempt, and checks that a late one takes nothing.
-func (k *lock) runChecked(p *packet) wire.Reply {
+func (k *lock) runChecked(p *packet, inGrace bool) wire.Reply {
 	w := k.w
 	var enters, leaves string
 	switch op := p.call.Op.(type) {
 	case *wire.Acquire:
 		enters, w.token(op.Token).params = op.Token, op.Params
+	case *wire.Reclaim:
+		enters = op.Token
 	case *wire.Release:
 		leaves = op.Token
 	case *wire.Record:
@@ -136,7 +140,7 @@ func (k *lock) runChecked(p *packet) wire.Reply {
 		}
 	}
 	wasLive := k.isLive(enters)
-	r := k.apply(p.call.Op, p.notAfter)
+	r := k.apply(p.call.Op, p.notAfter, inGrace)
 	if leaves != "" && r.Status != wire.Foreign {
 		w.token(leaves).released = true
 	}
@@ -290,6 +294,8 @@ func (c *caller) checkEvent(e hold.Event) {
 			}
 		}
 		c.reported++
+	case hold.EventExtended:
+		c.checkNotBack()
 	case hold.EventReleased, hold.EventLost:
 		c.reported--
 	}

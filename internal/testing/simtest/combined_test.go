@@ -326,7 +326,7 @@ func (c *combinedCaller) checkHeld() {
 	}
 	l, held := c.lease, 0
 	for _, part := range l.parts {
-		if part.isExempt() || part.lock.holder(part.status().Stamp) != nil {
+		if part.isExempt() || part.lock.isMissing(part.status().Stamp) || part.lock.holder(part.status().Stamp) != nil {
 			held++
 		}
 	}

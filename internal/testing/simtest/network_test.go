@@ -21,7 +21,8 @@ type packet struct {
 	from     *client
 	left     time.Duration
 	notAfter int64
-	repeated bool // by a proxy, without the sender's knowledge
+	rules    *wire.Rules // nil without a grace period
+	repeated bool        // by a proxy, without the sender's knowledge
 }
 
 // travel returns the time that a packet takes, if it arrives.
@@ -54,6 +55,10 @@ func (c *client) send(req *hold.Request) hold.Carrier {
 func (c *client) transmit(a *attempt) {
 	w := c.w
 	p := &packet{attempt: a, from: c, left: w.now, notAfter: c.info.NotAfter(c.clock())}
+	if c.epochs != nil && a.call.Op.Script().Checked != nil {
+		rules := c.epochs.Rules(a.call.Op, c.clock())
+		p.rules = &rules
+	}
 	w.log(c.name, func() string { return "sends " + a.String() })
 	if d, arrives := c.travel(); arrives {
 		w.after(d, p.arrive)
@@ -72,6 +77,7 @@ func (p *packet) arrive() {
 		return
 	}
 	r := wire.Result{Replicated: p.call.Replicas.Count == 0 || !w.faultChance(w.faults.refuse)}
+	var report wire.Report
 	switch {
 	case s.isDown():
 		r.Err = errLoading
@@ -80,7 +86,7 @@ func (p *packet) arrive() {
 		r.Permanent = errors.Is(r.Err, errPassword)
 	default:
 		k := s.locks[p.call.Key]
-		r.Reply = k.runChecked(p)
+		report, r.Reply = k.runInFrame(p)
 		w.log(k.name, func() string {
 			return fmt.Sprintf("runs %s (repeated: %t): %s", p, p.repeated, describeReply(&r.Reply))
 		})
@@ -96,7 +102,7 @@ func (p *packet) arrive() {
 			if !p.ended {
 				c.info.Observe(&r.Reply, c.clock())
 			}
-			p.finish(r)
+			c.finishInEpoch(p, r, report)
 		})
 	}
 }
@@ -116,6 +122,9 @@ func (c *client) publish(token string, m wire.Reply, then func()) {
 }
 
 func (a *attempt) String() string {
+	if marker, ok := a.call.Op.(*wire.Marker); ok {
+		return fmt.Sprintf("attempt %d for the marker %q (set: %t)", a.number, marker.Name, marker.Set)
+	}
 	text := fmt.Sprintf("attempt %d of %T%+[2]v", a.number, a.call.Op)
 	return strings.NewReplacer("*wire.", "", "&{", "{").Replace(text)
 }

@@ -38,7 +38,7 @@ func (k *lock) forget() {
 		k.w.note(k.name, "forgets a run")
 		k.forgotten = append(k.forgotten, h.Stamp)
 	}
-	k.apply(&wire.Forget{Token: h.Token, Stamp: h.Stamp}, 0)
+	k.apply(&wire.Forget{Token: h.Token, Stamp: h.Stamp}, 0, k.server.isInGrace())
 }
 
 // A recordLife is the true time until which a result or failure was on record, as far as is known yet.
@@ -52,7 +52,7 @@ func (k *lock) trackRecords() {
 		h := k.state.Holders[i]
 		live = map[bool]string{false: k.state.Result.Text, true: k.state.Failure.Text}[h.Failed]
 		until = k.w.now + time.Duration(h.Deadline-k.server.clock())*us
-		if slices.Contains(k.forgotten, h.Stamp) {
+		if slices.Contains(k.forgotten, h.Stamp) && !k.restored {
 			k.w.fail("%s is recorded, though Forget came during its run", live)
 		}
 		k.records[live] = &recordLife{until}
@@ -94,6 +94,7 @@ func (c *caller) checkFresh(runner string) {
 	switch {
 	case life == nil:
 		c.w.fail("%s gets the outcome of %s, which Redis never recorded", c.name, runner)
+	case c.lock.restored: // That may have brought back a record.
 	case c.lock.server.steppedAt > 0: // The age of a record is measured on the server's clock.
 	case life.until < c.startedAt:
 		c.w.fail("%s gets the outcome of %s, which was gone %v before the call", c.name, runner, c.startedAt-life.until)

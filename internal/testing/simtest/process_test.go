@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/interlock/interlock/internal/grace"
 	"github.com/interlock/interlock/internal/hold"
 	"github.com/interlock/interlock/internal/wire"
 )
@@ -34,6 +35,9 @@ func newProcess(w *world) *process {
 	for _, s := range w.servers {
 		c := &client{process: p, name: p.name + s.number, server: s}
 		c.table = hold.NewTable(hold.Config{ClientID: c.name, NewToken: c.newToken, Observed: true})
+		if w.grace.Period > 0 {
+			c.epochs = grace.NewTracker(w.grace)
+		}
 		c.subscribe(pick(w, 0, w.within(w.faultsEnd)))
 		p.clients, s.clients = append(p.clients, c), append(s.clients, c)
 	}
@@ -134,12 +138,16 @@ func (g *goroutine) resume() {
 // A client drives one table, as package interlock does.
 type client struct {
 	*process
-	name     string
-	server   *server
-	table    *hold.Table
-	info     wire.ServerInfo
-	timerDue time.Time
-	watch    *watch // if it observes the election
+	name    string
+	server  *server
+	table   *hold.Table
+	info    wire.ServerInfo
+	epochs  *grace.Tracker // nil without a grace period
+	delayed []delayedCall
+	// isReturning means that it has lost its connection while it had holds.
+	isReturning bool
+	timerDue    time.Time
+	watch       *watch // if it observes the election
 
 	subscribed       bool
 	cutOffUntil      time.Duration
@@ -212,7 +220,10 @@ func (c *client) loseSubscription(d time.Duration) {
 		return
 	}
 	c.w.note(c.name, "loses its subscription")
-	c.after(0, func() { c.table.OnUnsubscribed(errCut) })
+	c.after(0, func() {
+		c.isReturning = c.isReturning || c.table.WatchesEpochs()
+		c.table.OnUnsubscribed(errCut)
+	})
 	c.subscribe(d)
 }
 

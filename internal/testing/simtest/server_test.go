@@ -25,14 +25,17 @@ type server struct {
 	steppedBack bool
 
 	stalledUntil, downUntil time.Duration
+	epoch                   serverEpoch
 }
 
 func newServer(w *world) *server {
 	s := &server{w: w, number: strconv.Itoa(len(w.servers)), tick: pick(w, us, us, us, 500*us), locks: map[string]*lock{}}
 	for _, key := range w.keys {
-		s.locks[key] = &lock{server: s, w: w, key: key, name: key + "@" + s.number, canceled: map[int64]cancellation{}, brokenAt: map[int64]time.Duration{}, records: map[string]*recordLife{}}
+		s.locks[key] = &lock{server: s, w: w, key: key, name: key + "@" + s.number, canceled: map[int64]cancellation{}, brokenAt: map[int64]time.Duration{}, lateReclaims: map[int64]int{}, records: map[string]*recordLife{}}
 		w.locks = append(w.locks, s.locks[key])
 	}
+	s.beginEpoch(wire.History{})
+	s.epoch.began = -w.span(ms, time.Hour)
 	return s
 }
 
@@ -52,31 +55,15 @@ func (s *server) goDown(d time.Duration) {
 	}
 }
 
-func (s *server) restart(d time.Duration) {
-	s.w.note(s.number, "restarts")
-	s.goDown(d)
-	if s.w.chance(0.5) {
-		return
-	}
-	s.w.note(s.number, "loses its data")
-	for _, k := range s.locks {
-		for _, h := range k.state.Holders {
-			k.canceled[h.Stamp] = dataLost
-		}
-		k.state = model.Lock{}
-		k.trackRecords()
-	}
-	s.loseTombstones()
-}
-
 func (s *server) loseTombstones() {
 	for _, t := range s.w.tokens {
 		t.tombstoneLost = t.tombstoneLost || t.owner.server == s
 	}
 }
 
-// failOver promotes a replica that has all the data, but whose clock shows another time.
-func (s *server) failOver(d time.Duration) {
+// stepClock promotes a replica that has all the data, but whose clock shows another time.
+func (s *server) stepClock(d time.Duration) {
+	s.beginEpoch(wire.History{Promoted: true})
 	for _, k := range s.locks {
 		k.dropIfExpired() // A step back does not bring back a key that has expired.
 		k.fences = nil
@@ -105,8 +92,11 @@ type lock struct {
 
 	// The rest is for the checks. canceled has the stamps of the grants that promise nothing any more.
 	canceled map[int64]cancellation
-	brokenAt map[int64]time.Duration // by stamp
-	records  map[string]*recordLife  // by the name of their runner
+	// restored means that the lock has been set back to an earlier state.
+	restored     bool
+	lateReclaims map[int64]int           // by stamp: the epoch in which it was reclaimed too late
+	brokenAt     map[int64]time.Duration // by stamp
+	records      map[string]*recordLife  // by the name of their runner
 	// forgotten has the stamps of the grants that were running when a Forget returned.
 	forgotten []int64
 	fences    []fenceUse
@@ -116,6 +106,7 @@ type cancellation int
 
 const (
 	broken cancellation = iota + 1
+	// dataLost means that the server has lost the grant, and its holder did not come back in time.
 	dataLost
 )
 
@@ -148,7 +139,7 @@ func (k *lock) dropIfExpired() (absent bool) {
 }
 
 // apply runs one attempt of an operation.
-func (k *lock) apply(op wire.Op, notAfter int64) wire.Reply {
+func (k *lock) apply(op wire.Op, notAfter int64, inGrace bool) wire.Reply {
 	now := k.server.clock()
 	k.dropIfExpired()
 	if k.w.now < k.foreignUntil {
@@ -157,7 +148,10 @@ func (k *lock) apply(op wire.Op, notAfter int64) wire.Reply {
 	if r, ok := k.applyOutsideModel(op, now); ok {
 		return r
 	}
+	before := slices.Clone(k.state.Holders)
+	k.state.InGrace = inGrace
 	r, messages := k.state.Apply(op, notAfter, now)
+	k.checkGrants(before)
 	k.trackRecords()
 	for _, m := range messages {
 		if m.Client == "" {
@@ -205,6 +199,7 @@ func (k *lock) announce() {
 func (k *lock) lockByOtherLibrary(d time.Duration) {
 	if k.dropIfExpired() {
 		k.w.note(k.name, "another library takes the lock")
+		k.cancelMissing() // It knows of no grace period.
 		k.foreignUntil = k.w.now + min(d, 2*time.Second)
 	}
 }
@@ -212,7 +207,7 @@ func (k *lock) lockByOtherLibrary(d time.Duration) {
 func (k *lock) setCapacity() {
 	if !k.server.isDown() {
 		k.w.note(k.name, "a capacity is set")
-		k.apply(&wire.Capacity{Capacity: k.w.Int64N(5), Length: k.w.span(10*ms, 3*time.Second)}, math.MaxInt64)
+		k.apply(&wire.Capacity{Capacity: k.w.Int64N(5), Length: k.w.span(10*ms, 3*time.Second)}, math.MaxInt64, k.server.isInGrace())
 	}
 }
 
@@ -229,7 +224,7 @@ func (k *lock) breakHold(h model.Entry) {
 		k.brokenAt[h.Stamp] = k.w.now
 	}
 	k.canceled[h.Stamp] = broken
-	k.apply(&wire.Break{Token: h.Token}, 0)
+	k.apply(&wire.Break{Token: h.Token}, 0, k.server.isInGrace())
 }
 
 // breakBeforeClaim breaks a hold whose grant message may still be on its way.

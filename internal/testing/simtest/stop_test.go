@@ -26,7 +26,7 @@ func (c *caller) checkStopTime(live []*caller) {
 		return
 	}
 	w.seen["is stopping"]++
-	if c.lock.holder(status.Stamp) == nil {
+	if c.lock.holder(status.Stamp) == nil && !c.lock.isMissing(status.Stamp) {
 		w.fail("Redis has dropped %s within its stop time", c.name)
 	}
 	for _, other := range live {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/interlock/interlock/internal/grace"
 	"github.com/interlock/interlock/internal/hold"
 )
 
@@ -31,6 +32,7 @@ type world struct {
 	latency   time.Duration
 	jitter    time.Duration // how late goroutines and timers run
 	faults    faults
+	grace     grace.Config
 	specs     []hold.Spec // without their keys and params
 	keys      []string
 
@@ -49,7 +51,7 @@ type world struct {
 // faults has the probabilities of what may happen to a request, a reply or a message, and the other faults that are on.
 type faults struct {
 	lose, delay, refuse, repeat float64
-	outages, breaks             bool
+	outages, breaks, restarts   bool
 }
 
 // A tally counts what happened, to show that the histories reach it.
@@ -60,8 +62,16 @@ func newWorld(seed uint64, seen tally) *world {
 	w.faultsEnd, w.latency, w.jitter = w.span(2*ms, 10*time.Second), w.span(20*us, 20*ms), pick(w, 0, maxJitter)
 	if w.chance(0.85) {
 		some := func() float64 { return pick(w, 0, 0.02, 0.1, 0.3) }
-		w.faults = faults{some(), some(), some(), pick(w, 0, 0, 0, 0.1), w.chance(0.6), w.chance(0.3)}
+		w.faults = faults{some(), some(), some(), pick(w, 0, 0, 0, 0.1), w.chance(0.6), w.chance(0.3), w.chance(0.3)}
 	}
+	if w.chance(0.1) {
+		w.faults = faults{restarts: true}
+	}
+	w.grace = pick(w, grace.Config{}, grace.Config{Period: grace.DefaultPeriod}, grace.Config{Period: 2 * time.Second, Explicit: true})
+	if w.faults.restarts {
+		w.grace.Period = max(w.grace.Period, 2*time.Second)
+	}
+	w.grace.Channel = "holders"
 	// Most histories have one lock, so that its callers meet often.
 	w.keys = []string{"a", "b"}[:pick(w, 1, 1, 1, 1, 2)]
 	for range pick(w, 1, 1, 1, 1, 3) {
@@ -85,6 +95,9 @@ func newWorld(seed uint64, seen tally) *world {
 	}
 	for range w.IntN(5) {
 		w.after(w.within(w.faultsEnd), w.intervene)
+	}
+	if w.faults.restarts {
+		w.planRestarts()
 	}
 	w.after(w.faultsEnd, w.breakAbandoned)
 	return w
@@ -121,7 +134,7 @@ func (w *world) intervene() {
 	case w.faults.breaks && act < 5:
 		k.breakSomeHold()
 	case w.faults.outages:
-		pick(w, p.pause, p.pause, c.partition, p.crash, c.loseSubscription, s.stall, s.stall, s.restart, s.failOver, k.lockByOtherLibrary)(length)
+		pick(w, p.pause, p.pause, c.partition, p.crash, c.loseSubscription, s.stall, s.stall, s.restart, s.stepClock, k.lockByOtherLibrary)(length)
 	}
 }
 
@@ -136,6 +149,8 @@ func (w *world) breakAbandoned() {
 }
 
 func (w *world) healthy() bool { return w.faults == faults{} }
+
+func (w *world) hasOnlyRestarts() bool { return w.faults == faults{restarts: true} }
 
 func (w *world) chance(p float64) bool { return p > 0 && w.Float64() < p }
 
