@@ -95,6 +95,7 @@ func TestDoRefusesEveryCommandWithOtherKeys(t *testing.T) {
 		if hasOneKey || slices.Contains(info.Flags, "noscript") || name == "sort_ro" {
 			continue
 		}
+		name, _, _ = strings.Cut(name, "|") // Newer releases of go-redis list subcommands too.
 		if err := lease.Do(background, name, "a", "b", "c", "d", "e", "f", "g").Err(); !errors.Is(err, interlock.ErrInvalid) {
 			t.Errorf("%s returned %v", name, err)
 		}

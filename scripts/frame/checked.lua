@@ -72,6 +72,12 @@ local flags = string.match(rules, ' ' .. epoch .. '=(%a*)')
 local history = ''
 local is_known = flags ~= nil
 if not is_known then
+  -- No lock works without the clock, and the caller should not wait for a grace period to learn that.
+  --include clock
+  local _, clock_error = read_clock()
+  if clock_error then
+    return clock_error
+  end
   flags = 'gm'
   history = read_history(replication)
 end

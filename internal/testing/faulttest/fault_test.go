@@ -323,17 +323,23 @@ func TestFaultScriptFlush(t *testing.T) {
 
 func TestFaultRedisLosesItsData(t *testing.T) {
 	locktest.WithEachConfig(t, func(w *locktest.World, kind locktest.Kind) {
-		losses := []func(){func() { w.OK(w.Admin.Del(background, "interlock:job").Err()) }}
-		if w.Server != nil {
-			losses = append(losses, w.Server.Restart)
+		type loss struct {
+			forget func()
+			grace  interlock.ClientOption
 		}
-		for _, forget := range losses {
-			a, b := w.Ready(interlock.WithTTL(3*time.Second)), w.Ready(longTTL)
+		// DEL counts as a break. A restart is a loss only without a grace period.
+		losses := []loss{{forget: func() { w.OK(w.Admin.Del(background, "interlock:job").Err()) }, grace: interlock.WithGracePeriod(100 * ms)}}
+		if w.Server != nil {
+			losses = append(losses, loss{forget: w.Server.Restart, grace: interlock.WithGracePeriod(0)})
+		}
+		for _, loss := range losses {
+			a := w.Ready(interlock.WithTTL(3*time.Second), loss.grace)
+			b := w.Ready(longTTL, loss.grace)
 			lease := w.Lock(kind(a, "job"))
 			waiter := b.Enqueue(kind(b, "job"))
 			time.Sleep(ms) // With the key gone, only the clock keeps the fences rising.
 			start := time.Now()
-			forget()
+			loss.forget()
 			w.Lost(lease)
 			w.ErrorContains(lease.Err(), "no longer has it")
 			w.Assert(waiter.Granted().Fence() > lease.Fence(), "the fence went back")

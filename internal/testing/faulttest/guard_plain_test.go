@@ -103,11 +103,11 @@ func TestGuardedWritesLeaveAConnectionForRenewals(t *testing.T) {
 		leases = append(leases, w.Lock(n.Mutex(strconv.Itoa(i))))
 	}
 	for range poolSize {
-		traps = append(traps, proxy.Trap("counter", redistest.StallRequest))
+		traps = append(traps, proxy.Trap("page views", redistest.StallRequest))
 	}
 	var calls []*locktest.Call
 	for _, lease := range leases {
-		calls = append(calls, w.Do(func(ctx context.Context) error { return lease.Do(ctx, "incr", "counter").Err() }))
+		calls = append(calls, w.Do(func(ctx context.Context) error { return lease.Do(ctx, "incr", "page views").Err() }))
 	}
 	w.Wait(traps[0].Caught, "the first write")
 	w.Wait(traps[1].Caught, "the second write")
@@ -120,6 +120,6 @@ func TestGuardedWritesLeaveAConnectionForRenewals(t *testing.T) {
 	for _, call := range calls {
 		w.OK(call.Result())
 	}
-	runs := w.Admin.Get(background, "counter").Val()
+	runs := w.Admin.Get(background, "page views").Val()
 	w.Assert(runs == fmt.Sprint(writes), "%s writes ran", runs)
 }
