@@ -27,10 +27,12 @@ const (
 // Any tries the locks in a random order, a few at first and then more and more at once. If all are taken, Lock waits in
 // the queue of each, so nobody starves, and leaves all queues when it has a lock. Waiting costs a goroutine for each lock,
 // and a command a second for each lock and client. So where many callers wait for thousands of locks,
-// make them take a permit of a [Semaphore] of that size first.
+// make them take a permit of a [Semaphore] of that size first. The same caller is first in every queue,
+// so waiting callers are served at about one for each round trip, however many locks there are.
 //
-// Any may be granted several locks at once. It gives the others back, without their minimum hold or stop time. So a wrapper
-// around one of the locks may see a lease that the caller never gets. Its TryLock and Lock are called on other goroutines.
+// Any may be granted several locks at once. It gives the others back, without their minimum hold or stop time. Until then others find them
+// taken, and a wrapper around one of them sees a lease that the caller never gets. Any calls both TryLock and Lock
+// of a wrapper, on other goroutines.
 //
 // A lock that fails, as when its server is down or hangs, is passed over, and tried again while the call waits. The call
 // fails only if every lock does. With a finite [WithMaxWait], it keeps trying through an outage of all servers too.

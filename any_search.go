@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// groupGrowth is how much larger each group of locks is than the one before. With 3, seven groups cover 1,024 locks.
-	groupGrowth = 3
+	// groupGrowth is how much larger each group of locks is than the one before. Six groups cover 1,024 locks.
+	// Doubling would need eleven, and a large group takes several round trips.
+	groupGrowth = 4
 	// minPatience is the least time that a server gets to answer before Any goes on to other locks.
 	minPatience = 50 * time.Millisecond
 	// candidateRetryPause is about how long a lock that has failed is left alone. Thousands may have failed together.
@@ -78,7 +79,8 @@ func (s *search) run(ctx context.Context) (*Lease, error) {
 	})
 	cancel()
 
-	// The caller's next call should find the other locks free, and their queues without this one.
+	// The calls that were cancelled get a moment to leave their queues and give back their grants.
+	// Otherwise the caller's next TryLock could find a lock taken that nobody uses.
 	cleanupWait := maxCleanupWait
 	if winner != nil {
 		winner.choose(s.started)

@@ -83,7 +83,7 @@ func TestAnyFindsFourFreeIDsAmong1024(t *testing.T) {
 	onEachDeployment(t, func(w *locktest.World, newNode func(...interlock.ClientOption) *locktest.Node) {
 		const roundTrip = 40 * ms
 		if w.Mem != nil {
-			locktest.OnlyIfLong(w.T) // miniredis needs a millisecond for each call.
+			locktest.OnlyIfLong(w.T) // Thousands of calls take seconds on miniredis.
 		}
 		lockEach(w, mutexes(newNode(longTTL), 1024)[4:])
 		n := newNode(longTTL)
@@ -129,16 +129,19 @@ func TestAnyPassesOverAServerThatHangs(t *testing.T) {
 		hanging.Proxy.Stall(true)
 		good := healthy.Mutex("good")
 		pool := interlock.Any(append(mutexes(hanging, 20), good)...)
-		for call := range 10 {
+		for range 10 {
 			started := time.Now()
 			lease := w.Lock(pool)
 			w.Assert(lease.Name() == "good", "it took %s", lease.Name())
-			if call < 3 {
-				w.Took(started, 0, 200*ms)
-			}
+			w.Took(started, 0, 200*ms)
 			w.Unlock(lease)
 		}
-		time.Sleep(100 * ms)
+
+		// A server that is known to hang is tried last.
+		w.IsNot(errorOf(hanging.Mutex("other").TryLock(w.Timeout(100*ms))), interlock.ErrLocked)
+		asked := time.Now()
+		w.Free(pool)
+		w.Took(asked, 0, 0)
 
 		held := w.Lock(good)
 		waiter := w.Begin(pool.Lock)

@@ -30,8 +30,8 @@
 //
 // # Beyond one lock
 //
-// [All] takes several locks without deadlock, and [Majority] one lock on independent
-// servers. [Reentry] says what a nested call does. [Lease.Detach] and [Client.Resume]
+// [All] takes several locks without deadlock, [Any] one lock of a pool, and [Majority] one lock on independent
+// servers. [Partitions] spreads shards over workers. [Reentry] says what a nested call does. [Lease.Detach] and [Client.Resume]
 // move a hold to another process. [Client.Inspect], [Client.List] and [Client.Deadlocks]
 // show holds, and [Client.Break] ends one. Package interlocktest helps to test code
 // that uses locks.

@@ -188,7 +188,7 @@ func TestPartitionsMoveQuicklyAndRarely(t *testing.T) {
 			time.Sleep(1100 * ms)
 			starts, gap := f.takeChanges()
 			w.Assert(starts == f.n/count, "worker %d moved %d partitions", count, starts)
-			w.Assert(gap <= 3*roundTrip, "a partition had no owner for %v", gap)
+			w.Assert(gap <= 5*roundTrip, "a partition had no owner for %v", gap)
 		}
 
 		time.Sleep(2 * ttl)

@@ -28,7 +28,7 @@ func runWorker(ctx context.Context, name string, started chan<- string) {
 		return ctx.Err()
 	})
 	if !errors.Is(err, context.Canceled) {
-		log.Fatal(err)
+		log.Panic(err)
 	}
 }
 

@@ -16,11 +16,10 @@ type fleet struct {
 	fence   int64
 }
 
-func (f *fleet) join(partitions int) string {
+func (f *fleet) join(partitions int) {
 	f.fence++
 	id := fmt.Sprint("w", f.fence)
 	f.entries = append(f.entries, Worker{ID: id, Fence: f.fence, Position: NoPosition, Partitions: partitions})
-	return id
 }
 
 func (f *fleet) leave(id string) {
