@@ -1,0 +1,414 @@
+package faulttest
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/interlock/interlock"
+	"github.com/interlock/interlock/internal/testing/locktest"
+)
+
+func TestRestartKeepsEveryKindOfLock(t *testing.T) {
+	t.Parallel()
+	for name, prepare := range map[string]func(*site){
+		"default options": func(*site) {},
+		"RESP2":           func(s *site) { s.with(oneSecond).Tune = func(o *redis.Options) { o.Protocol = 2 } },
+		"one connection":  func(s *site) { s.Tune = func(o *redis.Options) { o.PoolSize = 1 } },
+		"a hook that rewrites keys": func(s *site) {
+			connect := s.with(oneSecond).connect
+			s.connect = func() redis.UniversalClient {
+				rdb := connect()
+				rdb.AddHook(keyPrefixer("tenant:"))
+				return rdb
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := serverSite(t)
+			prepare(s)
+			busy := s.knownClient()
+			s.keepBusy(busy)
+			c := s.contest(append(s.startJobs(s.knownClient(), "idle "), s.startJobs(busy, "busy ")...)...)
+			s.Server.Restart()
+			c.finish()
+		})
+	}
+}
+
+// A keyPrefixer is a hook that puts its text before the key of each script.
+type keyPrefixer string
+
+func (p keyPrefixer) rewrite(cmds ...redis.Cmder) {
+	for _, cmd := range cmds {
+		if args := cmd.Args(); strings.HasPrefix(cmd.Name(), "eval") && len(args) > 3 {
+			args[3] = fmt.Sprint(p, args[3])
+		}
+	}
+}
+
+func (keyPrefixer) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (p keyPrefixer) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		p.rewrite(cmd)
+		return next(ctx, cmd)
+	}
+}
+
+func (p keyPrefixer) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return func(ctx context.Context, cmds []redis.Cmder) error {
+		p.rewrite(cmds...)
+		return next(ctx, cmds)
+	}
+}
+
+// Only new processes are rivals here, so nobody but the holder knows that the server was in use.
+func TestRestartAfterALongOutage(t *testing.T) {
+	t.Parallel()
+	locktest.OnlyIfLong(t)
+	for _, poolSize := range []int{1, 20} {
+		t.Run(fmt.Sprint("pool of ", poolSize), func(t *testing.T) {
+			t.Parallel()
+			s := serverSite(t)
+			s.Tune = func(o *redis.Options) { o.PoolSize = poolSize }
+			c := &contest{site: s, jobs: s.startJobs(s.knownClient(), "")}
+			s.Server.Kill()
+			time.Sleep(6 * time.Second)
+			s.Server.Restart()
+			s.inNewProcess(func(client *interlock.Client) { c.tryAll(background, client) })
+			c.expectSurvival()
+		})
+	}
+}
+
+func TestRestartTwiceInOneGracePeriod(t *testing.T) {
+	t.Parallel()
+	s := serverSite(t).with(oneSecond)
+	c := s.contest(s.startJobs(s.knownClient(), "")...)
+	s.Server.Restart()
+	s.Until("a lock is back", func() bool { return s.Server.Do("dbsize") != "0" })
+	s.Server.Restart()
+	c.finish()
+}
+
+func TestRestartFromAnOlderSnapshot(t *testing.T) {
+	t.Parallel()
+	s := serverSite(t).with(oneSecond)
+	earlier := s.startJobs(s.knownClient(), "")
+	holder := s.knownClient()
+	blocker := s.Lock(s.client().Queue("waited for"))
+	waiter := holder.Enqueue(holder.Queue("waited for"))
+	s.Server.Do("save")
+	for _, j := range earlier {
+		s.Unlock(j.lease)
+	}
+	s.Unlock(blocker)
+
+	c := s.contest(append(s.startJobs(holder, ""), mutexJob(waiter.Granted()))...)
+	s.Server.Restart()
+	c.expectSurvival()
+	for _, name := range []string{"{slot}mutex", "{slot}queue", "{slot}writer", "{slot}stop time", "waited for"} {
+		for _, j := range c.jobs {
+			if j.lease.Name() == name {
+				s.HeldInRedis(holder, j.lease)
+			}
+		}
+	}
+}
+
+func TestRestartWithAnAppendOnlyFile(t *testing.T) {
+	t.Parallel()
+	s := serverSite(t, "--appendonly", "yes", "--appendfsync", "always").with(oneSecond)
+	holder := s.knownClient()
+	writer := s.Lock(holder.Mutex("writer"))
+	s.OK(writer.Do(background, "incr", "count").Err())
+	c := s.contest(append(s.startJobs(holder, ""), mutexJob(writer))...)
+	s.Server.Restart()
+	c.expectSurvival()
+	s.OK(writer.Do(background, "incr", "count").Err()) // Redis has forgotten nothing, so the lease goes on.
+	s.Assert(s.Server.Do("get", "count") == "2", "the count is %s", s.Server.Do("get", "count"))
+	c.finish()
+}
+
+func TestRestartLosesAChangeOfMode(t *testing.T) {
+	t.Parallel()
+	s := serverSite(t).with(oneSecond)
+	a := s.knownClient()
+	b := s.knownClient()
+	upgraded := s.Lock(a.RWMutex("upgraded").RLocker())
+	departed := s.Lock(b.RWMutex("upgraded").RLocker())
+	downgraded := s.Lock(a.RWMutex("downgraded"))
+	s.Server.Do("save")
+	s.Unlock(departed)
+	s.OK(a.RWMutex("upgraded").Upgrade(background, upgraded))
+	s.OK(a.RWMutex("downgraded").Downgrade(background, downgraded))
+	joined := s.Lock(b.RWMutex("downgraded").RLocker())
+
+	reader := func(c *interlock.Client) interlock.Locker { return c.RWMutex("upgraded").RLocker() }
+	c := s.contest(job{lease: upgraded, conflict: reader}, mutexJob(downgraded), mutexJob(joined))
+	s.Server.Restart()
+	c.expectSurvival()
+	s.HeldInRedis(a, upgraded)
+	s.Assert(len(a.State("downgraded").Holders) == 2, "Redis has %+v", a.State("downgraded"))
+	s.Free(b.RWMutex("downgraded").RLocker())
+	c.finish()
+}
+
+func TestRestartWhileAnUpgradeWaits(t *testing.T) {
+	t.Parallel()
+	w := locktest.RealWorld(t)
+	a := w.Ready(oneSecond)
+	b := w.Ready(oneSecond)
+	lease := w.Lock(a.RWMutex("doc").RLocker())
+	other := w.Lock(b.RWMutex("doc").RLocker())
+	upgrade := a.Upgrading(lease)
+	w.Server.Restart()
+	w.Unlock(w.Lock(w.Node(oneSecond).Mutex("probe")))
+	upgrade.StillWaiting()
+	w.Unlock(other)
+	w.OK(upgrade.Result())
+	w.HeldInRedis(b, lease)
+}
+
+func TestRestartKeepsTheOrderOfWaiters(t *testing.T) {
+	t.Parallel()
+	s := serverSite(t).with(oneSecond)
+	lease := s.Lock(s.knownClient().Queue("job"))
+	var waiters []*locktest.Call
+	for range 3 {
+		n := s.client()
+		waiters = append(waiters, n.Enqueue(n.Queue("job")))
+	}
+	s.Server.Restart()
+	s.awaitGrants()
+	observer := s.client()
+	s.Until("the waiters are back", func() bool { return len(observer.State("job").Waiters) == len(waiters) })
+	for _, waiter := range waiters {
+		waiter.StillWaiting()
+		s.Unlock(lease)
+		lease = waiter.Granted()
+	}
+}
+
+func TestRestartDuringAOnce(t *testing.T) {
+	t.Parallel()
+	for _, when := range []string{"during the outage", "in the grace period", "afterwards"} {
+		t.Run("it finishes "+when, func(t *testing.T) {
+			t.Parallel()
+			s := serverSite(t).with(oneSecond)
+			runner := s.Runner(s.knownClient().Once("report", time.Hour))
+			old := s.knownClient()
+			waiter := old.EnqueueOnce(old.Once("report", time.Hour), "second")
+			finishIf := func(now string) {
+				if now == when {
+					s.OK(runner.Work.Err())
+					runner.Return("first", nil)
+				}
+			}
+			s.Server.Kill()
+			finishIf("during the outage")
+			s.Server.Restart()
+			newcomer := s.Once(s.client().Once("report", time.Hour), locktest.Returning("third"))
+			s.Until("the Once is back", func() bool { return s.Server.Do("exists", "interlock:report") == "1" })
+			finishIf("in the grace period")
+			s.awaitGrants()
+			finishIf("afterwards")
+			runner.Made("first")
+			waiter.Got("first")
+			newcomer.Got("first")
+		})
+	}
+}
+
+func TestRestartKeepsTheLeader(t *testing.T) {
+	t.Parallel()
+	s := serverSite(t).with(oneSecond)
+	leader := s.RunForElection(s.knownClient().Election("boss"), "first")
+	term := leader.Elected()
+	old := s.knownClient()
+	follower := old.EnqueueCandidate(old.Election("boss"), "second")
+	s.Server.Restart()
+	s.awaitGrants()
+	s.OK(term.Err())
+	shown := s.Observe(s.client().Election("boss")).Sees(term.Fence())
+	s.Assert(shown.Value == "first", "the leader is %+v", shown)
+	s.OK(leader.Resign(nil))
+	s.Assert(follower.Elected().Fence() > term.Fence(), "the term went back")
+}
+
+func TestRestartOfEachServerOfAMajority(t *testing.T) {
+	t.Parallel()
+	locktest.OnlyIfLong(t)
+	sites := []*site{serverSite(t), serverSite(t), serverSite(t)}
+	newMajority := func() interlock.Locker {
+		var parts []interlock.Locker
+		for _, s := range sites {
+			parts = append(parts, s.client().Mutex("job"))
+		}
+		return interlock.Majority(parts...)
+	}
+	w := sites[0].World
+	lease := w.Lock(newMajority())
+	for _, s := range sites {
+		observer := s.client()
+		w.Until("each server has its part", func() bool { return len(observer.State("job").Holders) == 1 })
+	}
+	waiter := w.Begin(newMajority().Lock)
+	for _, s := range sites {
+		s.Server.Restart()
+		s.awaitGrants()
+		w.Taken(newMajority())
+		waiter.StillWaiting()
+	}
+	w.Unlock(lease)
+	waiter.Granted()
+}
+
+// It does not run in parallel, because it needs much CPU.
+func TestRestartWithThreeThousandLeases(t *testing.T) {
+	locktest.OnlyIfLong(t)
+	s := serverSite(t)
+	holder := s.knownClient()
+	leases := make([]*interlock.Lease, 3000)
+	s.Together(len(leases), func(i int) (err error) {
+		leases[i], err = holder.Mutex(fmt.Sprint(i)).Lock(background)
+		return err
+	})
+	s.Server.Restart()
+	s.awaitGrants()
+	rival := s.client()
+	for _, lease := range leases {
+		s.Taken(rival.Mutex(lease.Name()))
+		s.Unlock(lease)
+	}
+	s.Empty()
+}
+
+func TestRestartEndsALeaseThatHasWritten(t *testing.T) {
+	t.Parallel()
+	t.Run("its next write fails", func(t *testing.T) {
+		t.Parallel()
+		s := serverSite(t).with(oneSecond)
+		lease := s.Lock(s.knownClient().Mutex("account"))
+		s.OK(lease.Do(background, "incr", "count").Err())
+		s.Server.Restart()
+		eventually(s.World, interlock.ErrLeaseLost, func() error { return lease.Do(background, "incr", "count").Err() })
+		s.Assert(s.Server.Do("exists", "count") == "0", "it has written")
+	})
+	t.Run("it is told before a rival enters", func(t *testing.T) {
+		t.Parallel()
+		s := serverSite(t)
+		lease := s.Lock(s.knownClient().Mutex("account", longTTL))
+		s.OK(lease.Do(background, "incr", "count").Err())
+		s.Server.Restart()
+		s.Lock(s.client().Mutex("account"))
+		s.Is(context.Cause(lease.Context()), interlock.ErrLeaseLost)
+	})
+	t.Run("a first write after the restart works", func(t *testing.T) {
+		t.Parallel()
+		s := serverSite(t).with(oneSecond)
+		lease := s.Lock(s.knownClient().Mutex("account"))
+		s.Server.Restart()
+		s.awaitGrants()
+		s.OK(lease.Do(background, "incr", "count").Err())
+	})
+}
+
+func TestRestartBringsBackNoLockThatHasEnded(t *testing.T) {
+	t.Parallel()
+	for name, end := range map[string]func(*site, *interlock.Lease){
+		"unlocked during the outage": func(s *site, lease *interlock.Lease) {
+			s.Server.Kill()
+			unlock := s.Do(lease.Unlock)
+			s.Wait(lease.Context().Done(), "Unlock to begin")
+			s.Server.Restart()
+			s.OK(unlock.Result())
+		},
+		"unlocked in the grace period": func(s *site, lease *interlock.Lease) {
+			s.Server.Restart()
+			s.Unlock(lease)
+		},
+		"broken before": func(s *site, lease *interlock.Lease) {
+			_, err := s.client().BreakAll(background, "job")
+			s.OK(err)
+			s.Lost(lease)
+			s.Server.Restart()
+		},
+		"broken in the grace period": func(s *site, lease *interlock.Lease) {
+			s.Server.Restart()
+			operator := s.client()
+			s.Until("the lock is back, and is broken", func() bool {
+				broken, err := operator.BreakAll(background, "job")
+				return err == nil && broken == 1
+			})
+			s.Lost(lease)
+		},
+		"FLUSHALL": func(s *site, lease *interlock.Lease) {
+			s.Server.Do("flushall")
+			s.Is(lease.Extend(background, time.Hour), interlock.ErrLeaseLost)
+		},
+		"DEL, and then a first replica": func(s *site, lease *interlock.Lease) {
+			s.Server.Do("del", "interlock:job")
+			startFirstReplica(s)
+			s.Lost(lease)
+		},
+		"DEL after it was reclaimed": func(s *site, lease *interlock.Lease) {
+			s.Server.Restart()
+			s.OK(lease.Extend(background, time.Hour))
+			s.Server.Do("del", "interlock:job")
+			s.Is(lease.Extend(background, time.Hour), interlock.ErrLeaseLost)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			s := serverSite(t).with(oneSecond, longTTL)
+			end(s, s.Lock(s.knownClient().Mutex("job")))
+			s.Free(s.client().Mutex("job"))
+			s.Empty()
+		})
+	}
+}
+
+// A holder that misses the whole period is not covered. But it must not take the lock back from the next one.
+func TestRestartWhileTheHolderIsCutOff(t *testing.T) {
+	t.Parallel()
+	for name, rivalStays := range map[string]bool{"the rival holds the lock": true, "the rival has been and gone": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			w := locktest.RealWorld(t)
+			holder := w.Ready(oneSecond, longTTL)
+			lease := w.Lock(holder.Mutex("job"))
+			holder.Proxy.Refuse(true)
+			w.Server.Restart()
+			rival := w.Node(oneSecond, longTTL)
+			next := w.Lock(rival.Mutex("job"))
+			if !rivalStays {
+				w.Unlock(next)
+			}
+			holder.Proxy.Refuse(false)
+			w.Lost(lease)
+			if rivalStays {
+				w.HeldInRedis(rival, next)
+				w.Unlock(next)
+			}
+			w.Free(rival.Mutex("job"))
+		})
+	}
+}
+
+func TestRestartWithAPeriodAsLongAsTheLease(t *testing.T) {
+	t.Parallel()
+	w := locktest.RealWorld(t)
+	holder := w.Ready(oneSecond)
+	lease := w.Lock(holder.Mutex("job", interlock.WithTTL(time.Second)))
+	holder.Proxy.Refuse(true)
+	w.Server.Restart()
+	w.Lock(w.Node(oneSecond).Mutex("job"))
+	w.Is(lease.Err(), interlock.ErrLeaseLost)
+}
