@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
+	"github.com/interlock/interlock/internal/transport"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -185,6 +186,9 @@ func (c *Client) onUnsubscribed(cause error) {
 			c.inbox.Add(c.holdersChannel)
 		}
 		t.OnUnsubscribed(cause)
+		if transport.IsDialError(cause) && !c.transport.IsCluster() {
+			t.OnUnreachable()
+		}
 	})
 }
 

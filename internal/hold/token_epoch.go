@@ -12,6 +12,8 @@ const (
 	surveyInterval = time.Second
 	// While a server does not answer, it may come back empty at any moment, with only a short grace period.
 	failingSurveyInterval = 50 * time.Millisecond
+	// reconnectWait leaves the subscription time for its next attempt to connect.
+	reconnectWait = 100 * time.Millisecond
 )
 
 // An epochGroup has the holds that were last seen in one epoch, which is one run of one primary.
@@ -90,10 +92,19 @@ func (t *Table) WatchesEpochs() bool {
 	return false
 }
 
-// surveyNow is called when a connection has been lost or has come back.
-func (t *Table) surveyNow() {
+// surveyAfter moves the next survey of every group.
+func (t *Table) surveyAfter(d time.Duration) {
 	for _, g := range sortedValues(t.epochs) {
-		t.setTimer(&g.timer, g, t.now)
+		t.setTimer(&g.timer, g, t.now.Add(d))
+	}
+}
+
+// OnUnreachable is called when the subscription could not connect to the client's only server. No survey is sent
+// while that goes on. After as many failed attempts to connect as it has connections, go-redis's pool
+// pauses for a second, and a short lease would not survive that. The subscription will tell when the server is back.
+func (t *Table) OnUnreachable() {
+	if t.subscription.isReconnecting() {
+		t.surveyAfter(2 * reconnectWait)
 	}
 }
 
@@ -103,9 +114,7 @@ func (g *epochGroup) plan() {
 	failing := !g.failingSince.IsZero()
 	interval := surveyInterval
 	switch {
-	case failing && s.isReconnecting():
-		// The subscription will tell when the server is back. After many failed attempts to
-		// connect, go-redis's pool would pause for a second, and a short lease would not survive that.
+	case failing && s.isReconnecting(): // It will tell when the server is back.
 	case failing:
 		interval = failingSurveyInterval
 	case !t.Listening(): // Nothing else would show that the connection has been lost.
@@ -124,6 +133,7 @@ func (g *epochGroup) onTimer() {
 	t.withdraw(g.survey)
 	call := wire.Call{Key: g.holds[0].spec.Key, Op: &wire.Survey{}, Priority: wire.PriorityRenew, Retry: wire.RetryNever}
 	g.survey = t.send(call, nil, g.onSurveyReply)
+	t.setTimer(&g.timer, g, t.now.Add(surveyInterval))
 }
 
 func (g *epochGroup) remove() {

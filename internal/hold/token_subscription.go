@@ -57,7 +57,7 @@ func (t *Table) Listening() bool {
 // OnSubscribed is called when Redis confirms the subscription. Whatever was published before that has been lost.
 func (t *Table) OnSubscribed() {
 	if t.subscription.isReconnecting() {
-		t.surveyNow()
+		t.surveyAfter(0)
 	}
 	t.subscription.state = unverified
 	t.subscription.since = t.now
@@ -95,7 +95,7 @@ func (t *Table) OnUnsubscribed(cause error) {
 	t.stopTimer(&s.timeout)
 	if wasListening {
 		t.renewSoon((*hold).pollsForBreak)
-		t.surveyNow()
+		t.surveyAfter(reconnectWait)
 	}
 	s.onFailure(cause)
 }

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"errors"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -37,6 +38,12 @@ func isConnectionRefused(err error) bool {
 		return true
 	}
 	return err != nil && !isErrorReply(err) && !os.IsTimeout(err)
+}
+
+// IsDialError reports whether err is a failure to open a connection.
+func IsDialError(err error) bool {
+	var failure *net.OpError
+	return errors.As(err, &failure) && failure.Op == "dial"
 }
 
 func isReadOnly(err error) bool { return isErrorReply(err) && containsAny(err, "READONLY ") }

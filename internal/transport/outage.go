@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -9,6 +10,9 @@ import (
 
 // minOutage is for how long a server must keep failing before that is reported. One broken connection is no outage.
 const minOutage = 250 * time.Millisecond
+
+// reloadInterval is the least time between two searches for the successor of a Cluster node.
+const reloadInterval = 400 * time.Millisecond
 
 var errNoAnswer = errors.New("requests time out")
 
@@ -103,4 +107,19 @@ func (ln *lane) onAnswer(wrote bool, now time.Time) {
 func (o *outage) lastsUntilWrite(now time.Time) bool {
 	isCurrent := o.reported || now.Sub(o.since) < outageBackoff
 	return o.refusesWrites && isCurrent
+}
+
+// lookForSuccessor reloads the slots of a Cluster while the lane's node is silent, because a replica may have taken over.
+//
+// [Target.Rediscover] is not enough. go-redis runs one such reload at a time, and asks a random node. If that is the
+// silent one, it waits for longer than a grace period. ForEachMaster makes a reload of its own.
+func (ln *lane) lookForSuccessor(now time.Time) {
+	t := ln.transport
+	if ln.node == nil || ln.silence(now) < minTimeout || now.Before(t.nextReload) {
+		return
+	}
+	t.nextReload = now.Add(reloadInterval)
+	go func() {
+		_ = t.cluster.ForEachMaster(context.Background(), func(context.Context, *redis.Client) error { return nil }) // The next call tries again.
+	}()
 }

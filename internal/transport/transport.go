@@ -88,7 +88,8 @@ type Transport struct {
 	lanes        map[destination]*lane
 	outages      map[*redis.Client]*outage // by node
 	epochWaiters map[*grace.Epoch]*epochWaiters
-	slotsKnown   bool // the cluster client knows its slots, so asking it for a key's node does no I/O
+	slotsKnown   bool      // the cluster client knows its slots, so asking it for a key's node does no I/O
+	nextReload   time.Time // see lookForSuccessor
 	idleSenders  []chan *lane
 	closed       bool
 }
@@ -144,6 +145,7 @@ func (t *Transport) newCall(call *wire.Call, now time.Time, onResult func(*wire.
 // enqueue queues the next attempt.
 func (c *Call) enqueue(now time.Time) {
 	ln := c.lane(now)
+	ln.lookForSuccessor(now)
 	ln.backlog.pushBack(c)
 	ln.dispatch(now)
 }
