@@ -42,7 +42,7 @@ func freeze(s *site, server *redistest.Server) *locktest.Call {
 	return frozen
 }
 
-// laggingContest has jobs of an idle and of a busy client. The replica knows only of the first half of them.
+// laggingContest has jobs of an idle and of a busy client. The replica knows only of the first few.
 func laggingContest(s *site, primary, replica *redistest.Server) *contest {
 	idle := s.knownClient()
 	busy := s.knownClient()
@@ -51,6 +51,9 @@ func laggingContest(s *site, primary, replica *redistest.Server) *contest {
 	s.Free(idle.Mutex("{slot}barrier", oneReplica))
 	stopReplicating(primary, replica)
 	jobs = append(jobs, s.startJobs(idle, "idle ")...)
+	for i := range 8 { // Each client finds the new primary in its own way.
+		jobs = append(jobs, mutexJob(s.Lock(s.client().Mutex(fmt.Sprint("{slot}", i)))))
+	}
 	return s.contest(append(jobs, s.startJobs(busy, "busy ")...)...)
 }
 

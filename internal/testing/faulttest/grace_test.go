@@ -163,10 +163,7 @@ func TestGraceIsOff(t *testing.T) {
 		"by the option": func(t *testing.T) *site { return serverSite(t).with(interlock.WithGracePeriod(0)) },
 		"for a user without INFO": func(t *testing.T) *site {
 			s := serverSite(t, "--user", "locks", "on", ">password", "~*", "&*", "+@all", "-info")
-			s.Tune = func(o *redis.Options) {
-				o.Username = "locks"
-				o.Password = "password"
-			}
+			s.Tune = asUser("locks")
 			return s.with(interlock.WithGracePeriod(10 * time.Minute))
 		},
 	} {

@@ -16,9 +16,10 @@ import (
 func TestRestartKeepsEveryKindOfLock(t *testing.T) {
 	t.Parallel()
 	for name, prepare := range map[string]func(*site){
-		"default options": func(*site) {},
-		"RESP2":           func(s *site) { s.with(oneSecond).Tune = func(o *redis.Options) { o.Protocol = 2 } },
-		"one connection":  func(s *site) { s.Tune = func(o *redis.Options) { o.PoolSize = 1 } },
+		"default options":            func(*site) {},
+		"RESP2":                      func(s *site) { s.with(oneSecond).Tune = func(o *redis.Options) { o.Protocol = 2 } },
+		"one connection":             func(s *site) { s.Tune = func(o *redis.Options) { o.PoolSize = 1 } },
+		"no permission for channels": func(s *site) { s.with(oneSecond).Tune = asUser("deaf") },
 		"a hook that rewrites keys": func(s *site) {
 			connect := s.with(oneSecond).connect
 			s.connect = func() redis.UniversalClient {
@@ -30,11 +31,11 @@ func TestRestartKeepsEveryKindOfLock(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := serverSite(t)
+			s := serverSite(t, "--user", "deaf", "on", ">password", "~*", "resetchannels", "+@all")
 			prepare(s)
-			busy := s.knownClient()
+			busy := s.client()
 			s.keepBusy(busy)
-			c := s.contest(append(s.startJobs(s.knownClient(), "idle "), s.startJobs(busy, "busy ")...)...)
+			c := s.contest(append(s.startJobs(s.client(), "idle "), s.startJobs(busy, "busy ")...)...)
 			s.Server.Restart()
 			c.finish()
 		})
@@ -85,6 +86,38 @@ func TestRestartAfterALongOutage(t *testing.T) {
 			c.expectSurvival()
 		})
 	}
+}
+
+// A machine that loses its power closes no connection.
+func TestRestartLeavesConnectionsSilent(t *testing.T) {
+	t.Parallel()
+	locktest.OnlyIfLong(t)
+	for _, outage := range []time.Duration{0, 2500 * ms, 7 * time.Second} {
+		t.Run(outage.String(), func(t *testing.T) {
+			t.Parallel()
+			s := serverSite(t)
+			holder := s.Ready()
+			c := s.contest(s.startJobs(holder, "")...)
+			holder.Proxy.BlackHole(true)
+			s.Server.Kill()
+			time.Sleep(outage)
+			s.Server.Restart()
+			holder.Proxy.BlackHole(false)
+			c.finish()
+		})
+	}
+}
+
+func TestRestartDuringATurn(t *testing.T) {
+	t.Parallel()
+	s := serverSite(t).with(oneSecond)
+	lock := s.knownClient().Mutex("job", interlock.WithTurn(time.Second))
+	first := s.Lock(lock)
+	second := s.Begin(lock.Lock)
+	s.Unlock(first)
+	c := s.contest(mutexJob(second.Granted()))
+	s.Server.Restart()
+	c.finish()
 }
 
 func TestRestartTwiceInOneGracePeriod(t *testing.T) {
@@ -309,6 +342,18 @@ func TestRestartEndsALeaseThatHasWritten(t *testing.T) {
 		s.Server.Restart()
 		s.Lock(s.client().Mutex("account"))
 		s.Is(context.Cause(lease.Context()), interlock.ErrLeaseLost)
+	})
+	t.Run("it has its time to stop", func(t *testing.T) {
+		t.Parallel()
+		s := serverSite(t).with(oneSecond)
+		lease := s.Lock(s.knownClient().Mutex("account", interlock.WithStopTime(time.Hour)))
+		s.OK(lease.Do(background, "incr", "count").Err())
+		s.Server.Restart()
+		s.Lost(lease)
+		rival := s.client().Mutex("account")
+		s.Taken(rival)
+		s.Is(lease.Unlock(background), interlock.ErrLeaseLost)
+		s.Unlock(s.Lock(rival))
 	})
 	t.Run("a first write after the restart works", func(t *testing.T) {
 		t.Parallel()

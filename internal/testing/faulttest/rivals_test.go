@@ -44,6 +44,13 @@ func (s *site) with(options ...interlock.ClientOption) *site {
 	return s
 }
 
+func asUser(name string) func(*redis.Options) {
+	return func(o *redis.Options) {
+		o.Username = name
+		o.Password = "password"
+	}
+}
+
 func (s *site) client() *locktest.Node { return s.NodeOn(s.connect(), s.options...) }
 
 // knownClient returns a client that has used the server, and has subscribed.
@@ -54,8 +61,13 @@ func (s *site) inNewProcess(fn func(*interlock.Client)) {
 	rdb := s.connect()
 	client := interlock.New(rdb, s.options...)
 	fn(client)
-	_ = rdb.Close() // This comes first, so that the client does not wait for a server that is down.
-	_ = client.Close()
+	var closing sync.WaitGroup
+	closing.Go(func() { _ = client.Close() }) // It may wait for a server that is down.
+	// A failover client that is closed while it connects leaks a goroutine, so this is left for later.
+	s.Cleanup(func() {
+		closing.Wait()
+		_ = rdb.Close()
+	})
 }
 
 // repeat runs fn again and again, until stop is called or the test ends.
@@ -110,6 +122,8 @@ func (s *site) startJobs(n *locktest.Node, prefix string) (jobs []job) {
 		n.Mutex(prefix + "mutex"),
 		n.Mutex(prefix+"no renewal", longTTL, interlock.WithRenewal(false)),
 		n.Mutex(prefix+"stop time", interlock.WithStopTime(time.Minute)),
+		n.Mutex(prefix+"limited", interlock.WithMaxHold(time.Hour)),
+		interlock.Any(n.Mutex(prefix + "any")),
 		n.Queue(prefix + "queue"),
 		n.RWMutex(prefix + "writer"),
 		n.RWMutex(prefix + "readers").RLocker(),
@@ -117,6 +131,8 @@ func (s *site) startJobs(n *locktest.Node, prefix string) (jobs []job) {
 	} {
 		jobs = append(jobs, mutexJob(s.Lock(l)))
 	}
+	resumed := s.Must(n.Resume(background, s.Detach(s.Lock(n.Mutex(prefix+"resumed")))))
+	jobs = append(jobs, mutexJob(resumed))
 	pool := func(c *interlock.Client) interlock.Locker { return c.Semaphore(prefix+"pool", 3) }
 	for _, permits := range []int64{1, 2} {
 		jobs = append(jobs, job{lease: s.Must(n.Semaphore(prefix+"pool", 3).Acquire(background, permits)), conflict: pool})
@@ -135,7 +151,7 @@ type contest struct {
 }
 
 func (s *site) contest(jobs ...job) *contest {
-	c := &contest{site: s, jobs: jobs, old: s.knownClient()}
+	c := &contest{site: s, jobs: jobs, old: s.client()}
 	c.stops = []func(){
 		s.keepBusy(c.old),
 		s.repeat(20*ms, func(ctx context.Context) { c.tryAll(ctx, c.old.Client) }),
