@@ -28,7 +28,7 @@ func TestAnyKeepsAPoolBusyAndIsFair(t *testing.T) {
 		const (
 			callers = 24
 			jobTime = 100 * ms
-			length  = 1500 * ms
+			length  = time.Second
 		)
 		var pools []interlock.Locker
 		for range 4 {

@@ -402,6 +402,26 @@ func TestRunKeepsTryingThroughAnOutage(t *testing.T) {
 	})
 }
 
+func TestNoPartitionMovesWhenRedisRestartsEmpty(t *testing.T) {
+	locktest.OnlyIfLong(t)
+	t.Parallel()
+	w := locktest.RealWorld(t)
+	f := newFleet(w, 12)
+	var workers []*fleetWorker
+	for range 4 {
+		workers = append(workers, f.join(w.Node()))
+		f.awaitEven(workers...)
+	}
+	observer := w.Ready()
+	f.takeChanges()
+	w.Server.Restart()
+	w.Lock(observer.Mutex("granted after the grace period", interlock.WithMaxWait(time.Minute)))
+	time.Sleep(2 * time.Second) // Any change would be acted on by now.
+	starts, _ := f.takeChanges()
+	w.Assert(starts == 0, "work was started %d times", starts)
+	f.awaitEven(workers...)
+}
+
 func TestWorkersThatDisagreeAboutTheNumberOfPartitions(t *testing.T) {
 	locktest.OnBothServers(t, func(w *locktest.World) {
 		f := newFleet(w, 4)
