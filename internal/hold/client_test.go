@@ -22,6 +22,8 @@ type client struct {
 	tokens   int
 	callers  map[string]*caller
 	requests []*request
+	// epoch is the one that replies show.
+	epoch wire.Epoch
 	// ready has the goroutines that were woken, and run after the present event.
 	ready []func()
 	// prefix goes before each effect, to show its time while time passes.
@@ -73,6 +75,10 @@ func (c *client) run(e event) {
 		c.table.OnSubscribed()
 	case "unsubscribed":
 		c.table.OnUnsubscribed(errors.New("the connection was cut"))
+	case "unreachable":
+		c.table.OnUnreachable()
+	case "server":
+		c.epoch = wire.Epoch{ID: e.text("epoch"), InGrace: e.has("in-grace"), KeepsKeys: e.has("keeps-keys")}
 	case "broken":
 		c.table.OnBroken(e.words[1])
 	case "query":
@@ -142,6 +148,7 @@ func (c *client) printStatus() {
 	if at, ok := c.table.NextTick(); ok {
 		f = append(f, fmt.Sprint("with a timer at ", at.Sub(start)))
 	}
+	f.flag("and holds to reclaim", c.table.WatchesEpochs())
 	f.flag("and gets no messages", !c.table.Listening())
 	c.print("%v", f)
 }

@@ -85,6 +85,19 @@ func (r *request) describeOp() (f fields) {
 		f.flag("failure="+op.Text, op.Failed)
 		f.duration("for", op.TTL)
 		f.flag("tombstone", op.Tombstone)
+	case *wire.Survey:
+		r.operation = "survey"
+	case *wire.Marker:
+		r.operation = "marker"
+		f.flag(fmt.Sprintf("%q", op.Name), true)
+	case *wire.Reclaim:
+		r.operation = "reclaim"
+		r.token = op.Token
+		f.flag(fmt.Sprintf("mode=%c fence=%v", op.Mode, sinceStart(op.Fence)), true)
+		f.number("sequence", op.Sequence)
+		f.serverTime("until", op.Deadline)
+		f.duration("least", op.Least)
+		f.flag("broken", op.Broken)
 	case *wire.Advance:
 		r.operation = "advance"
 	}
@@ -140,6 +153,7 @@ func (c *client) reply(e event) {
 		result.Err = errors.New("i/o timeout")
 	} else {
 		result.Reply, result.Replicated = c.readReply(e, e.words[2], terms, ttl), !e.has("unreplicated")
+		result.Epoch = c.epoch
 	}
 	if result.Final {
 		r.finish()
