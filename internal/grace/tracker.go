@@ -109,7 +109,7 @@ func (t *Tracker) add(report wire.Report, now time.Time) *Epoch {
 	e := &Epoch{config: t.config, id: report.ID, runID: history.RunID, firstMet: now, step: findOpenMarker}
 	// The uptime is in whole seconds.
 	startedSinceContact := history.Uptime+time.Second < now.Sub(t.firstContact)
-	e.wasUsed = history.Promoted || history.LoadedData || startedSinceContact
+	e.wasUsed = history.Promoted || history.LoadedData || history.RefusedScripts || startedSinceContact
 	switch {
 	case report.ID == wire.HiddenEpoch:
 		e.step = open

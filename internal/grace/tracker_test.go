@@ -39,6 +39,7 @@ func TestTrackerChoosesThePeriod(t *testing.T) {
 		"one below the short period":      {explicit: 100 * ms, want: 100 * ms},
 		"a promotion":                     {history: wire.History{Promoted: true}, want: DefaultPeriod},
 		"loaded data":                     {history: wire.History{LoadedData: true}, want: DefaultPeriod},
+		"refused scripts":                 {history: wire.History{RefusedScripts: true}, want: DefaultPeriod},
 		"a long uptime":                   {history: wire.History{Uptime: long, LoadedData: true}},
 		"one that loading may explain":    {history: wire.History{Uptime: long - time.Second, LoadedData: true}, want: DefaultPeriod},
 		"a promotion after a long uptime": {history: wire.History{Uptime: long, Promoted: true}, want: DefaultPeriod},

@@ -174,3 +174,20 @@ func TestAClusterIsReloadedOnlyAfterAnError(t *testing.T) {
 		expect(f, "reloads after Rediscover", f.cluster.reloads.Load(), 2)
 	})
 }
+
+func TestSlotsAreReloadedWhileANodeIsSilent(t *testing.T) {
+	setup{kind: clusterClient}.run(t, func(f *fixture) {
+		f.warmUp()
+		f.answerAll(reply{delay: hang})
+		f.sendMany(10, renewal)
+		time.Sleep(499 * ms)
+		f.start(renewal)
+		expect(f, "reloads before a timeout", f.cluster.ownReloads.Load(), 0)
+		time.Sleep(100 * ms)
+		f.start(renewal)
+		expect(f, "reloads after it", f.cluster.ownReloads.Load(), 1)
+		time.Sleep(400 * ms)
+		f.start(renewal)
+		expect(f, "reloads later", f.cluster.ownReloads.Load(), 2)
+	})
+}

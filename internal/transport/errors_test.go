@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"testing"
 
 	"github.com/redis/go-redis/v9"
@@ -88,4 +89,10 @@ func TestTheErrorForADamagedLockIsAReply(t *testing.T) {
 		expectOutcome(f, result, outcome{final: true})
 		expect(f, "status", result.Status, wire.Wrong)
 	})
+}
+
+func TestIsDialError(t *testing.T) {
+	expect(t, "a dial", transport.IsDialError(fmt.Errorf("subscribe: %w", &net.OpError{Op: "dial"})), true)
+	expect(t, "a read", transport.IsDialError(&net.OpError{Op: "read"}), false)
+	expect(t, "a reply", transport.IsDialError(loading), false)
 }

@@ -135,8 +135,9 @@ func hide(client redis.UniversalClient) redis.UniversalClient {
 // A fakeCluster has the keys that begin with "b" on primaryB, and all others on primaryA.
 type fakeCluster struct {
 	*redis.ClusterClient
-	a, b    *redis.Client
-	reloads atomic.Int64
+	a, b *redis.Client
+	// reloads counts those that go-redis runs one at a time, and ownReloads the others.
+	reloads, ownReloads atomic.Int64
 	// While slotsUnknown is set, a search for a primary fails after 100 ms.
 	slotsUnknown atomic.Bool
 }
@@ -155,6 +156,11 @@ func (c *fakeCluster) MasterForKey(_ context.Context, key string) (*redis.Client
 }
 
 func (c *fakeCluster) ReloadState(context.Context) { c.reloads.Add(1) }
+
+func (c *fakeCluster) ForEachMaster(context.Context, func(context.Context, *redis.Client) error) error {
+	c.ownReloads.Add(1)
+	return nil
+}
 
 // A call is a call that was sent, with the results that its caller has received.
 type call struct {

@@ -71,6 +71,8 @@ type History struct {
 	// RunID names the server's process. It may be empty.
 	RunID                string
 	Promoted, LoadedData bool
+	// RefusedScripts means that clients called before the server was ready. A Cluster node refuses them for 2 s after a restart.
+	RefusedScripts bool
 }
 
 // CutReport splits the reply of a checked script into its report and the script's own reply. Any other reply has no report.
@@ -87,13 +89,14 @@ func CutReport(text string) (report Report, reply string) {
 	report.InGrace = strings.Contains(fields[1], "g")
 	report.KeepsKeys = strings.Contains(fields[1], "k")
 	report.EvictsAnyKey = strings.Contains(fields[1], "e")
-	if len(fields) == 6 {
+	if len(fields) == 7 {
 		seconds, _ := strconv.Atoi(fields[2]) // An unreadable uptime counts as a short one.
 		report.History = &History{
-			Uptime:     time.Duration(seconds) * time.Second,
-			RunID:      fields[3],
-			Promoted:   fields[4] == "1",
-			LoadedData: fields[5] == "1",
+			Uptime:         time.Duration(seconds) * time.Second,
+			RunID:          fields[3],
+			Promoted:       fields[4] == "1",
+			LoadedData:     fields[5] == "1",
+			RefusedScripts: fields[6] == "1",
 		}
 	}
 	return report, reply

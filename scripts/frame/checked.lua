@@ -11,7 +11,7 @@
 --
 -- The reply is @<epoch>,<flags>[,<history>], a space, and the script's own reply. The flags are g and k as they applied,
 -- and e if the server may evict any key. The history comes with an epoch that the client does not know:
--- <uptime>,<run id>,<promoted: 0 or 1>,<loaded data: 0 or 1>.
+-- <uptime>,<run id>,<promoted: 0 or 1>,<loaded data: 0 or 1>,<refused scripts: 0 or 1>.
 -- A server that shows nothing has the empty epoch, and one that shows only its memory has the epoch "hidden".
 -- In place of its own reply a script may have "unknown", for the "!", and an acquire may have "evicts".
 
@@ -57,8 +57,9 @@ local function read_history(replication)
   local keys_loaded = number_field(persistence, 'rdb_last_load_keys_loaded') + number_field(persistence, 'rdb_last_load_keys_expired')
   -- The append-only file of a new server has a header of about 90 bytes.
   local loaded = keys_loaded > 0 or number_field(persistence, 'aof_base_size') > 128
-  return string.format(',%d,%s,%d,%d', number_field(server, 'uptime_in_seconds'), field(server, 'run_id') or '',
-    promoted and 1 or 0, loaded and 1 or 0)
+  local refused = string.find(read_info('commandstats'), '\ncmdstat_eval[^\n]*rejected_calls=[1-9]')
+  return string.format(',%d,%s,%d,%d,%d', number_field(server, 'uptime_in_seconds'), field(server, 'run_id') or '',
+    promoted and 1 or 0, loaded and 1 or 0, refused and 1 or 0)
 end
 
 local replication = read_info('replication')

@@ -83,6 +83,9 @@ func TestFailoverThatIsPlannedAndBack(t *testing.T) {
 	c := laggingContest(s, first, second)
 	failOver(s, sentinel, second)
 	c.finish()
+	if first.IsRedis6() {
+		return // Its full synchronization copies the scripts, so a later failover is not covered.
+	}
 
 	first.Do("replicaof", "127.0.0.1", second.Port) // The sentinel would take ten seconds to do that.
 	s.Until("the sentinel knows the replica", func() bool {
@@ -133,6 +136,18 @@ func TestRestartOfAClusterNode(t *testing.T) {
 	c := s.contest(jobs...)
 	cluster.Primaries[index].Restart()
 	c.finish()
+}
+
+// The holder's subscription is on one node at most, and only a new process is a rival. So the node itself must show the sign.
+func TestRestartOfAClusterNodeGetsTheFullPeriod(t *testing.T) {
+	s, cluster, index := clusterSite(t, false)
+	lease := s.Lock(s.knownClient().Mutex("{slot}job"))
+	node := cluster.Primaries[index]
+	node.Restart()
+	s.Until("the node is up", func() bool { return node.ReplyContains("cluster_state:ok", "cluster", "info") })
+	s.Is(errorOf(s.client().Mutex("{slot}free").Lock(s.Timeout(40*ms))), context.DeadlineExceeded)
+	s.awaitGrants()
+	s.Unlock(lease)
 }
 
 func TestRestartBehindTwemproxy(t *testing.T) {
