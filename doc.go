@@ -36,6 +36,6 @@
 // show holds, and [Client.Break] ends one. Package interlocktest helps to test code
 // that uses locks.
 //
-// All of this assumes that Redis keeps its data. docs/guarantees.md in the repository
-// says what a failover or an eviction can do, and [Client.Check] finds unsafe settings.
+// Holders keep their locks through a restart, a failover and eviction: see [WithGracePeriod].
+// docs/guarantees.md in the repository has the limits of that, and [Client.Check] finds unsafe settings.
 package interlock

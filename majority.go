@@ -22,7 +22,9 @@ import (
 // every server, in the order of the callers' own clocks, and waits for the shortest
 // [WithMaxWait] of its lockers. So nobody starves while the servers are healthy.
 //
-// A server that restarts empty forgets its vote, so it must stay down for a TTL.
+// A holder puts its vote back on a server that restarts empty: see [WithGracePeriod].
+// Where that protection is missing, such a server must stay down for a TTL.
+//
 // Semaphores are [ErrInvalid], because a majority cannot bound them. So are
 // clients that turn out to reach one and the same lock.
 func Majority(lockers ...Locker) Locker {
