@@ -103,11 +103,15 @@ func connectRedislock(addr string) client {
 	}
 }
 
-func connectRueidislock(addr string) client {
-	locker, err := rueidislock.NewLocker(rueidislock.LockerOption{
-		ClientOption: rueidis.ClientOption{InitAddress: []string{addr}},
+func newRueidislock(options rueidis.ClientOption) (rueidislock.Locker, error) {
+	return rueidislock.NewLocker(rueidislock.LockerOption{
+		ClientOption: options,
 		KeyValidity:  ttl, KeyMajority: 1, NoLoopTracking: true, TryNextAfter: time.Second,
 	})
+}
+
+func connectRueidislock(addr string) client {
+	locker, err := newRueidislock(rueidis.ClientOption{InitAddress: []string{addr}})
 	check(err)
 	return client{
 		lock: func(ctx context.Context, name string) (func() error, error) {

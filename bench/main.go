@@ -47,6 +47,7 @@ var tables = []table{
 	{"overload", (*bench).overload, true},
 	{"hang", (*bench).hang, false},
 	{"pause", (*bench).pause, true},
+	{"faults", (*bench).faults, true},
 }
 
 // A result is a table in Markdown, with a sentence on how it was sampled and perhaps a chart in SVG.
