@@ -22,7 +22,7 @@ type Finding struct {
 	// Level is Error if a second holder is possible in normal use, or some lock call will fail. It is Warn if the server is
 	// safe only until a fault, is slower than it should be, or could not be checked. It is Info for what is fine.
 	Level slog.Level `json:"level"`
-	// Topic is eviction, commands, pubsub, persistence, replicas, clock, latency or server.
+	// Topic is grace, eviction, commands, pubsub, persistence, replicas, clock, latency or server.
 	Topic string `json:"topic"`
 	// Server is an address, or empty if that is not known.
 	Server string `json:"server,omitempty"`
@@ -37,6 +37,9 @@ type Finding struct {
 // hands over, renews and releases a scratch lock in each mode. It also makes sure that every key has a server,
 // and that an address always leads to the same one. For that it opens 64 short connections to each address,
 // eight at a time, with the client's dialer and credentials but without its hooks.
+//
+// The topics grace and eviction say whether the protection of [WithGracePeriod] works, and if not, why.
+// Check itself does not wait for a grace period, and finds the same during one.
 //
 // It leaves no key and changes no setting, and the client's observers see nothing of it.
 // On a healthy server nearby it takes under a second.
@@ -146,6 +149,7 @@ func (c *Client) primariesToCheck(ctx context.Context) ([]*health.Server, error)
 			Prefix:    c.prefix,
 			TTL:       c.defaults.ttl,
 			Replicas:  c.defaults.replicas.Count,
+			Grace:     c.grace,
 		}
 	}
 	if !c.transport.IsCluster() {
@@ -201,6 +205,7 @@ func (c *Client) tryScratchLocks(ctx context.Context, s *health.Server) error {
 	}
 	scratch := New(s.Client,
 		WithPrefix(c.prefix),
+		WithGracePeriod(0), // No holder can come back for a scratch lock.
 		WithMaxWait(10*time.Second),
 		WithReplicas(c.defaults.replicas.Count, c.defaults.replicas.Timeout),
 		WithObserver(onEvent))

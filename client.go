@@ -31,6 +31,7 @@ type Client struct {
 	channel  string
 	// holdersChannel is joined after a lost connection. A subscriber tells new clients that the server has been used before.
 	holdersChannel string
+	grace          grace.Config
 	owner          string // in URL query encoding
 	invalid        error
 
@@ -73,9 +74,10 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	}
 	c.channel = c.prefix + c.id
 	c.holdersChannel = c.prefix + "#holders"
-	if s.grace.Period > 0 {
-		s.grace.Channel = c.holdersChannel
-		c.transport.Epochs = grace.NewTracker(s.grace)
+	c.grace = s.grace
+	c.grace.Channel = c.holdersChannel
+	if c.grace.Period > 0 {
+		c.transport.Epochs = grace.NewTracker(c.grace)
 	}
 	c.transport.Outages = c.reporter.outages(c.transport.Target)
 	c.running, c.beginClosing = context.WithCancel(context.Background())

@@ -89,6 +89,9 @@ var (
 // Check is the source of the script behind Client.Check.
 var Check = load("check").Source
 
+// Sections is the source of the script that shows Client.Check what scripts see of INFO.
+var Sections = load("sections").Source
+
 // Command is the source of the script behind Lease.Do.
 var Command = load("command").Source
 

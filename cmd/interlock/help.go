@@ -37,6 +37,8 @@ Redis keeps a lost lock until the command has stopped, but for at most --kill-af
 plus a tenth of that and 0.5s. A dead holder blocks others for that time and --ttl.
 A holder that is broken gets the same time to stop, unless it is broken again.
 
+A grace period counts towards --wait. With --wait 0, run waits for it to end.
+
 The command runs without a shell, with the lock's fence in INTERLOCK_FENCE.
 To stop it, Linux stops all of its descendants, macOS its process group, and
 Windows its process tree. What it leaves behind when it ends normally stays.
@@ -65,6 +67,11 @@ Flags of every command:
   --proxy                ADDRESS is a proxy such as twemproxy; ls and deadlocks
                          are then refused
   --prefix TEXT          what goes before NAME in its key (default "interlock:")
+  --grace-period DURATION
+                         how long Redis grants nothing after a restart or a failover,
+                         so that holders keep their locks; 100ms to 10m, the same for
+                         all clients (default: 3s, or 250ms on an unused server);
+                         0 turns this off, and the protection from eviction too
 
 Examples:
   interlock check
@@ -82,7 +89,8 @@ Exit codes:
   1    break found no such holder, deadlocks found one, nobody leads, or check
        found an error
   64   wrong usage
-  69   Redis is unreachable or refused, the key is no lock, or not every lock can be seen
+  69   Redis is unreachable or refused, --wait ended in a grace period, the key is
+       no lock, or not every lock can be seen
   75   the lock stayed busy, or a failure is on record, so the command did not run
   76   the lock was lost while the command ran
   126  the command could not be started

@@ -20,9 +20,9 @@ import (
 
 func TestCheck(t *testing.T) {
 	w, s := world(t)
-	s.matches(s.run("check"), `^LEVEL +TOPIC +SERVER +FINDING\nWARN +persistence +127\S+ +.*appendonly yes.*\n(INFO .*\n){7}$`)
+	s.matches(s.run("check"), `^LEVEL +TOPIC +SERVER +FINDING\nWARN +persistence +127\S+ +.*appendonly yes.*\n(INFO .*\n){8}$`)
 	w.Server.Do("config", "set", "maxmemory", "100mb")
-	w.Server.Do("config", "set", "maxmemory-policy", "volatile-lru")
+	w.Server.Do("config", "set", "maxmemory-policy", "allkeys-lru")
 	w.Server.Do("acl", "setuser", "default", "-time")
 	s.matches(s.start("check").exits(1).out.String(), `\nERROR +commands .*\+time.*\nERROR +eviction .*Set it to noeviction`)
 	var findings []interlock.Finding

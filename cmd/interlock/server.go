@@ -27,14 +27,18 @@ type server struct {
 	address, sentinel, prefix string
 	cluster, proxy            bool
 	tls                       tlsFlags
+	gracePeriod               time.Duration
+	flags                     *flag.FlagSet
 }
 
 func (s *server) declare(flags *flag.FlagSet) {
+	s.flags = flags
 	flags.StringVar(&s.address, "redis", "", "")
 	flags.StringVar(&s.sentinel, "sentinel", "", "")
 	flags.BoolVar(&s.cluster, "cluster", false, "")
 	flags.BoolVar(&s.proxy, "proxy", false, "")
 	flags.StringVar(&s.prefix, "prefix", "interlock:", "")
+	flags.DurationVar(&s.gracePeriod, "grace-period", 0, "")
 	flags.StringVar(&s.tls.cacert, "cacert", "", "")
 	flags.StringVar(&s.tls.cert, "cert", "", "")
 	flags.StringVar(&s.tls.key, "key", "", "")
@@ -94,6 +98,10 @@ func (s *server) connectWithin(limit time.Duration, opts ...interlock.ClientOpti
 		_ = rdb.Close()
 		s.cluster = true
 		return s.connectWithin(limit-time.Since(began), opts...)
+	}
+	// No value of the option equals the default, whose period is shorter on a new server.
+	if given(s.flags, "grace-period") {
+		opts = append(opts, interlock.WithGracePeriod(s.gracePeriod))
 	}
 	c.Client = interlock.New(rdb, append(opts, interlock.WithPrefix(s.prefix))...)
 	return c, nil

@@ -16,8 +16,8 @@ import (
 const (
 	// retryPause is about how long to wait after a failure to reach Redis.
 	retryPause = 500 * time.Millisecond
-	// announceAfter is how long a wait must last before run says what it waits for.
-	announceAfter = 250 * time.Millisecond
+	// announceAfter is how long a wait must last before run says what it waits for. It is longer than the grace period of a new server.
+	announceAfter = 500 * time.Millisecond
 	// cleanupTime is how long a run that got no lock waits for Redis to confirm that it has left the queue.
 	cleanupTime = 250 * time.Millisecond
 )
@@ -95,6 +95,9 @@ func (w *wait) failed(err error) error {
 	if w.limit > 0 && w.left() <= 0 {
 		err = fmt.Errorf("%w; gave up after %v", err, w.limit)
 	}
+	if errors.Is(err, transport.ErrEvicts) { // It is ErrInvalid, but the usage is not wrong.
+		return exit{code: exitUnavailable, err: fmt.Errorf("%w, which is --grace-period 0 here", err)}
+	}
 	if errors.Is(err, interlock.ErrLocked) || errors.Is(err, interlock.ErrQueueFull) {
 		return exit{code: exitBusy, err: err}
 	}
@@ -124,10 +127,17 @@ func announceWait(c *connection, name string) (end func()) {
 		select {
 		case <-time.After(announceAfter):
 			if state, err := c.Inspect(ctx, name); err == nil {
-				printMessage("waiting for %v", state)
+				printMessage("waiting for %s", describeWait(state))
 			}
 		case <-ctx.Done():
 		}
 	}()
 	return cancel
+}
+
+func describeWait(state interlock.State) string {
+	if len(state.Holders) == 0 && state.Capacity == nil {
+		return state.String() + "; Redis may be in its grace period after a restart or a failover"
+	}
+	return state.String()
 }

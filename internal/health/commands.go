@@ -36,6 +36,8 @@ func (s *Server) needOf(command string) need {
 		return inCluster(need{level: slog.LevelWarn, topic: "pubsub", consequence: "messages go to every node, which is slower"})
 	case "SET", "GET":
 		return need{level: slog.LevelWarn, topic: "commands", consequence: "locks are slower"}
+	case "PERSIST":
+		return need{level: slog.LevelWarn, topic: "commands", consequence: "locks cannot be protected from eviction"}
 	case "SCAN":
 		return need{level: slog.LevelWarn, topic: "commands", consequence: "List and Deadlocks fail"}
 	case "WAIT":
@@ -119,6 +121,12 @@ func (s *Server) judgeCommands(failures []failure) {
 		return
 	}
 	for _, f := range failures {
+		switch f.command {
+		case "PERSIST":
+			s.persistGap = f.gap()
+		case "SUBSCRIBE":
+			s.signalGap = f.gap()
+		}
 		n := s.needOf(f.command)
 		// Only a denial says anything about these. A server may also refuse them because it is no Cluster, or in a script.
 		onlyDenialCounts := n == unneeded || slices.Contains([]string{"ASKING", "READONLY", "COMMAND", "CLUSTER"}, f.command)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/interlock/interlock/internal/grace"
 	"github.com/interlock/interlock/scripts"
 )
 
@@ -38,20 +39,30 @@ type Server struct {
 	Key      string
 	TTL      time.Duration
 	Replicas int
+	Grace    grace.Config
 
 	Findings []Finding
+
+	// views are empty if no script was tried.
+	views []view
+	// persistGap is why a lock's key cannot lose its expiry. signalGap is why holders cannot tell new clients that the server has been used.
+	persistGap, signalGap gap
 }
 
-// Add adds a finding.
+// Add adds a finding, unless the server has it already.
 func (s *Server) Add(level slog.Level, topic, format string, args ...any) {
-	s.Findings = append(s.Findings, Finding{Level: level, Topic: topic, Server: s.Addr, Message: fmt.Sprintf(format, args...)})
+	f := Finding{Level: level, Topic: topic, Server: s.Addr, Message: fmt.Sprintf(format, args...)}
+	if !slices.Contains(s.Findings, f) {
+		s.Findings = append(s.Findings, f)
+	}
 }
 
 // CanLock reports whether a scratch key may be stored. If a command fails, or
-// the next connection may reach another server, the key might be left behind.
+// the next connection may reach another server, the key might be left behind. After an
+// error about eviction, a scratch lock that works would wrongly suggest that other locks do.
 func (s *Server) CanLock() bool {
 	for _, f := range s.Findings {
-		if f.Level == slog.LevelError && slices.Contains([]string{"commands", "server"}, f.Topic) {
+		if f.Level == slog.LevelError && slices.Contains([]string{"commands", "server", "eviction"}, f.Topic) {
 			return false
 		}
 	}
@@ -62,6 +73,11 @@ func (s *Server) CanLock() bool {
 func (s *Server) Examine(ctx context.Context) error {
 	if s.Key != "" {
 		if err := s.tryServer(ctx); err != nil {
+			return err
+		}
+	}
+	if s.CanLock() {
+		if err := s.readViews(ctx); err != nil {
 			return err
 		}
 	}
@@ -135,16 +151,19 @@ func (s *Server) tryCommands(ctx context.Context) error {
 	try("SUBSCRIBE", subscribeErr)
 
 	start := time.Now()
-	reply, err := s.Client.Eval(ctx, scripts.Check, []string{s.Key}, s.Key).StringSlice()
+	reply, err := s.Client.Eval(ctx, scripts.Check, []string{s.Key}, s.Key, s.Grace.Channel).StringSlice()
 	if err != nil && !isReply(err) {
 		return err
 	}
 	try("EVAL", err)
-	// The reply has the key, the time, and then the name and the error of each command that failed.
-	if len(reply) >= 2 {
+	// The reply has the key, the time, the error of the holders' channel, and then the name and the error of each command that failed.
+	if len(reply) >= 3 {
 		now, _ := strconv.ParseInt(reply[1], 10, 64) // It is 0 without TIME.
 		s.judgeClock(now, start, time.Now())
-		for pair := range slices.Chunk(reply[2:], 2) {
+		if reply[2] != "" {
+			s.signalGap = failure{command: "PUBLISH", text: reply[2]}.gap()
+		}
+		for pair := range slices.Chunk(reply[3:], 2) {
 			failures = append(failures, failure{command: pair[0], text: pair[1]})
 		}
 		if subscribeErr == nil && !slices.Contains(reply, "PUBLISH") {
@@ -175,6 +194,9 @@ func confirmed(ctx context.Context, pubsub *redis.PubSub, sendErr error) error {
 }
 
 func (s *Server) judgeMessages(keyInRedis string, delivery error) {
+	if delivery != nil {
+		s.signalGap = gap{cause: "messages from scripts do not arrive", remedy: "Connect without the proxy, if there is one."}
+	}
 	switch {
 	case keyInRedis != s.Key:
 		s.Add(slog.LevelWarn, "pubsub", "A hook or a proxy rewrites keys, so waiters get no messages and poll. Use WithPrefix instead.")

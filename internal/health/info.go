@@ -7,13 +7,18 @@ import (
 	"strings"
 )
 
-// readInfo judges the server's settings from INFO. CONFIG would say more, but rented servers block it.
-func (s *Server) readInfo(text string, err error) {
+func parseInfo(text string) map[string]string {
 	info := map[string]string{}
 	for line := range strings.Lines(text) {
 		name, value, _ := strings.Cut(strings.TrimSpace(line), ":")
 		info[name] = value
 	}
+	return info
+}
+
+// readInfo judges the server's settings from INFO. CONFIG would say more, but rented servers block it.
+func (s *Server) readInfo(text string, err error) {
+	info := parseInfo(text)
 	why := "INFO does not show it"
 	if err != nil {
 		why = "INFO fails"
@@ -25,11 +30,11 @@ func (s *Server) readInfo(text string, err error) {
 	} else {
 		s.judgeKind(info)
 	}
+	s.judgeProtection(info)
 	for _, c := range []struct {
 		topic, field, advice string
 		judge                func(map[string]string)
 	}{
-		{topic: "eviction", field: "maxmemory_policy", advice: "that maxmemory-policy is noeviction", judge: s.judgeEviction},
 		{topic: "persistence", field: "aof_enabled", advice: "whether a restart keeps the data", judge: s.judgePersistence},
 		{topic: "replicas", field: "connected_slaves", advice: "whether it fails over to replicas", judge: s.judgeReplicas},
 	} {
@@ -66,23 +71,12 @@ func (s *Server) judgeKind(info map[string]string) {
 	}
 }
 
-func (s *Server) judgeEviction(info map[string]string) {
-	switch policy := info["maxmemory_policy"]; {
-	case policy == "noeviction":
-		s.Add(slog.LevelInfo, "eviction", "maxmemory-policy is noeviction.")
-	case info["maxmemory"] == "0":
-		s.Add(slog.LevelWarn, "eviction", "maxmemory-policy is %s, which will evict locks as soon as maxmemory is set. Set it to noeviction.", policy)
-	default:
-		s.Add(slog.LevelError, "eviction", "maxmemory-policy is %s, so a full server evicts locks, and admits a second holder. Set it to noeviction.", policy)
-	}
-}
-
 func (s *Server) judgePersistence(info map[string]string) {
 	if info["aof_enabled"] == "1" {
 		s.Add(slog.LevelInfo, "persistence", "The append-only file is on. A crash of the machine loses nothing only with appendfsync always.")
 	} else {
-		s.Add(slog.LevelWarn, "persistence", "The append-only file is off, so a restart forgets locks, and admits a second holder. "+
-			"Set appendonly yes. Data in another store can also be protected with fences.")
+		s.Add(slog.LevelWarn, "persistence", "The append-only file is off, so a restart forgets Once records, capacities, detached leases, "+
+			"and the lock of a holder that misses the grace period. Set appendonly yes if you need those.")
 	}
 }
 
@@ -94,8 +88,9 @@ func (s *Server) judgeReplicas(info map[string]string) {
 	case connected < s.Replicas:
 		s.Add(slog.LevelError, "replicas", "Connected replicas: %d. WithReplicas waits for %d, so lock calls fail. Add replicas, or wait for fewer.", connected, s.Replicas)
 	case connected > s.Replicas:
-		s.Add(slog.LevelWarn, "replicas", "Connected replicas: %d. The client waits for %d, so a failover can lose a lock, and admit a second holder. "+
-			"Use WithReplicas(%[1]d, timeout). Data in another store can also be protected with fences.", connected, s.Replicas)
+		s.Add(slog.LevelWarn, "replicas", "Connected replicas: %d. The client waits for %d, so a failover can lose a new Once record, "+
+			"and a holder that is cut off from the new primary can overlap with another. Use WithReplicas(%[1]d, timeout), or protect the data with fences.",
+			connected, s.Replicas)
 	default:
 		s.Add(slog.LevelInfo, "replicas", "Connected replicas: %d, and the client waits for as many.", connected)
 	}

@@ -12,8 +12,9 @@ import (
 // This file drives package grace. It sends the calls that an epoch asks for, and keeps the calls that wait for the epoch.
 
 var (
-	errGrace  = errors.New("waiting for the grace period to end: Redis has just started or failed over, and holders may still come back")
-	errEvicts = lockerr.WithReason(lockerr.ErrInvalid, "Redis has a memory limit and an allkeys-* policy, so it may evict a held lock; "+
+	errGrace = errors.New("waiting for the grace period to end: Redis has just started or failed over, and holders may still come back")
+	// ErrEvicts is the error of every acquire on a server that may evict any key.
+	ErrEvicts = lockerr.WithReason(lockerr.ErrInvalid, "Redis has a memory limit and an allkeys-* policy, so it may evict a held lock; "+
 		"set maxmemory-policy to noeviction or volatile-*, or accept a rare second holder with WithGracePeriod(0)")
 )
 

@@ -63,7 +63,7 @@ func (ln *lane) parseResult(cmd *command, now time.Time) (r wire.Result, epoch *
 		r.Err = errGrace
 		ln.server.Forget() // The attempt may have been the one that was to test the server.
 	case wire.Evicts:
-		r.Err = errEvicts
+		r.Err = ErrEvicts
 		r.Permanent = true
 	}
 	return r, epoch

@@ -53,7 +53,7 @@ func TestCheckOfAGoodServer(t *testing.T) {
 	w := aclWorld(t)
 	w.Server.Do("config", "set", "appendonly", "yes")
 	n := w.Node()
-	checked(w, n).has(0, "ERROR").has(0, "WARN").has(0, "denied").has(1, lockWorks).has(8, "INFO ", n.Proxy.Addr)
+	checked(w, n).has(0, "ERROR").has(0, "WARN").has(0, "denied").has(1, lockWorks).has(9, "INFO ", n.Proxy.Addr)
 	w.Assert(w.Server.Do("dbsize") == "0", "it left a key")
 	events, _ := n.Seen(interlock.EventAcquired)
 	w.Assert(len(events) == 0, "the client's observer saw the scratch locks")
@@ -61,11 +61,11 @@ func TestCheckOfAGoodServer(t *testing.T) {
 
 func TestCheckInMemory(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
-		n := w.Node()
+		n := w.Node(interlock.WithTTL(time.Second))
 		checked(w, n).has(0, "ERROR").has(1, lockWorks).has(1, "WARN eviction", "could not be checked")
 
-		n.Proxy.Delay(time.Second)
-		checked(w, n).has(1, "WARN latency", "takes 2s")
+		n.Proxy.Delay(100 * ms)
+		checked(w, n).has(1, "WARN latency", "takes 200ms").has(1, lockWorks)
 		n.Proxy.Delay(0)
 		n.Proxy.LoseMessages(true)
 		checked(w, n).has(1, "WARN pubsub", "did not arrive").has(1, lockWorks)
@@ -87,8 +87,8 @@ func TestCheckInMemory(t *testing.T) {
 
 func TestCheckFindsBadSettings(t *testing.T) {
 	t.Parallel()
-	w := locktest.RealWorld(t, "--maxmemory", "100mb", "--maxmemory-policy", "volatile-lru", "--rename-command", "CONFIG", "")
-	checked(w, w.Node()).has(1, "ERROR").has(1, "ERROR eviction", "volatile-lru", "noeviction").has(1, "WARN persistence")
+	w := locktest.RealWorld(t, "--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru", "--rename-command", "CONFIG", "")
+	checked(w, w.Node()).has(1, "ERROR").has(1, "ERROR eviction", "allkeys-lru", "noeviction").has(1, "WARN persistence")
 
 	w = locktest.RealWorld(t, "--maxmemory-policy", "allkeys-lru", "--rename-command", "TIME", "", "--rename-command", "SUBSCRIBE", "")
 	checked(w, w.Node()).has(1, "ERROR").has(1, "ERROR commands", "TIME").has(1, "WARN pubsub", "SUBSCRIBE").has(1, "WARN eviction")
@@ -129,8 +129,8 @@ func TestCheckNamesEachMissingPermission(t *testing.T) {
 	t.Parallel()
 	w := aclWorld(t)
 	rule := aclRule(w)
-	harmless := strings.Fields("+set +get +publish +subscribe +unsubscribe +spublish +ssubscribe +sunsubscribe " +
-		"+wait +scan +info +select +asking +readonly +command +cluster|slots &interlock:*")
+	harmless := strings.Fields("+set +get +unsubscribe +spublish +ssubscribe +sunsubscribe " +
+		"+persist +wait +scan +info +select +asking +readonly +command +cluster|slots &interlock:*")
 	for i, word := range rule {
 		permission := word.(string)
 		if !strings.ContainsAny(permission[:1], "+~&") {
@@ -146,7 +146,9 @@ func TestCheckNamesEachMissingPermission(t *testing.T) {
 		case permission[0] == '&':
 			r.has(0, "ERROR").has(2, "WARN pubsub", "&PREFIX*")
 		case permission == "+info":
-			r.has(0, "ERROR").has(1, "WARN", "+info").has(1, "WARN eviction", "could not be checked")
+			r.has(0, "ERROR").has(1, "WARN server", "+info").has(1, "WARN grace", "+info").has(1, "WARN eviction", "could not be checked")
+		case permission == "+publish" || permission == "+subscribe":
+			r.has(0, "ERROR").has(1, "WARN pubsub", name+" is denied").has(1, "WARN grace", name+" is denied").has(2, "denied").has(1, lockWorks)
 		case slices.Contains(harmless, permission):
 			r.has(0, "ERROR").has(1, " "+name+" is denied").has(1, "denied").has(1, lockWorks)
 		default:
@@ -180,7 +182,7 @@ func TestCheckOfACluster(t *testing.T) {
 	checked(w, locktest.ClusterNode(w, cluster, interlock.WithPrefix("{tag}"))).has(0, "ERROR").has(1, lockWorks).has(3, "INFO eviction")
 
 	odd.Do("config", "set", "maxmemory", "100mb")
-	odd.Do("config", "set", "maxmemory-policy", "volatile-lru")
+	odd.Do("config", "set", "maxmemory-policy", "allkeys-lru")
 	checkWith().has(1, "ERROR").has(1, "ERROR eviction", odd.Addr)
 	for _, node := range cluster.Nodes() {
 		w.Assert(node.Do("dbsize") == "0", "it left a key")
@@ -205,5 +207,5 @@ func TestCheckThroughTwemproxy(t *testing.T) {
 	locktest.OnlyIfLong(t)
 	t.Parallel()
 	w := locktest.ShardedWorld(t)
-	checked(w, w.Node()).has(0, slog.LevelError.String()).has(1, lockWorks).has(1, "WARN pubsub").has(4, "WARN", "could not be checked")
+	checked(w, w.Node()).has(0, slog.LevelError.String()).has(1, lockWorks).has(1, "WARN pubsub").has(3, "WARN", "could not be checked")
 }
