@@ -49,7 +49,8 @@ func (c *Client) breakHolders(ctx context.Context, name string, anyFence bool, c
 		}
 		_, again := holder.Notes[wire.NoteBroken]
 		op := &wire.Break{Token: holder.Token, Fence: holder.Fence, Again: again}
-		if anyFence {
+		// The fence that Redis has for a turn may rise meanwhile.
+		if _, inTurn := holder.Notes[wire.NoteTurn]; anyFence || inTurn {
 			op.Fence = 0
 		}
 		switch r := c.query(ctx, wire.Call{Key: c.prefix + name, Op: op, Priority: wire.PriorityAcquire})[0]; {

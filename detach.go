@@ -15,7 +15,7 @@ import (
 // hold meanwhile: it lasts one TTL, or as long as an earlier [Lease.Extend] said.
 // Whoever has the handle can take the lock, so treat it as a secret.
 //
-// It is [ErrInvalid] inside WithLock, on a combined lease or its parts, in a turn, and while
+// It is [ErrInvalid] inside WithLock, on a combined lease or its parts, for a reader in a turn, and while
 // another lease shares the hold. After any error the lease is as it was.
 func (l *Lease) Detach(ctx context.Context) (handle string, err error) {
 	s, err := l.asSingle()

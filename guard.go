@@ -105,7 +105,7 @@ func parseCommand(args []any) (guardedCommand, error) {
 // goes on, and the error is [ErrInvalid]. A proxy that has pub/sub is trusted to refuse keys of several shards itself.
 //
 // These are ErrInvalid too: a script that begins with #!, a [Majority], an All on several
-// clients, a lease in a turn, and a lease whose Upgrade or Downgrade Redis has not yet confirmed.
+// clients, a reader in a turn, and a lease whose Upgrade or Downgrade Redis has not yet confirmed.
 func (l *Lease) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
 	value, err := l.runScript(ctx, script, keys, args)
 	return setOutcome(redis.NewCmd(ctx, "eval", script), value, err)

@@ -174,7 +174,7 @@ func TestGuardedWriteRefusesWhatItCannotCheck(t *testing.T) {
 		n, other := w.Ready(longTTL), w.Ready(longTTL)
 		lease := w.Lock(n.Mutex("x"))
 		for reason, l := range map[string]interlock.Locker{
-			"turn":            n.Mutex("turn", interlock.WithTurn(time.Second)),
+			"turn":            n.RWMutex("turn", interlock.WithTurn(time.Second)).RLocker(),
 			"several clients": interlock.All(n.Mutex("a"), other.Mutex("b")),
 			"majority":        interlock.Majority(n.Mutex("m")),
 			"of a majority":   interlock.All(n.Mutex("c"), interlock.Majority(n.Mutex("d"))),

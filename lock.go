@@ -37,6 +37,10 @@ type Locker interface {
 // A Mutex admits one holder at a time. It promises that nobody starves, but no
 // particular order; for that, use a [Queue].
 //
+// That makes a hot Mutex fast. When its holder unlocks within 1 ms of the grant, a call of the same client
+// that is waiting with equal options may take the lock over without asking Redis. Its lease is like any other.
+// The lock is never kept idle for that, and never with a minimum hold, a maximum hold or renewal off.
+//
 // Like every lock here, it is a cheap value with no state of its own. Goroutines
 // may share one, and exclude each other through it.
 type Mutex struct{ lock }
@@ -47,6 +51,7 @@ func (c *Client) Mutex(name string, opts ...Option) *Mutex {
 	m := &Mutex{}
 	m.init(c, name, ModeExclusive, opts)
 	m.prepare(m.turn)
+	m.allowsTakeOver = m.turn == 0 && m.allowsTurns()
 	return m
 }
 
@@ -76,6 +81,7 @@ type lock struct {
 	mode              Mode
 	permits, capacity int64
 	invalid           error
+	allowsTakeOver    bool
 	spec              hold.Spec // set by prepare
 }
 
@@ -139,11 +145,14 @@ func (k *lock) prepare(turn time.Duration) {
 	if k.stopTime > 0 {
 		k.spec.Params += wire.Note(wire.NoteStop, strconv.FormatInt(k.spec.StopTime.Microseconds(), 10))
 	}
-	if turn > 0 && k.renewal && k.minHold == 0 && k.maxHold == Forever {
+	if turn > 0 && k.allowsTurns() {
 		k.spec.Turn = turn
 		k.spec.Params += wire.Note(wire.NoteTurn, strconv.FormatInt(turn.Microseconds(), 10))
 	}
 }
+
+// allowsTurns is false with the options that count time from the grant, since the leases of a turn share one grant.
+func (k *lock) allowsTurns() bool { return k.renewal && k.minHold == 0 && k.maxHold == Forever }
 
 // Name returns the name that the lock was made with.
 func (k *lock) Name() string { return k.name }

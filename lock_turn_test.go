@@ -232,16 +232,15 @@ func TestTurnIsSafeAsAClientsDefault(t *testing.T) {
 	})
 }
 
-func TestLeaseOfATurnIsExtendedButNotUpgradedOrDetached(t *testing.T) {
+func TestLeaseOfATurnIsExtendedButNotUpgraded(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
 		a := w.Ready(longTurn)
 		b := w.Ready(longTTL)
 		lease := w.Lock(a.Mutex("job"))
 		read := w.Lock(a.RWMutex("doc").RLocker())
-		_, err := lease.Detach(background)
+		_, err := read.Detach(background)
 		w.Invalid(err, "turn")
 		w.Invalid(a.RWMutex("doc").Upgrade(background, read), "turn")
-		w.Invalid(a.RWMutex("job").Downgrade(background, lease), "turn")
 		w.HeldInRedis(b, read)
 
 		start := time.Now()

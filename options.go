@@ -136,8 +136,8 @@ func WithMinHold(d time.Duration) Option {
 //
 // Only calls with equal options share a turn. It has no effect on other kinds of lock, on the
 // locks of [All], [Majority], [Any] and [Partitions], or with a minimum hold, a maximum hold or renewal off. So it can
-// be a client's default. But its leases cannot be upgraded or detached, and cannot make
-// guarded writes ([Lease.Do]): give such locks WithTurn(0).
+// be a client's default. On a Mutex, Extend, Detach and guarded writes ([Lease.Do]) end the turn.
+// The readers of a turn cannot be upgraded or detached, and cannot make guarded writes: give such locks WithTurn(0).
 func WithTurn(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.turn = d })
 }

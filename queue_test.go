@@ -14,7 +14,8 @@ func TestWaitersAreServedInOrder(t *testing.T) {
 		lease := w.Lock(kind(nodes[0], "job"))
 		var line []*locktest.Call
 		for i := range 9 {
-			line = append(line, nodes[i%3].Enqueue(kind(nodes[i%3], "job")))
+			// With a maximum hold, a Mutex is not taken over, and so keeps the order too.
+			line = append(line, nodes[i%3].Enqueue(kind(nodes[i%3], "job", interlock.WithMaxHold(time.Hour))))
 			position := nodes[i%3].Await(interlock.EventQueued, i/3+1).Position
 			w.Assert(position == i+1, "waiter %d has the position %d", i+1, position)
 		}

@@ -85,7 +85,7 @@ func (s *singleLease) upgrade(ctx context.Context, maxWait time.Duration) (err e
 // the head of the queue. No writer gets in between. If Redis cannot be reached,
 // l is a read lease all the same, and Redis is told in the background.
 //
-// l must be this lock's, not combined with others, not in a turn, and not shared through re-entry.
+// l must be this lock's, not combined with others, and not shared through re-entry.
 func (rw *RWMutex) Downgrade(ctx context.Context, l *Lease) error {
 	s, err := rw.ownLease(ctx, l)
 	if err == nil {

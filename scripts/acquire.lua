@@ -90,14 +90,24 @@ local ticket = (ARGV[13] or 0) + 0
 local head_start = (ARGV[14] or 0) + 0
 
 --include common
-if use_fast_paths and since == 0 and flags == NO_FLAGS then
+if use_fast_paths and since == 0 and flags == NO_FLAGS and now < not_after then
   --include fast_acquire
+  local simple = read_simple_lock(key, call('TYPE', key).ok, now, format(DIGITS, now), keeps_key)
+  local answer, waiting_client
+  if simple then
+    answer, waiting_client = fast_acquire(simple, token, params, ttl)
+  end
+  if answer and write_holders(simple) then
+    return answer
+  end
   -- Only the engine gives a waiter a rank of its own, and tests its channel.
   local joins_plainly = ticket == 0 and head_start == 0 and not echo and #key == key_length
-  local fast_limit = joins_plainly and limit or 0
-  local answer = fast_acquire(key, now, format(DIGITS, now), token, params, ttl, not_after, fast_limit, keeps_key)
-  if answer then
-    return answer
+  if waiting_client and joins_plainly and simple.waiters < limit then
+    --include fast_join
+    answer = join_queue(simple, token, params, waiting_client)
+    if answer then
+      return answer
+    end
   end
 end
 

@@ -37,7 +37,15 @@ end
 --include common
 if kind == 'zset' and not in_grace then
   --include fast_release
-  local answer = fast_release(key, now, format(DIGITS, now), token, fence, keeps_key)
+  local simple = read_simple_lock(key, kind, now, format(DIGITS, now), keeps_key)
+  local answer
+  if simple and simple.waiters > 0 then
+    --include fast_hand_over
+    answer = fast_hand_over(simple, token, fence)
+  elseif simple then
+    answer = fast_release(simple, token, fence)
+    answer = answer and write_holders(simple) and answer
+  end
   if answer then
     return answer
   end

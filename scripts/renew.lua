@@ -7,7 +7,7 @@
 --   mode         that the holder wants (default exclusive)
 --   max_hold     in microseconds, or 0
 --   sequence     if it is above the stored one, the hold moves to mode
---   fence        that the hold keeps when it moves
+--   fence        that the hold keeps when it moves. Without a sequence, it is the last fence of a turn, which the hold then has
 --   detachment   if it is above the stored one, it counts the changes between being held and waiting for a Resume
 --   tombstone    1 to refuse the token's late acquires
 --   writes       if it is above the stored one, guarded writes with a lower number are refused from now on
@@ -57,7 +57,7 @@ if not now then
   return clock_error
 end
 
-local changes_nothing = sequence == 0 and detachment == 0 and writes == 0 and not wants_tombstone
+local changes_nothing = sequence == 0 and fence == 0 and detachment == 0 and writes == 0 and not wants_tombstone
 local is_plain = use_fast_paths and mode == EXCLUSIVE and changes_nothing and not keeps_key
 if is_plain and call('TYPE', key).ok == 'string' then
   --include thin_renew
@@ -106,6 +106,9 @@ if changing then
   elseif lock.upgrader == token then
     lock.upgrader = false
   end
+elseif entry.sequence == 0 and fence > entry.fence then
+  entry.fence = fence
+  lock.last = max(lock.last, fence)
 end
 put_entry(lock, entry)
 if wants_tombstone then

@@ -1,7 +1,7 @@
 // Package scripts holds the Lua that runs in Redis: a script for each operation,
 // and under include/ the code that they share.
 //
-// Every operation acts on one key, because a proxy that shards sends a script to its
+// Every operation but a batch acts on one key, because a proxy that shards sends a script to its
 // first key's server alone. Every script may run twice, or late. ARGV[1] is always
 // the script's name, for those who read MONITOR or SLOWLOG. The last arguments are left
 // out if they have their defaults, which are 0 or empty unless a header gives another.
@@ -72,6 +72,7 @@ var (
 	Renew     = frequent(framed("renew"))
 	Release   = frequent(framed("release"))
 	Heartbeat = frequent(framed("heartbeat"))
+	Batch     = frequent(framed("batch"))
 	Advance   = framed("advance")
 	Transfer  = framed("transfer")
 	Break     = framed("break")
@@ -83,7 +84,7 @@ var (
 	Page      = load("page")
 	Announce  = load("announce")
 
-	All = []*Script{Acquire, Renew, Release, Heartbeat, Advance, Transfer, Break, Record, Forget, Capacity, Reclaim, Survey, Page, Announce}
+	All = []*Script{Acquire, Renew, Release, Heartbeat, Batch, Advance, Transfer, Break, Record, Forget, Capacity, Reclaim, Survey, Page, Announce}
 )
 
 // Check is the source of the script behind Client.Check.
@@ -151,6 +152,7 @@ func Pad(source string) string {
 // join returns a file without its comment lines, and with each line
 // "--include name" replaced by that file. A file that is in joined is left out, so a script has each file once.
 // If that is inside a block, the code after the block cannot use it, and luacheck says so.
+// A line "--script name" is replaced by that whole script, with includes of its own.
 func join(path string, joined map[string]bool) string {
 	if joined[path] {
 		return ""
@@ -166,6 +168,8 @@ func join(path string, joined map[string]bool) string {
 		code := strings.TrimSpace(line)
 		if name, found := strings.CutPrefix(code, "--include "); found {
 			source.WriteString(join("include/"+name, joined))
+		} else if name, found := strings.CutPrefix(code, "--script "); found {
+			source.WriteString(read(name))
 		} else if code != "" && !strings.HasPrefix(code, "--") {
 			source.WriteString(code + "\n")
 		}

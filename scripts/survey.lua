@@ -2,7 +2,8 @@
 --
 --   channel   unless it is empty, count the subscribers of this channel
 --
--- Replies done <subscribers>. It may be repeated. Cost: O(subscribers).
+-- Replies done <subscribers> 0 0 <the keys as they have arrived, joined by spaces>.
+-- It may be repeated. Cost: O(subscribers).
 
 --include format
 --include clock
@@ -15,4 +16,4 @@ if not now then
 end
 -- Publishing counts them, and needs no permission that locks do not need anyway.
 local subscribers = channel ~= '' and redis.pcall('PUBLISH', channel, '')
-return format(REPLY_FORMAT, 'done', NO_FLAGS, now, type(subscribers) == 'number' and subscribers or 0, 0, 0)
+return format(REPLY_FORMAT, 'done', NO_FLAGS, now, type(subscribers) == 'number' and subscribers or 0, 0, 0) .. table.concat(KEYS, ' ')

@@ -78,6 +78,8 @@ type holdControl interface {
 	// takeFence returns the fence for a further lease. It must not be called before nextFenceAt.
 	takeFence() int64
 	nextFenceAt() time.Time
+	// settleFence says that no further fence will be taken. Redis is then told of the last one.
+	settleFence()
 	// markTaken says that a caller has taken a lease. markDelivered says that the minimum hold applies.
 	markTaken()
 	markDelivered()
@@ -113,17 +115,17 @@ type holdView struct {
 	token string
 	state State
 	// grant has the mode that the hold asks for. mode is the one that its leases may rely on.
-	grant wire.Grant
-	mode  wire.Mode
-	// grantedAt is when the client learned of the grant.
-	grantedAt  time.Time
+	grant      wire.Grant
+	mode       wire.Mode
 	validUntil time.Time
 	// modeSynced means that Redis is known to have the hold's latest change of mode.
 	modeSynced bool
 	// writes is the number for the next guarded write.
-	// mayWrite means that Redis is known to refuse all lower ones, and that the hold is not being reclaimed.
+	// mayWrite means that Redis is known to refuse all lower ones and to have the fence, and that the hold is not being reclaimed.
 	writes   int64
 	mayWrite bool
+	// asking means that an acquire is in flight.
+	asking bool
 	// resuming means that the hold comes from a handle, and no caller has taken it yet.
 	resuming bool
 	// ticket is its rank in Redis's queue.

@@ -254,6 +254,7 @@ func (c *caller) describeCall(e event) hold.Call {
 		TokenPrefix:  e.text("tokenprefix"),
 		Ticket:       e.serverTime("ticket", 0),
 		InBackground: e.has("background"),
+		MayTakeOver:  e.has("mutex"),
 	}
 	if e.has("deadline") {
 		call.Deadline = start.Add(e.duration("deadline", 0))

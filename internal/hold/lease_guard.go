@@ -12,11 +12,10 @@ func (l *Lease) Guard() (wire.Guard, *Task, error) {
 		return wire.Guard{}, nil, err
 	}
 	u := l.turn
-	h := u.hold.view()
-	if h.spec.Turn > 0 {
-		// Redis sees one holder for the whole turn, so it would accept a late write of the previous caller.
-		return wire.Guard{}, nil, lockerr.WithReason(lockerr.ErrInvalid, "the lease is part of a turn, whose callers Redis cannot tell apart")
+	if err := u.makePrivate(); err != nil {
+		return wire.Guard{}, nil, err
 	}
+	h := u.hold.view()
 	if h.state == upgrading || !h.modeSynced {
 		// Redis may have either mode and either fence, so the check could fail although the lease is held.
 		return wire.Guard{}, nil, lockerr.WithReason(lockerr.ErrInvalid, "the lease is in the middle of a change of mode")

@@ -8,15 +8,16 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// checkChangeable returns why a lease cannot change its mode or be detached, or nil.
+// checkChangeable returns why a lease cannot change its mode or be detached, or nil. It ends the lease's turn.
 func (l *Lease) checkChangeable() error {
 	if err := l.checkUsable(); err != nil {
 		return err
 	}
+	if err := l.turn.makePrivate(); err != nil {
+		return err
+	}
 	h := l.turn.hold.view()
 	switch {
-	case h.spec.Turn > 0:
-		return lockerr.WithReason(lockerr.ErrInvalid, "the lease is part of a turn")
 	case !l.isAlone():
 		return errShared
 	case h.state == detaching:

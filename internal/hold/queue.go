@@ -22,10 +22,12 @@ type Call struct {
 	Ticket      int64
 	// InBackground means that Drain lets the work under the lease go on. Only Close stops it.
 	InBackground bool
+	// MayTakeOver lets a call that waits take the lock over from an equal one of this client: see queue_takeover.go.
+	MayTakeOver bool
 }
 
 // A localQueue has the calls of this client that wait for one lock together.
-// Equal calls share a queue if their lock has turns or is a Once. Every other call has a queue to itself.
+// Equal calls share a queue if their lock has turns or is a Once, or if they may take it over. Every other call has a queue to itself.
 //
 // Each call belongs to a place (queue_place.go), which asks Redis for the lock. When Redis grants it, a turn
 // (queue_turn.go) begins, and gives leases to the queue's calls, whichever place they belong to.
@@ -35,7 +37,7 @@ type localQueue struct {
 	shared bool
 
 	calls  indexedHeap[*Lease] // the first is the next to get a lease
-	places map[string]*place   // by their note; nil if the queue is not shared
+	places map[string]*place   // by their note; nil if each call has a place to itself
 	// turn is the latest, until its hold is done.
 	turn *turn
 
@@ -89,23 +91,29 @@ func (l *Lease) enqueue() {
 
 func (t *Table) queueFor(l *Lease) *localQueue {
 	spec := l.call.Spec
-	if spec.Turn == 0 && !spec.Once {
+	sharesPlaces := spec.Turn > 0 || spec.Once
+	if !sharesPlaces && !l.call.MayTakeOver {
 		return &localQueue{table: t, spec: spec}
 	}
 	q := t.queues[*spec]
 	if q == nil {
-		q = &localQueue{table: t, spec: spec, shared: true, places: map[string]*place{}}
+		q = &localQueue{table: t, spec: spec, shared: true}
+		if sharesPlaces {
+			q.places = map[string]*place{}
+		}
 		t.queues[*spec] = q
 	}
 	return q
 }
+
+func (q *localQueue) sharesPlaces() bool { return q.places != nil }
 
 // add puts a call into the queue and into the place for its note, which it returns.
 func (q *localQueue) add(l *Lease) *place {
 	p := q.places[l.call.Note]
 	if p == nil {
 		p = &place{queue: q, note: l.call.Note}
-		if q.shared {
+		if q.sharesPlaces() {
 			q.places[p.note] = p
 		}
 	}
@@ -161,7 +169,10 @@ func (q *localQueue) askOrPause(p *place) {
 	}
 	p.paused = true
 	q.paused = append(q.paused, p)
-	q.untold = append(q.untold, p.pruneUnqueued()...)
+	// The wait for a take-over is so short that the call need not be told. It is then like any call that has only just begun.
+	if q.sharesPlaces() {
+		q.untold = append(q.untold, p.pruneUnqueued()...)
+	}
 }
 
 // serve lets the turn give leases to the calls that may have one now, and tells the calls of paused places to wait.

@@ -25,6 +25,8 @@ type place struct {
 	hold  holdControl // nil while paused
 	// paused means that it is in the queue's list of that name.
 	paused bool
+	// turnLength is for how long a grant to the present hold serves further calls.
+	turnLength time.Duration
 
 	calls indexedHeap[*placeMember]
 	// unqueued has those of the calls that have had no EventQueued. It may also have calls that have left.
@@ -69,6 +71,11 @@ func (p *place) pruneUnqueued() []*Lease {
 func (p *place) newHold() holdControl {
 	first := p.first()
 	config := holdConfig{spec: p.queue.spec, note: p.note, tokenPrefix: first.call.TokenPrefix, ticket: first.ticket}
+	p.turnLength = p.queue.spec.Turn
+	if p.queue.expectsTakeOver() {
+		p.turnLength = takeOverTime
+		config.note += takeOverNote
+	}
 	p.hold = p.queue.table.newHold(p, config)
 	return p.hold
 }
@@ -93,7 +100,7 @@ func (p *place) demand() demand {
 		d.deadline = first.call.Deadline
 	}
 	// A shared place must hear of an outage, to fail the calls that start during it. Its hold then asks again.
-	d.ignoresOutage = !p.queue.shared && first.outlastsOutage()
+	d.ignoresOutage = !p.queue.sharesPlaces() && first.outlastsOutage()
 	return d
 }
 
@@ -118,7 +125,7 @@ func (p *place) onGranted() {
 func (p *place) onRefused(r refusal) {
 	p.refusal = r.err
 	position := p.hold.position()
-	if first := p.first(); first.queued && position > 0 && r.waiting && !p.queue.shared {
+	if first := p.first(); first.queued && position > 0 && r.waiting && !p.queue.sharesPlaces() {
 		first.reportQueued(position) // It has taken its rank again. For a shared place that would cost time for each call.
 	}
 	for _, l := range slices.Clone(p.pruneUnqueued()) {

@@ -48,9 +48,9 @@ func (q *localQueue) beginTurn(h holdControl, winner *place) {
 	case q.spec.Once:
 		u.phase = turnRunning
 		first = q.calls[0]
-	case q.spec.Turn > 0:
+	case winner.turnLength > 0:
 		u.phase = turnOpen
-		u.closesAt = q.table.now.Add(q.spec.Turn)
+		u.closesAt = q.table.now.Add(winner.turnLength)
 	}
 	earlier := q.turn
 	q.turn = u
@@ -73,7 +73,15 @@ func (u *turn) covers(p *place) bool {
 	return u.phase == turnOpen
 }
 
-func (u *turn) isOpen() bool { return u.phase == turnOpen && u.table.now.Before(u.closesAt) }
+// isOpen reports whether a further lease may start, now or later in the turn.
+func (u *turn) isOpen() bool {
+	if u.phase != turnOpen || !u.table.now.Before(u.closesAt) {
+		return false
+	}
+	mayBeIdle := u.queue.spec.Turn > 0
+	return mayBeIdle || len(u.leases) > 0 || u.hasSuccessor()
+}
+
 func (u *turn) isIdle() bool { return u.phase == turnOpen && len(u.leases) == 0 }
 
 // serve gives leases to the calls that may have one now. It is called after every change to the turn or its queue.
@@ -141,6 +149,8 @@ func (u *turn) remove(l *Lease) {
 func (u *turn) end() {
 	if len(u.leases) == 0 {
 		u.hold.release(nil, false)
+	} else {
+		u.hold.settleFence()
 	}
 	u.onEnded()
 }
@@ -215,6 +225,16 @@ func (u *turn) endIfOpen() {
 	if u.phase == turnOpen {
 		u.end()
 	}
+}
+
+// makePrivate is called before a lease does something that a later one must not inherit. Redis sees one
+// holder for the whole turn: it would accept a late write of this lease during the next one, for example.
+func (u *turn) makePrivate() error {
+	if spec := u.queue.spec; spec.Turn > 0 && spec.Mode == wire.Read {
+		return lockerr.WithReason(lockerr.ErrInvalid, "the lease is part of a turn of readers, whom Redis cannot tell apart")
+	}
+	u.endIfOpen()
+	return nil
 }
 
 // close releases the leases whose work can be taken to have stopped. The others stay until their Unlock, or until they expire.

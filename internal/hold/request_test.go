@@ -63,6 +63,7 @@ func (r *request) describeOp() (f fields) {
 		f.flag(fmt.Sprintf("mode=%c sequence=%d", op.Mode, op.Sequence), op.Sequence > 0)
 		f.flag("office="+op.Office, op.Office != "")
 		f.flag("start="+sinceStart(op.Start).String(), op.Start != op.Stamp && op.Start != 0)
+		f.flag("fence="+sinceStart(op.Fence).String(), op.Fence%1000 != 0)
 		f.number("writes", op.Writes)
 		f.number("detachment", int64(op.Detachment))
 		f.flag("tombstone", op.Tombstone)

@@ -14,11 +14,35 @@ type noteValues struct {
 	office string
 	// writes is the lowest number that a guarded write must have.
 	writes int64
+	// fence is 0, unless a turn has left the hold with a higher one than it was granted.
+	fence int64
 }
 
 func (n *notes) onSynced(op *wire.Renew) {
 	n.synced.office = op.Office
 	n.synced.writes = max(n.synced.writes, op.Writes)
+	n.synced.fence = max(n.synced.fence, op.Fence)
+}
+
+// needSync reports whether Redis shows something wrong to others. The number of the writes matters only to the next write.
+func (n *notes) needSync() bool {
+	return n.synced.office != n.wanted.office || n.synced.fence < n.wanted.fence
+}
+
+func (n *notes) allowWrites() bool {
+	return n.synced.writes == n.wanted.writes && n.synced.fence >= n.wanted.fence
+}
+
+// settleFence makes the last lease of a turn like any other: its fence becomes that of the grant.
+func (h *hold) settleFence() {
+	g := &h.grant
+	if !h.state.isHeld() || h.lastFence() == g.info.Fence {
+		return
+	}
+	g.info.Fence = h.lastFence()
+	g.leases = 1
+	h.notes.wanted.fence = g.info.Fence
+	h.renewWithin(claimDelay)
 }
 
 func (h *hold) setOffice(office string) {

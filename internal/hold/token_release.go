@@ -81,6 +81,7 @@ func (h *hold) sendRelease() {
 
 	req := &releaseRequest{hold: h}
 	req.op = wire.Release{Token: h.token, Fence: h.lastFence(), Tombstone: tombstone}
+	req.op.Contended = h.wait.firstSeen > 0 || h.table.waiters[h.spec.Key] != nil
 	if h.spec.MinHold > 0 && h.grant.delivered {
 		req.op.NotBefore = h.grant.start + h.spec.MinHold.Microseconds()
 	}

@@ -37,7 +37,7 @@ func (h *hold) lacksFullTTL() bool {
 
 // needsSync reports whether the client and Redis may disagree, so that a request is needed even with renewal off.
 func (h *hold) needsSync() bool {
-	return h.renewal.mayHaveMissedBreak || h.renewal.syncedSequence != h.grant.info.Sequence || h.notes.synced.office != h.notes.wanted.office
+	return h.renewal.mayHaveMissedBreak || h.renewal.syncedSequence != h.grant.info.Sequence || h.notes.needSync()
 }
 
 func (h *hold) wantsRenewal() bool {

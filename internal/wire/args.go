@@ -68,10 +68,11 @@ func (a *Args) secret(s string) {
 
 // params adds the result of [Params.Encode]. Hooks do not show its last word, which has the metadata and the notes.
 func (a *Args) params(s string) {
-	lastWord := s[strings.LastIndexByte(s, ' ')+1:]
 	a.text(s)
-	a.list[a.count-1].hidden = len(lastWord)
+	a.list[a.count-1].hidden = privateLength(s)
 }
+
+func privateLength(params string) int { return len(params) - strings.LastIndexByte(params, ' ') - 1 }
 
 // textOr adds an argument whose default in the script is usual.
 func (a *Args) textOr(s, usual string) { a.add(append(a.free(), s...), s == usual) }

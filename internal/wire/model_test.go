@@ -252,6 +252,10 @@ func (l *lab) draw(t *rapid.T, modes []wire.Mode, hot bool) wire.Op {
 		return &wire.Capacity{Token: l.newRequest(t, p.Mode).Token, Capacity: pick[int64](t, "set", 0, 1, 2, 9), Length: pick(t, "length", 0, 300*time.Millisecond, 10*time.Second)}
 	case "advance":
 		return &wire.Advance{}
+	case "renew":
+		if p.Fence != 0 && p.Sequence == 0 && p.Mode == wire.Exclusive {
+			grant.Fence = p.Stamp + min(p.Turn, pick[int64](t, "fences used", 0, 700))
+		}
 	case "change":
 		if p.Fence != 0 && p.Mode != wire.Permits {
 			grant.Sequence = p.Sequence + 1

@@ -94,10 +94,6 @@ func (*Acquire) Script() *scripts.Script { return scripts.Acquire }
 
 // Encode implements [Op].
 func (op *Acquire) Encode(a *Args, at Attempt) {
-	form := "set"
-	if Mode(op.Params[0]) == Exclusive && !op.AsSet {
-		form = at.Server.form(at.Now)
-	}
 	if !op.Once {
 		at.MaxText = 0
 	}
@@ -108,13 +104,22 @@ func (op *Acquire) Encode(a *Args, at Attempt) {
 	a.number(int64(len(at.Key)))
 	// Echo comes first of those with a default, because a client that has never waited always sets it.
 	a.flag(op.Echo)
-	a.textOr(form, "thin")
+	a.textOr(op.form(at), "thin")
 	a.numberOr(int64(op.Limit), DefaultLimit)
 	a.flag(op.Once)
 	a.numberOr(int64(at.MaxText), 0)
 	a.numberOr(op.Since, 0)
 	a.numberOr(op.Ticket, 0)
 	a.numberOr(op.HeadStart.Microseconds(), 0)
+}
+
+func (op *Acquire) mayBeThin() bool { return Mode(op.Params[0]) == Exclusive && !op.AsSet }
+
+func (op *Acquire) form(at Attempt) string {
+	if op.mayBeThin() {
+		return at.Server.form(at.Now)
+	}
+	return "set"
 }
 
 // A Grant is what a holder knows about its hold, and the mode that it wants. Every
@@ -152,7 +157,7 @@ func (*Renew) Script() *scripts.Script { return scripts.Renew }
 // Encode implements [Op].
 func (op *Renew) Encode(a *Args, at Attempt) {
 	var fence int64
-	if op.Sequence > 0 {
+	if op.Sequence > 0 || op.Fence != op.Stamp {
 		fence = op.Fence
 	}
 	a.text(op.Token)
@@ -179,6 +184,8 @@ type Release struct {
 	// NotBefore leaves a hold in place until that time.
 	NotBefore int64
 	Tombstone bool // refuse the token's late acquires
+	// Contended means that the lock probably has waiters. It is not sent.
+	Contended bool
 }
 
 // Script implements [Op].

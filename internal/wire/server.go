@@ -36,12 +36,16 @@ func (s *ServerInfo) Observe(r *Reply, now time.Time) {
 // Forget is called after an error, because the address may lead to another server now.
 func (s *ServerInfo) Forget() { s.standalone, s.nextProbe = false, time.Time{} }
 
+func (s *ServerInfo) wantsProbe(now time.Time) bool {
+	return !s.standalone && !s.InCluster && !now.Before(s.nextProbe)
+}
+
 // form returns the form in which an attempt that is sent now asks for an exclusive lock.
 func (s *ServerInfo) form(now time.Time) string {
 	switch {
 	case s.standalone:
 		return "thin"
-	case s.InCluster || now.Before(s.nextProbe):
+	case !s.wantsProbe(now):
 		return "set"
 	}
 	s.nextProbe = now.Add(probeInterval)

@@ -28,6 +28,9 @@ local function read_simple_lock(key, kind, now, now_text, keeps_key)
     first_holder_member = false,
     third_member = false,
     tombstones_end = 0,
+    -- What write_holders has still to write: the arguments of ZADD and of ZREM.
+    added = false,
+    removed = false,
   }
   if kind ~= 'zset' then
     return kind == 'none' and lock
@@ -57,38 +60,22 @@ local function read_simple_lock(key, kind, now, now_text, keeps_key)
   return lock
 end
 
--- Returns the waiter at a place in the queue, '0' for the head, if it is alive. Its member is read unless it is given.
-local function live_waiter(lock, place, member)
-  member = member or call('ZRANGEBYLEX', lock.key, '[q', '(r', 'LIMIT', place, '1')[1] or ''
-  local params = sub(member, WAITER_PARAMS_START)
-  local mode, permits, capacity, ttl, prefix, client = match(params, PARAMS_PATTERN)
-  local session = client and find_member(lock.key, 's' .. client .. ' ')
-  local session_ends, session_waiters = match(session or '', SESSION_PATTERN)
-  if not session_ends or session_ends <= lock.now_text then
-    return nil
+-- Writes the holders that have come and gone in a lock without waiters. A batch does that once for all of its calls on
+-- the lock. It reports false, and has written nothing, if memory is full. The engine handles that.
+local function write_holders(lock)
+  local key = lock.key
+  local added = lock.added
+  if not added then
+    return true
+  elseif lock.holders == 0 and lock.tombstones_end == 0 then
+    call('DEL', key)
+    return true
+  elseif type(redis.pcall('ZADD', key, '0', header_member(lock), unpack(added))) == 'table' then
+    return false
   end
-  return {
-    member = member,
-    params = params,
-    mode = mode,
-    permits = tonumber(permits),
-    capacity = tonumber(capacity),
-    ttl = ttl,
-    prefix = prefix,
-    client = client,
-    session = session,
-    session_ends = session_ends,
-    session_waiters = tonumber(session_waiters),
-  }
-end
-
--- Counts a new holder in lock, and returns its member.
-local function add_holder(lock, token, params, mode, permits, deadline)
-  local member = holder_member(deadline, token, HOLDING, lock.now_text, lock.now_text, '0', params)
-  lock.last = lock.now
-  lock.exclusive = mode == EXCLUSIVE
-  lock.holders = lock.holders + 1
-  lock.permits = lock.permits + permits
-  lock.first_holder_member = lock.holders == 1 and member
-  return member
+  if lock.header then
+    call('ZREM', key, lock.header, unpack(lock.removed))
+  end
+  set_expiry(lock, lock.tombstones_end)
+  return true
 end

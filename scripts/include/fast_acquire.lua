@@ -1,59 +1,12 @@
 --include fast
 
--- Joins the queue behind everybody else. Returns the reply, or nil.
-local function join_queue(lock, token, params, client)
-  local key = lock.key
-  local now_text = lock.now_text
-  local holder = lock.first_holder_member or ''
-  local state, _, _, _, params_start = match(holder, ENTRY_PATTERN, TOKEN_END + 1)
-  if state ~= HOLDING then
-    return nil
-  end
-  local next_change = sub(holder, 2, TIME_END)
-  -- Behind an exclusive holder nobody can enter. Otherwise the head must be alive and unable
-  -- to enter, and the end of its session is another time at which the queue could move.
-  if lock.waiters > 0 and not lock.exclusive then
-    local head = live_waiter(lock, '0')
-    if not head or has_room(lock, head.mode, head.permits, head.capacity) then
-      return nil
-    end
-    if head.session_ends < next_change then
-      next_change = head.session_ends
-    end
-  end
-  local _, _, _, _, _, _, owner = match(holder, PARAMS_PATTERN, params_start)
-  local session = find_member(key, 's' .. client .. ' ')
-  local session_waiters = 0
-  if session then
-    _, session_waiters = match(session, SESSION_PATTERN)
-  end
-  if not owner or not session_waiters then
-    return nil -- The engine reports the damage.
-  end
-
-  local member = waiter_member(now_text, token, params)
-  local session_ends = format(DIGITS, lock.now + SESSION_TTL)
-  local new_session = session_member(client, session_ends, tonumber(session_waiters) + 1)
-  lock.last = lock.now
-  lock.waiters = lock.waiters + 1
-  call('ZADD', key, '0', header_member(lock), '0', member, '0', pointer_to(member), '0', new_session)
-  call('ZREM', key, lock.header, session or '')
-  -- The key already lasts as long as its holders, which is usually longer than the session.
-  if next_change < session_ends then
-    set_expiry(lock, lock.tombstones_end)
-  end
-  return 'queued - ' .. now_text .. ' ' .. now_text .. ' ' .. next_change .. format(' %d ', lock.waiters) .. owner
-end
-
--- The fast path of an acquire without since, for a lock that is stored as a set. Returns the reply, or nil
--- if the general path must run. acquire.lua explains the arguments, except that the limit must be 0 for
--- a request that needs more than a place at the end of the queue. The general path then decides whether it joins.
-local function fast_acquire(key, now, now_text, token, params, ttl, not_after, limit, keeps_key)
-  local lock = now < not_after and read_simple_lock(key, call('TYPE', key).ok, now, now_text, keeps_key)
-  if not lock then
-    return nil
-  end
+-- The fast path of an acquire on a simple lock. acquire.lua explains the arguments.
+--
+-- If the lock can be granted at once, it returns the reply, and the caller must then call write_holders.
+-- If the request has to wait, it returns nil and the request's client. If the engine must decide, it returns nothing.
+local function fast_acquire(lock, token, params, ttl)
   -- The engine handles a repeat, a second token of one Majority, and a token with a tombstone.
+  local key = lock.key
   if lock.header then
     local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
     if call('ZLEXCOUNT', key, '[t' .. token_prefix, '(t' .. token_prefix .. '~') > 0 then
@@ -67,19 +20,37 @@ local function fast_acquire(key, now, now_text, token, params, ttl, not_after, l
   local mode, permits, capacity, _, _, client = match(params, PARAMS_PATTERN)
   permits = tonumber(permits)
   if lock.waiters > 0 or not has_room(lock, mode, permits, tonumber(capacity)) then
-    if lock.waiters >= limit then
-      return nil
-    end
-    return join_queue(lock, token, params, client)
+    return nil, client
   end
 
-  local member = add_holder(lock, token, params, mode, permits, format(DIGITS, now + ttl * 1000))
-  call('ZADD', key, '0', header_member(lock), '0', member, '0', pointer_to(member))
-  if lock.header then
-    call('ZREM', key, lock.header)
-    set_expiry(lock, lock.tombstones_end)
-  elseif not keeps_key then
-    call('PEXPIRE', key, ttl)
+  local now = lock.now
+  local deadline = format(DIGITS, now + ttl * 1000)
+  local reply = now
+  local stamp = lock.now_text
+  if lock.last < now then
+    lock.last = now
+  else
+    -- An earlier call of the same batch has had this time as its stamp.
+    lock.last = lock.last + 1
+    stamp = format(DIGITS, lock.last)
+    reply = 'held - ' .. lock.now_text .. ' ' .. stamp .. ' ' .. stamp .. ' ' .. deadline
   end
-  return now
+  local member = holder_member(deadline, token, HOLDING, stamp, stamp, '0', params)
+  lock.exclusive = mode == EXCLUSIVE
+  lock.holders = lock.holders + 1
+  lock.permits = lock.permits + permits
+  lock.first_holder_member = lock.holders == 1 and member
+
+  local added = lock.added
+  if added then
+    local count = #added
+    added[count + 1] = '0'
+    added[count + 2] = member
+    added[count + 3] = '0'
+    added[count + 4] = pointer_to(member)
+  else
+    lock.added = { '0', member, '0', pointer_to(member) }
+    lock.removed = {}
+  end
+  return reply
 end

@@ -38,6 +38,8 @@ local TOKEN_END = 39
 local WAITER_PARAMS_START = 49
 -- This matches what follows the token. Its last capture is the position of the params.
 local ENTRY_PATTERN = '^ (.) (%d+) (%d+) (%d+) ()'
+-- This matches what follows the token of a hold that has not been released.
+local HOLDER_PERMITS_PATTERN = '^ h %d+ %d+ %d+ . (%d+) '
 local PARAMS_PATTERN = '^(.) (%d+) (%d+) (%d+) (%d+) (%S+) (%S*) '
 local SESSION_PATTERN = '^%S+ (%d+) %d+ (%d+)'
 local TRAILER_FORMAT = 'u %d %d %d %d %d'

@@ -165,6 +165,9 @@ func (k *Lock) renew(op *wire.Renew) wire.Reply {
 		}
 		k.advance()
 		p = k.live(op.Token)
+	} else if p.Sequence == 0 && op.Fence > p.Fence {
+		p.Fence = op.Fence
+		k.Last = max(k.Last, op.Fence)
 	}
 	switch {
 	case k.Upgrader == op.Token:

@@ -16,7 +16,7 @@ func deposit(ctx context.Context, locks *interlock.Client, account, id string, a
 	name := "{account:" + account + "}"
 	balanceKey := name + ":balance"
 	idsKey := name + ":deposits"
-	mutex := locks.Mutex(name, interlock.WithTurn(0)) // in case the client has turns by default
+	mutex := locks.Mutex(name)
 	return mutex.WithLock(ctx, func(ctx context.Context) error {
 		lease := interlock.FromContext(ctx)
 		balance, err := lease.Do(ctx, "GET", balanceKey).Int64()

@@ -134,6 +134,9 @@ func (c *caller) acquireAtRandom() {
 		c.request.Deadline = c.client.clock().Add(c.deadline - c.w.now)
 		c.request.WorkDeadline = c.request.Deadline
 	}
+	spec := c.request.Spec
+	isMutex := spec.Mode == wire.Exclusive && spec.Turn == 0 && !spec.Once && !spec.FullTTL
+	c.request.MayTakeOver = isMutex && c.waits() && spec.Renewal && spec.MinHold+spec.MaxHold == 0 && c.w.chance(0.8)
 	c.request.InBackground = c.request.Spec.Once && c.w.chance(0.3)
 	if c.waits() && c.w.chance(0.25) {
 		c.request.Note = wire.Note(wire.NoteHolds, pick(c.w, "one", "another"))

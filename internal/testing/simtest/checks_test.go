@@ -204,6 +204,10 @@ func (c *caller) checkTaken() {
 func (c *caller) checkSharedTurn(other *caller) {
 	c.w.seen["shares a turn"]++
 	turn := c.request.Spec.Turn
+	if c.request.MayTakeOver {
+		c.w.seen["takes over"]++
+		turn = ms
+	}
 	elapsed := c.offeredAt - other.offeredAt
 	if float64(elapsed)*c.client.rate > float64(turn+us) {
 		c.w.fail("%s starts on a turn of %v, %v after %s", c.name, turn, elapsed, other.name)
@@ -226,7 +230,7 @@ func (c *caller) checkOrder(other *caller) {
 		c.w.fail("%s overtakes %s in a turn", c.name, other.name)
 	}
 	sharesCalls := func(s *hold.Spec) bool { return s.Turn > 0 || s.Once }
-	inArrivalOrder := !sharesCalls(mine.Spec) && !sharesCalls(theirs.Spec) && mine.Spec.HeadStart == 0 && mine.Ticket == 0
+	inArrivalOrder := !sharesCalls(mine.Spec) && !sharesCalls(theirs.Spec) && !mine.MayTakeOver && mine.Spec.HeadStart == 0 && mine.Ticket == 0
 	if inArrivalOrder && other.queuedAt > 0 && other.queuedAt < c.startedAt {
 		c.w.fail("%s overtakes %s", c.name, other.name)
 	}

@@ -25,6 +25,12 @@ type packet struct {
 	repeated bool        // by a proxy, without the sender's knowledge
 }
 
+// A batch is the fate of the attempts that a client has sent last.
+type batch struct {
+	left, travel time.Duration
+	arrives      bool
+}
+
 // travel returns the time that a packet takes, if it arrives.
 func (c *client) travel() (d time.Duration, arrives bool) {
 	w := c.w
@@ -60,8 +66,16 @@ func (c *client) transmit(a *attempt) {
 		p.rules = &rules
 	}
 	w.log(c.name, func() string { return "sends " + a.String() })
-	if d, arrives := c.travel(); arrives {
-		w.after(d, p.arrive)
+	// Attempts that leave together may be in one batch. They are then lost together, or run at one moment.
+	// The model check shows that the script of a batch does what its calls would do one after another.
+	if c.batch.left == w.now && w.chance(0.7) {
+		w.seen["is in a batch"]++
+	} else {
+		c.batch.left = w.now
+		c.batch.travel, c.batch.arrives = c.travel()
+	}
+	if c.batch.arrives {
+		w.after(c.batch.travel, p.arrive)
 	}
 	if w.faultChance(w.faults.repeat) {
 		repeat := *p

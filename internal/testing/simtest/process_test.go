@@ -143,6 +143,7 @@ type client struct {
 	table   *hold.Table
 	info    wire.ServerInfo
 	epochs  *grace.Tracker // nil without a grace period
+	batch   batch
 	delayed []delayedCall
 	// isReturning means that it has lost its connection while it had holds.
 	isReturning bool

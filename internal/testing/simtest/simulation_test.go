@@ -33,7 +33,7 @@ func TestSimulation(t *testing.T) {
 	}
 	for _, what := range []string{
 		"has a lease", "has a record", "loses its lease", "extends", "upgrades", "downgrades", "detaches", "resumes", "is nested",
-		"is marked as lost", "shares a turn", "joins again", "finds that its grant has expired", "refuses a late attempt",
+		"is marked as lost", "shares a turn", "takes over", "is in a batch", "joins again", "finds that its grant has expired", "refuses a late attempt",
 		"finds that it gets no messages", "closes", "pauses", "crashes", "stalls", "loses its data", "goes back to an earlier state", "reclaims its hold", "opens an epoch", "a hold is broken", "a capacity is set",
 		"another library takes the lock", "is stopping",
 		"has all", "has a majority", "gets a late vote", "gives up a part of its vote", "starts again", "loses its combined lease",

@@ -1,0 +1,82 @@
+package wire
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/interlock/interlock/scripts"
+)
+
+// MaxBatchCalls keeps the script of a batch short, since it blocks the server. So many take it under a millisecond.
+const MaxBatchCalls = 128
+
+// CanBatch reports whether an operation is plain enough for a [Batch], and likely to take a fast path there.
+func CanBatch(op Op, server *ServerInfo, now time.Time) bool {
+	switch op := op.(type) {
+	case *Acquire:
+		hasOwnRank := op.Ticket != 0 || op.HeadStart != 0 || op.Since != 0
+		return !hasOwnRank && !op.Once && !op.AsSet && !(op.mayBeThin() && server.wantsProbe(now))
+	case *Release:
+		return !op.Tombstone && op.NotBefore == 0 && !op.Contended
+	}
+	return false
+}
+
+// A Batch is several acquires and releases in one script call. Its memory can be used again after Reset.
+type Batch struct {
+	args  []Arg
+	space []byte
+}
+
+// Script returns the script that runs a batch.
+func (*Batch) Script() *scripts.Script { return scripts.Batch }
+
+// Reset begins a batch whose acquires do nothing from the time notAfter.
+func (b *Batch) Reset(notAfter int64) {
+	b.args = b.args[:0]
+	b.space = b.space[:0]
+	b.end(strconv.AppendInt(b.space, notAfter, 10))
+}
+
+// end makes an argument of what has been appended to b.space. If that has moved, the earlier arguments keep the old memory.
+func (b *Batch) end(space []byte) *Arg {
+	b.args = append(b.args, Arg{data: space[len(b.space):]})
+	b.space = space
+	return &b.args[len(b.args)-1]
+}
+
+// Add appends an operation for which [CanBatch] is true.
+func (b *Batch) Add(op Op, at Attempt) {
+	switch op := op.(type) {
+	case *Acquire:
+		words := append(b.space, op.form(at)...)
+		var echo int64
+		if op.Echo {
+			echo = 1
+		}
+		for _, n := range [...]int64{op.TTL.Milliseconds(), int64(op.Limit), echo, int64(len(at.Key))} {
+			words = strconv.AppendInt(append(words, ' '), n, 10)
+		}
+		b.end(append(words, " acquire"...))
+		b.end(append(b.space, op.Token...))
+		params := op.Params + at.shardNote()
+		b.end(append(b.space, params...)).hidden = privateLength(params)
+	case *Release:
+		b.end(append(b.space, "release"...))
+		b.end(append(b.space, op.Token...))
+		b.end(strconv.AppendInt(b.space, op.Fence, 10))
+	}
+}
+
+// List returns the arguments that follow the script's name.
+func (b *Batch) List() []Arg { return b.args }
+
+// CutBatchReply takes the reply to the next call off the reply to a batch. If that call has failed, it returns the error that its own script would have.
+func CutBatchReply(replies string) (reply, rest string, err error) {
+	reply, rest, _ = strings.Cut(replies, "\n")
+	if text, failed := strings.CutPrefix(reply, "!"); failed {
+		return "", rest, scriptError(text)
+	}
+	return reply, rest, nil
+}
