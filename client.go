@@ -73,6 +73,8 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		closeReturned: make(chan struct{}),
 	}
 	c.channel = c.prefix + c.id
+	c.transport.KeyPrefix = c.prefix
+	c.transport.EchoChannel = c.channel
 	c.holdersChannel = c.prefix + "#holders"
 	c.grace = s.grace
 	c.grace.Channel = c.holdersChannel

@@ -165,6 +165,9 @@ func (c *Client) withClosing(ctx context.Context) (context.Context, context.Canc
 func (c *Client) onMessage(channel, payload string) {
 	c.update(func(t *hold.Table) { t.OnMessage(wire.ParseMessage(payload)) })
 	c.watches.readNow(channel)
+	if channel == c.channel && payload == "" {
+		c.transport.OnEcho()
+	}
 }
 
 func (c *Client) onSubscribed(channel string) {

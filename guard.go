@@ -102,7 +102,8 @@ func parseCommand(args []any) (guardedCommand, error) {
 //
 // List every key that the script uses in keys. On a Cluster or behind a sharding proxy, they must be on the lock's
 // shard: a lock named {account:7} guards the key {account:7}:balance. With other keys nothing is written, the lease
-// goes on, and the error is [ErrInvalid]. A proxy that has pub/sub is trusted to refuse keys of several shards itself.
+// goes on, and the error is [ErrInvalid].
+// Each further key costs a round trip, until the client has proven that one server has all keys.
 //
 // These are ErrInvalid too: a script that begins with #!, a [Majority], an All on several
 // clients, a reader in a turn, and a lease whose Upgrade or Downgrade Redis has not yet confirmed.
@@ -170,13 +171,7 @@ func (c *Client) mayBeOnTwoShards(a, b string) bool {
 		// The servers behind a Cluster client may be standalone ones, which do not compare slots.
 		return !inbox.SameSlot(a, b)
 	}
-	// A wrapper of an unknown kind may hide such a client.
-	return !c.transport.Known() || c.mayHaveShardingProxy()
-}
-
-// mayHaveShardingProxy is false while pub/sub works, which the proxies that route by the first key do not have.
-func (c *Client) mayHaveShardingProxy() bool {
-	return !c.listening()
+	return !c.transport.HasOneServer()
 }
 
 // findParts finds the single leases behind the lease, and their one client.

@@ -45,7 +45,7 @@ type Tracker struct {
 func NewTracker(config Config) *Tracker { return &Tracker{config: config} }
 
 // Rules returns those for an attempt that is sent now.
-func (t *Tracker) Rules(op wire.Op, now time.Time) wire.Rules {
+func (t *Tracker) Rules(op wire.Scripted, now time.Time) wire.Rules {
 	rules := wire.Rules{OnlyKnown: !mustNotWait(op)}
 	for _, e := range t.epochs {
 		if e.IsDecided(now) {
@@ -58,9 +58,9 @@ func (t *Tracker) Rules(op wire.Op, now time.Time) wire.Rules {
 
 // mustNotWait reports whether an operation runs even in an epoch that the client knows nothing about. Those
 // keep holds and waiters alive or end them. Any other waits for a round trip or two, until the client knows whether it may grant.
-func mustNotWait(op wire.Op) bool {
+func mustNotWait(op wire.Scripted) bool {
 	switch op.(type) {
-	case *wire.Renew, *wire.Release, *wire.Record, *wire.Heartbeat, *wire.Survey:
+	case *wire.Renew, *wire.Release, *wire.Record, *wire.Heartbeat, *wire.Survey, *wire.Batch:
 		return true
 	}
 	return false

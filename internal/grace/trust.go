@@ -38,13 +38,15 @@ type Trust struct {
 // IsHidden reports whether the server shows nothing, so that scripts run as without a grace period.
 func (t *Trust) IsHidden(now time.Time) bool { return now.Before(t.hiddenUntil) }
 
+// IsOpen reports whether the latest check found an epoch in which locks are granted.
+func (t *Trust) IsOpen() bool { return t.epoch != nil && t.epoch.IsOpen() && !t.epoch.evictsAnyKey }
+
 // Epoch returns the epoch whose unchecked scripts may be loaded and used, if there is one.
 func (t *Trust) Epoch(now time.Time) (epoch wire.Epoch, ok bool) {
-	e := t.epoch
-	if e == nil || !e.IsOpen() || e.evictsAnyKey {
+	if !t.IsOpen() {
 		return wire.Epoch{}, false
 	}
-	return e.Rule(), t.streak >= min(firstStreak<<t.doublings, maxStreak) && now.Before(t.until)
+	return t.epoch.Rule(), t.streak >= min(firstStreak<<t.doublings, maxStreak) && now.Before(t.until)
 }
 
 // TakeCheck reports whether the call that is sent now must be the regular check.

@@ -102,7 +102,11 @@ func TestABatchIsLimitedByBytes(t *testing.T) {
 		{"results larger than a batch", wire.Call{Op: &wire.Record{Text: strings.Repeat("x", 256<<10)}}, 1},
 	} {
 		setup{roundTrip: 100 * ms}.run(t, func(f *fixture) {
-			f.succeed(f.sendMany(20*c.most, c.spec)...)
+			var calls []*call
+			for i := range 20 * c.most { // On keys of their own, so that they share no command.
+				calls = append(calls, f.send(withKey(c.spec, fmt.Sprint(i))))
+			}
+			f.succeed(calls...)
 			expect(f, c.name, slices.Max(collect(f.batches(), func(b batch) int { return len(b.requests) })), c.most)
 		})
 	}

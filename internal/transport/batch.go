@@ -16,6 +16,7 @@ import (
 type batch struct {
 	lane        *lane
 	commands    []command
+	calls       int               // in all of them
 	scripts     []*scripts.Script // whose source it brings
 	started     time.Time
 	replicaWait time.Duration // the timeout of its WAIT, or 0 if it has none
@@ -31,12 +32,12 @@ type batch struct {
 	again []*Call
 }
 
-// newBatch returns a batch with room for some calls. go-redis gets pointers into b.commands, so that must never move.
-func newBatch(ln *lane, calls int, now time.Time) *batch {
+// newBatch returns a batch with room for some commands and calls. go-redis gets pointers into b.commands, so that must never move.
+func newBatch(ln *lane, commands, calls int, now time.Time) *batch {
 	b := freeBatches.Get().(*batch)
 	b.lane = ln
 	b.started = now
-	b.commands = slices.Grow(b.commands, calls)
+	b.commands = slices.Grow(b.commands, commands)
 	b.results = slices.Grow(b.results, calls)
 	return b
 }
@@ -66,8 +67,18 @@ func (b *batch) extraTime() time.Duration {
 	return b.replicaWait
 }
 
-// add makes the next attempt of a call.
-func (b *batch) add(c *Call) {
+func (b *batch) newCommand() *command {
+	b.commands = b.commands[:len(b.commands)+1]
+	cmd := &b.commands[len(b.commands)-1]
+	cmd.batch = b
+	cmd.calls = cmd.oneCall[:0]
+	return cmd
+}
+
+// add makes the next attempt of a call, as a part of a command.
+func (b *batch) add(c *Call, cmd *command) {
+	cmd.addCall(c)
+	b.calls++
 	c.state = sent
 	c.latest = b
 	c.inFlight++
@@ -75,23 +86,15 @@ func (b *batch) add(c *Call) {
 	if c.Replicas.Count > 0 {
 		b.limitReplicaWait(c)
 	}
-
-	b.commands = b.commands[:len(b.commands)+1]
-	cmd := &b.commands[len(b.commands)-1]
-	cmd.batch = b
-	cmd.call = c
-	cmd.version = b.lane.versionFor(c.Op, b.started)
-	cmd.withSource = b.takeSource(c, cmd.version)
-	cmd.encode(b.attemptOf(c))
 }
 
 // takeSource reports whether a command must bring the source of its script.
 // If the server may lack a script, the first command of the batch does so, which loads it for the rest.
-func (b *batch) takeSource(c *Call, v version) bool {
-	if marker, ok := c.Op.(*wire.Marker); ok {
+func (b *batch) takeSource(calls []*Call, v version) bool {
+	if marker, ok := calls[0].Op.(*wire.Marker); ok {
 		return marker.Set
 	}
-	mayLackScript := c.missedScript || !b.lane.server.loaded[v.script]
+	mayLackScript := !b.lane.server.loaded[v.script] || slices.ContainsFunc(calls, func(c *Call) bool { return c.missedScript })
 	// An unchecked script is loaded in another way: see loadInEpoch.
 	if v.kind == unchecked || !mayLackScript || slices.Contains(b.scripts, v.script) {
 		return false

@@ -11,39 +11,98 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// A command is one attempt of a call.
+// A command is one attempt of a call, or of several that share the script of a batch.
 type command struct {
 	redactedCmd
 	batch      *batch
-	call       *Call
+	calls      []*Call
 	version    version
 	withSource bool // it is an EVAL, and not an EVALSHA
 	replicated bool
 	written    atomic.Bool
 
 	// The usual arguments are stored here, which saves an allocation for each.
-	args   wire.Args
-	values [12]any
+	args    wire.Args
+	values  [12]any
+	oneCall [1]*Call
+	shared  *sharedArgs // nil for one call
 }
 
-// encode makes the command's arguments from its call.
-func (cmd *command) encode(attempt wire.Attempt) {
-	c := cmd.call
-	script := cmd.version.script
-	values := append(cmd.values[:0], "evalsha", script.SHAArg, "1", c.Key, scriptName{cmd})
-	if cmd.withSource {
-		values[0] = "eval"
-		values[1] = script.Source
+// sharedArgs is the memory of a command with several calls.
+type sharedArgs struct {
+	calls  []*Call
+	args   wire.Batch
+	values []any
+}
+
+func (cmd *command) addCall(c *Call) {
+	if len(cmd.calls) == 1 {
+		cmd.shared = freeSharedArgs.Get().(*sharedArgs)
+		cmd.calls = append(cmd.shared.calls[:0], cmd.calls[0])
 	}
-	c.Op.Encode(&cmd.args, attempt)
-	args := cmd.args.List()
+	cmd.calls = append(cmd.calls, c)
+}
+
+// op returns the operation that the command's script runs.
+func (cmd *command) op() wire.Scripted {
+	if cmd.shared != nil {
+		return &cmd.shared.args
+	}
+	return cmd.calls[0].Op
+}
+
+// encode makes the command's arguments from its calls.
+func (cmd *command) encode() {
+	b := cmd.batch
+	cmd.version = b.lane.versionFor(cmd.op(), b.started)
+	cmd.withSource = b.takeSource(cmd.calls, cmd.version)
+	var values []any
+	var args []wire.Arg
+	if cmd.shared == nil {
+		c := cmd.calls[0]
+		values = cmd.appendHead(cmd.values[:0], cmd.calls)
+		c.Op.Encode(&cmd.args, b.attemptOf(c))
+		args = cmd.args.List()
+	} else {
+		values = cmd.appendHead(cmd.shared.values[:0], cmd.callsWithKeys())
+		cmd.shared.args.Reset(b.attemptOf(cmd.calls[0]).NotAfter())
+		for _, c := range cmd.calls {
+			cmd.shared.args.Add(c.Op, b.attemptOf(c))
+		}
+		args = cmd.shared.args.List()
+	}
 	for i := range args {
 		values = append(values, &args[i])
 	}
 	if cmd.version.kind == checked {
 		values = append(values, cmd.version.rules.Encode())
 	}
+	if cmd.shared != nil {
+		cmd.shared.values = values
+	}
 	cmd.StringCmd = *redis.NewStringCmd(context.Background(), values...)
+}
+
+// callsWithKeys returns only the first call if all have its key. Proxies, hooks and a Cluster then see a script with one key.
+func (cmd *command) callsWithKeys() []*Call {
+	if slices.ContainsFunc(cmd.calls, func(c *Call) bool { return c.Key != cmd.calls[0].Key }) {
+		return cmd.calls
+	}
+	return cmd.calls[:1]
+}
+
+// appendHead appends the arguments up to the script's name, with the key of each of the calls.
+func (cmd *command) appendHead(values []any, calls []*Call) []any {
+	if script := cmd.version.script; cmd.withSource {
+		values = append(values, "eval", script.Source)
+	} else {
+		values = append(values, "evalsha", script.SHAArg)
+	}
+	values = append(values, len(calls))
+	for _, c := range calls {
+		values = append(values, c.Key)
+	}
+	return append(values, scriptName{cmd})
 }
 
 // NoRetry tells go-redis to send the command at most once.

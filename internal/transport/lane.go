@@ -1,7 +1,6 @@
 package transport
 
 import (
-	"slices"
 	"time"
 
 	"github.com/interlock/interlock/internal/wire"
@@ -23,6 +22,7 @@ type lane struct {
 	connections int
 
 	backlog  backlog
+	sharing  sharing
 	inFlight []*batch
 	senders  int  // goroutines that are about to call fillBatch
 	probing  bool // the pool's idle connections are being tested
@@ -59,6 +59,7 @@ func newLane(t *Transport, to destination, now time.Time) *lane {
 		transport:   t,
 		connections: max(connections, 1),
 		lastBatch:   now,
+		sharing:     sharing{groups: map[string]group{}},
 		budget:      retryBudget{attempts: baseBudget, refilled: now},
 		server: &server{
 			ServerInfo: wire.ServerInfo{InCluster: t.cluster != nil},
@@ -126,15 +127,15 @@ func (ln *lane) fillBatch(now time.Time) *batch {
 		return nil
 	}
 	calls := ln.backlog.take(ln.sizer.size(ln.rtt.mean, now), now)
-	b := newBatch(ln, len(calls), now)
+	b := newBatch(ln, ln.plan(calls, now), len(calls), now)
 	b.alone = len(ln.inFlight) == 0
 	b.full = ln.backlog.ready(now) > 0
 	if now.Before(ln.sparingUntil) && ln.transport.bare != nil { // Only a bare client can choose its pool.
 		b.pool = ln.poolWithIdleConnection()
 	}
+	b.addAll(calls)
 	timeout := maxTimeout
 	for _, c := range calls {
-		b.add(c)
 		timeout = min(timeout, ln.rtt.timeoutFor(c))
 	}
 	clear(calls)
@@ -182,75 +183,6 @@ func (ln *lane) client() single {
 	return ln.transport.single
 }
 
-// An outcome sums up what the commands of a batch have shown about their server.
-type outcome struct {
-	replies     int   // that were no errors
-	wrote       bool  // one of them shows that the server takes writes
-	unreachable error // an error that did not come from the server
-	// failure is the error that says most about an outage, and failedKey the key of its call.
-	failure   error
-	failedKey string
-}
-
-func (o *outcome) add(c *Call, r *wire.Result) {
-	if r.Status != "" {
-		o.replies++
-		o.wrote = o.wrote || r.ShowsWrite(c.Op)
-		return
-	}
-	if !isErrorReply(r.Err) {
-		o.unreachable = r.Err
-	}
-	if o.failure == nil || refusesWrites(r.Err) {
-		o.failure = r.Err
-		o.failedKey = c.Key
-	}
-}
-
-// finish gives each call its result, and updates the lane. The batch's sender then looks at the backlog again.
-func (b *batch) finish(now time.Time) {
-	ln := b.lane
-	ln.inFlight = slices.DeleteFunc(ln.inFlight, func(other *batch) bool { return other == b })
-	ln.senders++
-	var o outcome
-	for i := range b.commands {
-		cmd := &b.commands[i]
-		r, epoch := ln.parseResult(cmd, now)
-		o.add(cmd.call, &r)
-		cmd.call.onAttemptResult(cmd, r, epoch, now)
-	}
-	for _, c := range slices.Backward(b.again) { // Backward, so that they keep their order at the front.
-		next := c.lane(now)
-		next.backlog.pushFront(c)
-		next.dispatch(now)
-	}
-	ln.learn(b, o, now)
-}
-
-// learn updates what the lane knows about its server after a batch.
-func (ln *lane) learn(b *batch, o outcome, now time.Time) {
-	if b.lackedConnection() {
-		ln.sparingUntil = now.Add(sparingTime)
-	}
-	if o.replies > 0 {
-		took := now.Sub(b.sent())
-		ln.budget.earn(o.replies)
-		ln.rtt.add(took)
-		ln.sizer.learn(b, took, now)
-	}
-	ln.trackOutage(b, o, now)
-	if o.replies < len(b.commands) { // After an error, the next batch may reach another server.
-		ln.transport.Rediscover()
-		ln.server.Forget()
-		ln.server.unchecked.trust.Suspend(now)
-	}
-	if o.unreachable == nil || o.replies > 0 {
-		ln.silentSince = time.Time{}
-	} else if ln.silence(now) >= briefRetry {
-		ln.failWaiting(b, o.unreachable, now)
-	}
-}
-
 // wakeBy makes the timer fire no later than at. It never postpones the timer, since a tick with nothing to do costs less than a reset.
 func (ln *lane) wakeBy(at, now time.Time) {
 	switch {
@@ -268,8 +200,10 @@ func (ln *lane) onTimer(now time.Time) {
 	ln.timerDue = time.Time{}
 	for _, b := range ln.inFlight {
 		for i := range b.commands {
-			if c := b.commands[i].call; c.state == sent && c.latest == b {
-				ln.retryIfTimedOut(b, c, now)
+			for _, c := range b.commands[i].calls {
+				if c.state == sent && c.latest == b {
+					ln.retryIfTimedOut(b, c, now)
+				}
 			}
 		}
 	}

@@ -26,49 +26,6 @@ var (
 	errLarge = errors.New("the reply was too long for its lane")
 )
 
-// parseResult turns the outcome of a command into a result, and updates what the lane knows about its server.
-// It also returns the epoch that a checked script has found, if any.
-func (ln *lane) parseResult(cmd *command, now time.Time) (r wire.Result, epoch *grace.Epoch) {
-	c := cmd.call
-	v := &cmd.version
-	r = wire.Result{Sent: cmd.batch.sent(), Replicated: cmd.replicated || ln.replicas.Count == 0, Epoch: v.epoch}
-	report, text := wire.CutReport(cmd.Val())
-	r.Reply, r.Err = wire.ParseReply(c.Op, text, cmd.Err())
-	if r.Err != nil {
-		r.MayHaveRun = cmd.written.Load() && !provesNotRun(r.Err)
-		r.Permanent = Permanent(r.Err)
-		if isReadOnly(r.Err) {
-			ln.probePool(c.Key, now)
-		}
-		if v.kind == unchecked && isNoScript(r.Err) {
-			ln.onUncheckedMissing(now)
-		}
-		return r, nil
-	}
-
-	ln.server.Observe(&r.Reply, now)
-	if _, isMarker := c.Op.(*wire.Marker); cmd.withSource && !isMarker {
-		ln.server.loaded[v.script] = true
-	}
-	if v.kind == checked && cmd.Err() == nil {
-		r.Epoch = report.Epoch
-		epoch = ln.onChecked(cmd, report, now)
-	}
-	switch r.Status {
-	case wire.Late:
-		r.Err = errLate
-	case wire.Large:
-		r.Err = errLarge
-	case wire.InGrace, wire.UnknownEpoch:
-		r.Err = errGrace
-		ln.server.Forget() // The attempt may have been the one that was to test the server.
-	case wire.Evicts:
-		r.Err = ErrEvicts
-		r.Permanent = true
-	}
-	return r, epoch
-}
-
 func isNoScript(err error) bool { return redis.HasErrorPrefix(err, "NOSCRIPT") }
 
 // onAttemptResult decides what the result of one attempt means for its call.
@@ -136,7 +93,8 @@ func (c *Call) finishWith(b *batch, r wire.Result) {
 }
 
 // needsAnotherAttempt reports whether to retry at once, without telling the caller: after
-// too few acknowledgements from replicas, after NOSCRIPT, or after an attempt that came too late or had too long a reply.
+// too few acknowledgements from replicas, after NOSCRIPT, after an error of a shared command,
+// or after an attempt that came too late or had too long a reply.
 func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) bool {
 	_, renews := c.Op.(*wire.Renew)
 	switch {
@@ -150,6 +108,9 @@ func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) 
 		}
 		needsReplicas := r.Holds() || r.Status == wire.Done
 		return needsReplicas && !r.Replicated && now.Sub(c.firstAnswered) < c.Replicas.Timeout
+	case cmd.shared != nil && isErrorReply(r.Err) && !isNoScript(r.Err):
+		c.goesAlone = true // The error may be about another call, such as one whose key this user may not touch.
+		return true
 	case isNoScript(r.Err) && !cmd.withSource:
 		c.missedScript = true
 		return true

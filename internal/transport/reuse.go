@@ -16,11 +16,21 @@ import (
 // arguments. So only the batches of a plain client without hooks are used again.
 var freeBatches = sync.Pool{New: func() any { return new(batch) }}
 
+var freeSharedArgs = sync.Pool{New: func() any { return new(sharedArgs) }}
+
 // recycle is called when go-redis has returned, and the callers have had their results.
 func (t *Transport) recycle(b *batch) {
 	clear(b.results) // Also if it is not used again, so that a caller that keeps a result fails with any client.
 	if !t.hooks.none() {
 		return
+	}
+	for i := range b.commands {
+		if cmd := &b.commands[i]; cmd.shared != nil {
+			clear(cmd.calls)
+			clear(cmd.shared.values)
+			cmd.shared.calls = cmd.calls
+			freeSharedArgs.Put(cmd.shared)
+		}
 	}
 	clear(b.commands)
 	*b = batch{commands: b.commands[:0], results: b.results[:0]}

@@ -128,7 +128,7 @@ func (s *sizer) needsRTTSample(now time.Time) bool {
 
 // learn adjusts the limit after a batch. One that was not full says nothing about how many calls would fit.
 func (s *sizer) learn(b *batch, took time.Duration, now time.Time) {
-	isSample := b.alone && len(b.commands) <= minBatch
+	isSample := b.alone && b.calls <= minBatch
 	if isSample || s.measured.IsZero() {
 		s.link = took
 		s.measured = now
@@ -139,7 +139,7 @@ func (s *sizer) learn(b *batch, took time.Duration, now time.Time) {
 	if b.full {
 		// The limit is as many calls as would have taken the allowed time, but it at most doubles.
 		took = max(took, allowed/2)
-		fitting := len(b.commands) * int(allowed.Microseconds()) / int(took.Microseconds())
+		fitting := b.calls * int(allowed.Microseconds()) / int(took.Microseconds())
 		s.limit = min(fitting, maxBatch)
 	}
 }

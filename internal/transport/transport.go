@@ -57,6 +57,7 @@ type Call struct {
 	timeouts     int // attempts that were sent because another got no reply in time
 	failures     int
 	mayHaveRun   bool // an attempt that failed may have run
+	goesAlone    bool // it has shared a command that failed
 	missedScript bool // the server did not have the script
 }
 
@@ -76,6 +77,8 @@ type Transport struct {
 	*Target
 	// Shard is passed on as [wire.Attempt.Shard]. Set it before the first call.
 	Shard func(key string) string
+	// KeyPrefix begins all keys, and EchoChannel is one that the client subscribes to. A [proof] needs them. Set them before the first call.
+	KeyPrefix, EchoChannel string
 	// Outages may be nil. Set it before the first call.
 	Outages *Outages
 	// Epochs is nil if there is no grace period. Set it before the first call. From then on it is under mu.
@@ -83,11 +86,13 @@ type Transport struct {
 
 	direct direct
 	hooks  hookWatch
+	done   chan struct{} // is closed by Close
 
 	mu           sync.Mutex
 	lanes        map[destination]*lane
 	outages      map[*redis.Client]*outage // by node
 	epochWaiters map[*grace.Epoch]*epochWaiters
+	proof        proof
 	slotsKnown   bool      // the cluster client knows its slots, so asking it for a key's node does no I/O
 	nextReload   time.Time // see lookForSuccessor
 	idleSenders  []chan *lane
@@ -108,6 +113,8 @@ func New(target *Target) *Transport {
 		lanes:        map[destination]*lane{},
 		outages:      map[*redis.Client]*outage{},
 		epochWaiters: map[*grace.Epoch]*epochWaiters{},
+		proof:        proof{echo: make(chan struct{}, 1)},
+		done:         make(chan struct{}),
 	}
 	if target.bare != nil {
 		t.hooks = watchHooks(target.bare)
@@ -246,6 +253,9 @@ func (t *Transport) Close() {
 		close(wake)
 	}
 	t.idleSenders = nil
+	if !t.closed {
+		close(t.done)
+	}
 	t.closed = true
 }
 
@@ -286,7 +296,7 @@ func (t *Transport) sendBatch(b *batch) {
 	// A cluster client loads its slots at the first use. That is I/O, so it is done here and not under the mutex.
 	// Until it has succeeded, all calls share one lane.
 	if t.cluster != nil && b.lane.node == nil {
-		if _, err := t.cluster.MasterForKey(context.Background(), b.commands[0].call.Key); err == nil {
+		if _, err := t.cluster.MasterForKey(context.Background(), b.commands[0].calls[0].Key); err == nil {
 			t.locked(func(time.Time) { t.slotsKnown = true })
 		}
 	}

@@ -42,7 +42,7 @@ type uncheckedScripts struct {
 }
 
 // versionFor chooses the version for the next attempt of an operation.
-func (ln *lane) versionFor(op wire.Op, now time.Time) version {
+func (ln *lane) versionFor(op wire.Scripted, now time.Time) version {
 	script := op.Script()
 	u := &ln.server.unchecked
 	epochs := ln.transport.Epochs
@@ -58,12 +58,13 @@ func (ln *lane) versionFor(op wire.Op, now time.Time) version {
 // onChecked takes the report of a checked script, and returns its epoch if it has one.
 func (ln *lane) onChecked(cmd *command, report wire.Report, now time.Time) *grace.Epoch {
 	t := ln.transport
-	e := t.Epochs.Observe(report, cmd.version.rules, cmd.call.Call, now)
+	e := t.Epochs.Observe(report, cmd.version.rules, cmd.calls[0].Call, now)
+	t.proof.onEpoch(report.ID, now)
 	ln.server.unchecked.trust.OnChecked(e, cmd.batch.sent())
 	if e != nil && !e.IsOpen() {
 		t.advanceEpoch(e, now)
 	}
-	ln.loadUnchecked(cmd.call.Op.Script(), cmd.call.Key, now)
+	ln.loadUnchecked(cmd.op().Script(), cmd.calls[0].Key, now)
 	return e
 }
 
@@ -76,6 +77,7 @@ func (ln *lane) onUncheckedMissing(now time.Time) {
 // Distrust makes the next call to each server a checked one. Call it when a connection has been lost.
 func (t *Transport) Distrust() {
 	t.locked(func(now time.Time) {
+		t.proof.drop(now)
 		for _, ln := range t.lanes {
 			ln.server.unchecked.trust.Suspend(now)
 		}

@@ -51,14 +51,7 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 		l.fence = max(l.fence, release.Fence)
 	}
 
-	if k.Last > 0 && k.Needed() > max(l.expires, l.now) {
-		t.Fatalf("the key expires at %d, but is needed until %d", l.expires, k.Needed())
-	}
-	// Only a lock that is held may be without an expiry.
-	isKept := l.expires == never && slices.ContainsFunc(k.Holders, func(h model.Entry) bool { return !h.Released })
-	if k.Last > 0 && !isKept && l.expires > max(k.Needed(), l.now+wire.SessionTTL.Microseconds())+1000 {
-		t.Fatalf("the key stays until %d, but is needed only until %d", l.expires, k.Needed())
-	}
+	isKept := l.checkExpiry(t)
 	if _, renews := op.(*wire.Renew); renews && r.Holds() && l.epoch.KeepsKeys != isKept && len(k.Holders) == 1 {
 		t.Fatalf("after a renewal the key expires at %d, in %+v", l.expires, l.epoch)
 	}
@@ -75,6 +68,20 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 	if !r.More { // A reply that was cut short cannot know of what a later call does.
 		l.checkAdvice(t, op, r)
 	}
+}
+
+// checkExpiry checks that the key stays for as long as it is needed, and no longer. It reports whether the key has no expiry.
+func (l *lab) checkExpiry(t *rapid.T) (isKept bool) {
+	k := l.lock
+	if k.Last > 0 && k.Needed() > max(l.expires, l.now) {
+		t.Fatalf("the key expires at %d, but is needed until %d", l.expires, k.Needed())
+	}
+	// Only a lock that is held may be without an expiry.
+	isKept = l.expires == never && slices.ContainsFunc(k.Holders, func(h model.Entry) bool { return !h.Released })
+	if k.Last > 0 && !isKept && l.expires > max(k.Needed(), l.now+wire.SessionTTL.Microseconds())+1000 {
+		t.Fatalf("the key stays until %d, but is needed only until %d", l.expires, k.Needed())
+	}
+	return isKept
 }
 
 // checkAdvice checks the hints in a reply that tell a waiter when to poll and whether it is still queued.

@@ -32,6 +32,8 @@ local function intercept(run)
     local args = { ... }
     if command == 'TIME' then return { seconds, microseconds } end
     if command == 'PEXPIRE' then return run('SET', 'expiry', args[2]) end
+    -- A batch may delete the key and write it again. It then has no expiry, unless it is given one.
+    if command == 'DEL' then run('SET', 'expiry', '-1') end
     if command == 'PERSIST' then return run('SET', 'expiry', '-1') and 1 end
     if command == 'PTTL' then return 1000 end
     if command == 'PUBLISH' then return run('RPUSH', 'messages', ...) end
@@ -55,34 +57,38 @@ end }, { __index = lenient })
 
 // instrumented has each script behind the prelude, with its switches set by the prelude's arguments.
 var instrumented = func() map[*scripts.Script]*redis.Script {
-	hasFastPaths := []*scripts.Script{scripts.Acquire, scripts.Renew, scripts.Release}
+	hasFastPaths := []*scripts.Script{scripts.Acquire, scripts.Renew, scripts.Release, scripts.Batch}
 	neverAdvances := []*scripts.Script{scripts.Transfer, scripts.Page, scripts.Announce, scripts.Survey}
 
 	all := map[*scripts.Script]*redis.Script{}
 	for _, script := range scripts.All {
 		source := script.Source
+		times := 1
+		if script == scripts.Batch { // It has the scripts acquire and release inside it.
+			times = 2
+		}
 		if slices.Contains(hasFastPaths, script) {
-			source = mustReplace(source, "local use_fast_paths = true", "local use_fast_paths = fast")
+			source = mustReplace(source, "local use_fast_paths = true", "local use_fast_paths = fast", times)
 		}
 		if !slices.Contains(neverAdvances, script) {
-			source = mustReplace(source, "local max_steps = 32", "local max_steps = steps")
+			source = mustReplace(source, "local max_steps = 32", "local max_steps = steps", times)
 		}
 		if script.Checked != nil {
-			source = mustReplace(source, "local in_grace = false", "local in_grace = lab_in_grace")
-			source = mustReplace(source, "local keeps_key = false", "local keeps_key = lab_keeps_key")
+			source = mustReplace(source, "local in_grace = false", "local in_grace = lab_in_grace", 1)
+			source = mustReplace(source, "local keeps_key = false", "local keeps_key = lab_keeps_key", 1)
 		}
 		all[script] = redis.NewScript(scriptPrelude + source)
 	}
 	return all
 }()
 
-// mustReplace panics unless the source has old exactly once. Otherwise a change
+// mustReplace panics unless the source has old exactly so many times. Otherwise a change
 // to the scripts could leave the model check running without one of its switches.
-func mustReplace(source, old, replacement string) string {
-	if count := strings.Count(source, old); count != 1 {
-		panic(fmt.Sprintf("a script has %q %d times, and must have it once", old, count))
+func mustReplace(source, old, replacement string, times int) string {
+	if count := strings.Count(source, old); count != times {
+		panic(fmt.Sprintf("a script has %q %d times, and must have it %d times", old, count, times))
 	}
-	return strings.Replace(source, old, replacement, 1)
+	return strings.ReplaceAll(source, old, replacement)
 }
 
 const (
@@ -141,12 +147,13 @@ func (l *lab) encode(op wire.Op) request {
 	return r
 }
 
-func (l *lab) run(t *rapid.T, req request, steps int) wire.Reply {
-	args := slices.Concat(req.args, []any{l.now / 1e6, l.now % 1e6, steps, l.fast, l.epoch.InGrace, l.epoch.KeepsKeys})
+// eval runs a script, and returns its reply as text.
+func (l *lab) eval(t *rapid.T, script *scripts.Script, args []any, steps int) string {
+	all := slices.Concat(args, []any{l.now / 1e6, l.now % 1e6, steps, l.fast, l.epoch.InGrace, l.epoch.KeepsKeys})
 	isNew := l.rdb.Exists(background, labKey).Val() == 0
-	value, err := instrumented[req.op.Script()].Run(background, l.rdb, []string{labKey}, args...).Result()
+	value, err := instrumented[script].Run(background, l.rdb, []string{labKey}, all...).Result()
 	if err != nil {
-		t.Fatalf("%q: %v", req.args, err)
+		t.Fatalf("%q: %v", args, err)
 	}
 	switch ms, err := l.rdb.GetDel(background, "expiry").Int64(); {
 	case ms > 0:
@@ -154,7 +161,15 @@ func (l *lab) run(t *rapid.T, req request, steps int) wire.Reply {
 	case err == nil, isNew:
 		l.expires = never
 	}
-	reply, err := wire.ParseReply(req.op, fmt.Sprint(value), nil)
+	return fmt.Sprint(value)
+}
+
+func (l *lab) run(t *rapid.T, req request, steps int) wire.Reply {
+	return l.parse(t, req.op, l.eval(t, req.op.Script(), req.args, steps))
+}
+
+func (l *lab) parse(t *rapid.T, op wire.Op, text string) wire.Reply {
+	reply, err := wire.ParseReply(op, text, nil)
 	if err != nil {
 		t.Fatal(err)
 	}

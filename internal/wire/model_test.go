@@ -116,6 +116,7 @@ func (l *lab) explore(t *rapid.T) {
 				l.step(t, pick(t, "attempt", l.history...), allSteps)
 			}
 		},
+		"batch":              func(t *rapid.T) { l.stepBatch(t, modes) },
 		"the server changes": l.changeEpoch,
 		"time passes": func(t *rapid.T) {
 			l.pass(t, pick(t, "time", 100*time.Millisecond, 500*time.Millisecond, time.Second, 3*time.Second, 7*time.Second))

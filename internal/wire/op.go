@@ -19,9 +19,14 @@ const (
 	DefaultLimit      = scripts.DefaultLimit
 )
 
+// Scripted is an [Op] or a [Batch].
+type Scripted interface {
+	Script() *scripts.Script
+}
+
 // An Op is an operation on one lock.
 type Op interface {
-	Script() *scripts.Script
+	Scripted
 	// Encode adds the arguments that follow the script's name.
 	Encode(*Args, Attempt)
 }

@@ -1,0 +1,83 @@
+package wire_test
+
+import (
+	"time"
+
+	"pgregory.net/rapid"
+
+	"github.com/interlock/interlock/internal/testing/model"
+	"github.com/interlock/interlock/internal/wire"
+)
+
+// drawPlain returns an operation that a batch may have.
+func (l *lab) drawPlain(t *rapid.T, modes []wire.Mode) wire.Op {
+	kind := pick(t, "plain operation", "acquire", "acquire", "acquire", "release", "release", "repeat", "release of any")
+	switch {
+	case kind == "release" && len(l.lock.Holders) > 0:
+		h := pick(t, "holder", l.lock.Holders...)
+		return &wire.Release{Token: h.Token, Fence: h.Fence + min(h.Turn, pick[int64](t, "fences used", 0, 1500))}
+	case kind == "release of any" && len(l.asked) > 0:
+		return &wire.Release{Token: pick(t, "earlier", l.asked...).Token}
+	case kind == "repeat" && len(l.asked) > 0:
+		earlier := pick(t, "earlier", l.asked...)
+		return &wire.Acquire{Token: earlier.Token, Params: earlier.Params, TTL: earlier.TTL, Limit: 100}
+	}
+	op := l.newRequest(t, pick(t, "mode", modes...))
+	op.Limit = pick(t, "limit", 100, 100, 2, 0)
+	op.Echo = rarely(t, "echo")
+	return op
+}
+
+// stepBatch runs a batch. The result must be the model's for the same calls one after another.
+func (l *lab) stepBatch(t *rapid.T, modes []wire.Mode) {
+	l.pass(t, pick(t, "pause", 0, time.Microsecond, time.Millisecond, time.Millisecond))
+	at := wire.Attempt{Key: labKey, Server: &l.server, Now: time.UnixMicro(l.now)}
+	notAfter := at.NotAfter()
+	if rarely(t, "late") && rarely(t, "late, second draw") {
+		notAfter = l.now
+	}
+	var batch wire.Batch
+	batch.Reset(notAfter)
+	var ops []wire.Op
+	for range rapid.IntRange(2, 6).Draw(t, "calls") {
+		ops = append(ops, l.drawPlain(t, modes))
+		batch.Add(ops[len(ops)-1], at)
+	}
+	args := []any{batch.Script().Name}
+	for _, arg := range batch.List() {
+		data, _ := arg.MarshalBinary()
+		args = append(args, string(data))
+	}
+	t.Logf("at %d: %q", l.now, args)
+
+	after := l.lock.Clone()
+	after.InGrace = l.epoch.InGrace
+	lingering := l.lingering
+	// The limit on steps is so high that no call stops at it. The other steps of the check test that.
+	replies := l.eval(t, batch.Script(), args, 10_000)
+	l.load(t)
+	var published []model.Message
+	for i, op := range ops {
+		text, rest, err := wire.CutBatchReply(replies)
+		if err != nil {
+			t.Fatalf("call %d: %v", i+1, err)
+		}
+		replies = rest
+		wanted, messages := after.Apply(op, notAfter, l.now)
+		published = append(published, messages...)
+		got := l.outcome(l.parse(t, op, text), &model.Lock{}, nil, nil)
+		if want := l.outcome(wanted, &model.Lock{}, nil, nil); got != want {
+			t.Fatalf("call %d: the script and the model differ:\n got %s\nwant %s", i+1, got, want)
+		}
+		if after.Needed() <= l.now {
+			after = &model.Lock{InGrace: l.epoch.InGrace}
+		}
+	}
+
+	got := l.outcome(wire.Reply{}, l.lock.Clone(), l.messages(), lingering)
+	if want := l.outcome(wire.Reply{}, after, published, lingering); got != want {
+		t.Fatalf("the script and the model differ:\n got %s\nwant %s", got, want)
+	}
+	l.checkExpiry(t)
+	l.granted = append(l.granted, l.lock.Holders...)
+}
