@@ -66,6 +66,9 @@ func (b *bench) compare(server *redistest.Server, w workload, field []contender)
 			if c.role == baseline && w.waits {
 				continue
 			}
+			if c.role == ours && w.queue {
+				c.connect = onServer(queue)
+			}
 			server.Do("flushall")
 			runtime.GC()
 			t := trial{connect: func() client { return c.connect(addr) }, contender: c, server: server, length: length}

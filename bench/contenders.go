@@ -58,6 +58,8 @@ type lockerFunc func(c *interlock.Client, name string) interlock.Locker
 
 func mutex(c *interlock.Client, name string) interlock.Locker { return c.Mutex(name) }
 
+func queue(c *interlock.Client, name string) interlock.Locker { return c.Queue(name) }
+
 func dial(addr string) *redis.Client { return redis.NewClient(&redis.Options{Addr: addr}) }
 
 func onServer(locker lockerFunc, opts ...interlock.ClientOption) func(string) client {

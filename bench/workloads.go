@@ -29,6 +29,7 @@ type workload struct {
 	far     bool
 	waits   bool // so the baseline cannot run it
 	turns   bool // it is also run with turns
+	queue   bool // interlock runs it with a Queue, and not with a Mutex
 	figures []figure
 	// quick workloads take more and shorter rounds, which evens out a noisy machine better.
 	quick bool
@@ -72,6 +73,10 @@ var speedWorkloads = []workload{
 			{name: "sections/s", bar: 1.25, turnBar: 30},
 			{name: "worst wait, ms", lowerIsBetter: true, bar: 0.15, turnBar: 0.25},
 		},
+	},
+	{
+		name: "16 contenders, a Queue", waits: true, queue: true, run: contend,
+		figures: []figure{{name: "sections/s"}, {name: "worst wait, ms", lowerIsBetter: true}},
 	},
 	variant("16 contenders, 100 µs of work", false, contendWorking),
 	variant("16 contenders, 100 µs of work, far", true, contendWorking),
