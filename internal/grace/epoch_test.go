@@ -155,11 +155,24 @@ func TestEpochWaitsInFullIfItCannotTellWhenThePeriodBegan(t *testing.T) {
 	}
 }
 
+func sends(op wire.Op) func(*process) {
+	return func(p *process) { observe(p.tracker, op, report(p.server.id, wire.History{}), p.server.now) }
+}
+
+func TestEpochTakesItsOwnSurveyForNoSign(t *testing.T) {
+	p := newServer(t, "a").process(defaults).meet(wire.History{})
+	sends(&wire.Survey{Channel: defaults.Channel})(p)
+	expect(t, "the wait", p.finish(), ShortPeriod)
+}
+
 func TestEpochExtendsAShortPeriodAtASign(t *testing.T) {
 	for name, sign := range map[string]func(*process){
-		"a holder subscribes":       func(p *process) { p.server.subscribers = 1 },
-		"this client reclaims":      func(p *process) { observe(p.tracker, &wire.Reclaim{}, report("a", wire.History{}), p.server.now) },
-		"another client has a sign": func(p *process) { p.server.process(defaults).meet(promoted).runFor(0) },
+		"a holder subscribes":            func(p *process) { p.server.subscribers = 1 },
+		"this client reclaims":           sends(&wire.Reclaim{}),
+		"this client renews":             sends(&wire.Renew{}),
+		"this client records":            sends(&wire.Record{}),
+		"this client has holds to watch": sends(&wire.Survey{}),
+		"another client has a sign":      func(p *process) { p.server.process(defaults).meet(promoted).runFor(0) },
 	} {
 		p := newServer(t, "a").process(defaults).meet(wire.History{})
 		p.runFor(100 * ms)
@@ -172,7 +185,7 @@ func TestEpochTellsOthersOfASignAtOnce(t *testing.T) {
 	s := newServer(t, "a")
 	holder := s.process(defaults).meet(wire.History{})
 	holder.runFor(0)
-	observe(holder.tracker, &wire.Reclaim{}, report("a", wire.History{}), s.now)
+	sends(&wire.Reclaim{})(holder)
 	holder.runFor(0)
 	expect(t, "the wait of a rival", s.process(defaults).lock(wire.History{}), DefaultPeriod)
 }

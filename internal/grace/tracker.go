@@ -86,10 +86,22 @@ func (t *Tracker) Observe(report wire.Report, rules wire.Rules, call *wire.Call,
 		e.keepsKeys = report.KeepsKeys
 		e.evictsAnyKey = report.EvictsAnyKey
 	}
-	if _, reclaims := call.Op.(*wire.Reclaim); reclaims {
+	if isForHolder(call.Op) {
 		e.wasUsed = true
 	}
 	return e
+}
+
+// isForHolder reports whether an operation shows that its client has a lock. An epoch that is not open has granted none, so
+// the lock is from an earlier one. The first such call must count: otherwise a slow holder would end a short period before its own reclaim.
+func isForHolder(op wire.Op) bool {
+	switch op := op.(type) {
+	case *wire.Renew, *wire.Record, *wire.Reclaim:
+		return true
+	case *wire.Survey:
+		return op.Channel == "" // An epoch's own surveys have one.
+	}
+	return false
 }
 
 func (t *Tracker) find(report wire.Report) *Epoch {

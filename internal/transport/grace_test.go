@@ -42,7 +42,7 @@ const (
 
 func withEpochs(t *testing.T, test func(*epochServer)) {
 	setup{kind: connectedClient, poolSize: oneBatch}.run(t, func(f *fixture) {
-		f.transport.Epochs = grace.NewTracker(grace.Config{Period: grace.DefaultPeriod})
+		f.transport.Epochs = grace.NewTracker(grace.Config{Period: grace.DefaultPeriod, Channel: "holders"})
 		s := &epochServer{fixture: f, epoch: "a", history: longRunning, cache: map[string]string{}, status: "done"}
 		f.answerWith(s.answer)
 		test(s)
@@ -146,6 +146,15 @@ func TestOtherCallsDoNotWaitForTheGracePeriod(t *testing.T) {
 		s.reset()
 		time.Sleep(time.Minute)
 		expect(s, "attempts", len(s.attempts()), 0)
+	})
+}
+
+func TestEpochThatAnotherClientHasOpenedDelaysNobody(t *testing.T) {
+	withEpochs(t, func(s *epochServer) {
+		s.beginEpoch(promoted)
+		marker := wire.SetMarker(wire.OpenMarker("a")).Script()
+		s.locked(func() { s.cache[marker.SHA] = marker.Source })
+		expect(s, "the wait", s.succeed(s.send(acquireOf("job"))), 0)
 	})
 }
 

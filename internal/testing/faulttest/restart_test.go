@@ -88,22 +88,22 @@ func TestRestartAfterALongOutage(t *testing.T) {
 	}
 }
 
-// A machine that loses its power closes no connection.
-func TestRestartLeavesConnectionsSilent(t *testing.T) {
+// The holder's connections hang, so its calls are far apart. It must not end a short period itself before it has reclaimed.
+func TestRestartBehindConnectionsThatHang(t *testing.T) {
 	t.Parallel()
 	locktest.OnlyIfLong(t)
-	for _, outage := range []time.Duration{0, 2500 * ms, 7 * time.Second} {
+	for _, outage := range []time.Duration{time.Second, 5200 * ms, 5900 * ms, 8 * time.Second} {
 		t.Run(outage.String(), func(t *testing.T) {
 			t.Parallel()
 			s := serverSite(t)
 			holder := s.Ready()
-			c := s.contest(s.startJobs(holder, "")...)
+			c := &contest{site: s, jobs: s.startJobs(holder, "")}
 			holder.Proxy.BlackHole(true)
-			s.Server.Kill()
-			time.Sleep(outage)
 			s.Server.Restart()
+			time.Sleep(outage)
 			holder.Proxy.BlackHole(false)
-			c.finish()
+			s.Until("a lock is back or lost", func() bool { return s.Server.Do("dbsize") != "0" || c.jobs[0].lease.Err() != nil })
+			c.expectSurvival()
 		})
 	}
 }
