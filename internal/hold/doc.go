@@ -11,5 +11,8 @@
 //   - The files queue*.go and lease*.go have the callers. A call waits in a local queue, and then has a [Lease].
 //     They decide who gets a lease, and send no request themselves.
 //
+// A local queue has the equal calls of one client for one lock, and outlives its holds. A place is one hold that
+// such a queue has in Redis, with the calls that wait for it. docs/design.md explains the other words.
+//
 // boundary.go lists all that one half may use of the other. The scripts in testdata show each rule as a series of events.
 package hold
