@@ -19,8 +19,8 @@ type server struct {
 	failure wire.Result
 }
 
-func newServer(t *testing.T, id string) *server {
-	return &server{t: t, id: id, now: start, markers: map[string]bool{}}
+func newServer(t *testing.T) *server {
+	return &server{t: t, id: "a", now: start, markers: map[string]bool{}}
 }
 
 func (s *server) answer(call wire.Call) (r wire.Result) {
@@ -103,7 +103,7 @@ func (p *process) lock(history wire.History) time.Duration { return p.meet(histo
 var promoted = wire.History{Promoted: true}
 
 func TestEpochThatIsOpenDelaysNobody(t *testing.T) {
-	s := newServer(t, "a")
+	s := newServer(t)
 	s.process(Config{Period: time.Second, Explicit: true}).lock(promoted)
 	expect(t, "the wait", s.process(defaults).lock(promoted), 0)
 }
@@ -117,7 +117,7 @@ func TestEpochCountsFromWhenAnyProcessFirstMetIt(t *testing.T) {
 		3400 * ms:   0,
 		time.Hour:   0,
 	} {
-		s := newServer(t, "a")
+		s := newServer(t)
 		s.now = start.Add(100 * ms)
 		s.process(defaults).meet(promoted).runFor(0)
 		s.now = s.now.Add(later)
@@ -127,7 +127,7 @@ func TestEpochCountsFromWhenAnyProcessFirstMetIt(t *testing.T) {
 }
 
 func TestEpochTakesNothingFromAShortPeriodForAFullOne(t *testing.T) {
-	s := newServer(t, "a")
+	s := newServer(t)
 	s.process(defaults).meet(wire.History{}).runFor(0)
 	s.now = start.Add(time.Minute)
 	expect(t, "the wait", s.process(defaults).lock(promoted), DefaultPeriod)
@@ -145,7 +145,7 @@ func TestEpochWaitsInFullIfItCannotTellWhenThePeriodBegan(t *testing.T) {
 		}, want: DefaultPeriod},
 		"nothing goes wrong": {disturb: func(*process) {}},
 	} {
-		s := newServer(t, "a")
+		s := newServer(t)
 		s.process(defaults).meet(promoted).runFor(0)
 		s.now = start.Add(time.Minute)
 		p := s.process(defaults).meet(promoted)
@@ -160,7 +160,7 @@ func sends(op wire.Op) func(*process) {
 }
 
 func TestEpochTakesItsOwnSurveyForNoSign(t *testing.T) {
-	p := newServer(t, "a").process(defaults).meet(wire.History{})
+	p := newServer(t).process(defaults).meet(wire.History{})
 	sends(&wire.Survey{Channel: defaults.Channel})(p)
 	expect(t, "the wait", p.finish(), ShortPeriod)
 }
@@ -174,7 +174,7 @@ func TestEpochExtendsAShortPeriodAtASign(t *testing.T) {
 		"this client has holds to watch": sends(&wire.Survey{}),
 		"another client has a sign":      func(p *process) { p.server.process(defaults).meet(promoted).runFor(0) },
 	} {
-		p := newServer(t, "a").process(defaults).meet(wire.History{})
+		p := newServer(t).process(defaults).meet(wire.History{})
 		p.runFor(100 * ms)
 		sign(p)
 		expect(t, name, p.finish(), DefaultPeriod-100*ms)
@@ -182,7 +182,7 @@ func TestEpochExtendsAShortPeriodAtASign(t *testing.T) {
 }
 
 func TestEpochTellsOthersOfASignAtOnce(t *testing.T) {
-	s := newServer(t, "a")
+	s := newServer(t)
 	holder := s.process(defaults).meet(wire.History{})
 	holder.runFor(0)
 	sends(&wire.Reclaim{})(holder)
@@ -201,7 +201,7 @@ func TestEpochHurriesOnlyAShortPeriod(t *testing.T) {
 		"a late deadline":       {deadlines: []time.Duration{time.Second}, want: ShortPeriod},
 		"a full period":         {history: promoted, deadlines: []time.Duration{200 * ms}, want: DefaultPeriod},
 	} {
-		p := newServer(t, "a").process(defaults).meet(test.history)
+		p := newServer(t).process(defaults).meet(test.history)
 		for _, d := range test.deadlines {
 			p.epoch.Hurry(start, start.Add(d))
 		}
@@ -210,14 +210,14 @@ func TestEpochHurriesOnlyAShortPeriod(t *testing.T) {
 }
 
 func TestEpochAsksOneStepAtATime(t *testing.T) {
-	e := newServer(t, "a").process(defaults).meet(promoted).epoch
+	e := newServer(t).process(defaults).meet(promoted).epoch
 	expect(t, "calls", len(e.Next(start)), 1)
 	expect(t, "asking", e.IsAsking(), true)
 	expect(t, "further calls", len(e.Next(start)), 0)
 }
 
 func TestEpochRepeatsAStepThatHasFailed(t *testing.T) {
-	s := newServer(t, "a")
+	s := newServer(t)
 	p := s.process(defaults).meet(wire.History{Uptime: time.Hour})
 	s.failure = wire.Result{Err: errors.New("i/o timeout")}
 	expect(t, "the step succeeds", p.step(), false)
@@ -227,7 +227,7 @@ func TestEpochRepeatsAStepThatHasFailed(t *testing.T) {
 }
 
 func TestEpochOpensOnAServerThatRefusesMarkers(t *testing.T) {
-	s := newServer(t, "a")
+	s := newServer(t)
 	s.failure = wire.Result{Err: errors.New("NOPERM"), Permanent: true}
 	expect(t, "the wait", s.process(defaults).meet(promoted).runFor(time.Hour), DefaultPeriod)
 }

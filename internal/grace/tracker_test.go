@@ -63,7 +63,7 @@ func TestTrackerChoosesThePeriod(t *testing.T) {
 			if test.explicit > 0 {
 				config = Config{Period: test.explicit, Explicit: true}
 			}
-			p := newServer(t, "a").process(config)
+			p := newServer(t).process(config)
 			if test.before != nil {
 				test.before(p)
 			}
@@ -90,7 +90,7 @@ func TestTrackerLetsOnlySomeOperationsRunInAnUnknownEpoch(t *testing.T) {
 }
 
 func TestTrackerGivesRulesOnlyWhileItKnowsThem(t *testing.T) {
-	s := newServer(t, "a")
+	s := newServer(t)
 	p := s.process(defaults)
 	rules := func() string { return p.tracker.Rules(&wire.Renew{}, s.now).Encode() }
 	p.meet(wire.History{Promoted: true})
