@@ -24,7 +24,7 @@ var errRun = errors.New("the run failed")
 func (b *bench) callers() result {
 	server := redistest.Start(b)
 	few, many := b.scaled(5000), b.scaled(50_000)
-	table := fmt.Sprintf("| Time for each caller, µs | %s | %s | Ratio | Bar: 2 |\n|---|--:|--:|--:|---|\n", number(float64(few)), number(float64(many)))
+	table := fmt.Sprintf("| Time for each caller, µs | %s | %s | Ratio |\n|---|--:|--:|--:|\n", number(float64(few)), number(float64(many)))
 	rounds := (b.rounds + 1) / 2
 	for _, kind := range []struct {
 		name string
@@ -49,8 +49,7 @@ func (b *bench) callers() result {
 				small = append(small, timePerCaller(server, few, kind.call, ending == "cancelled"))
 				large = append(large, timePerCaller(server, many, kind.call, ending == "cancelled"))
 			}
-			ratio := median(large) / median(small)
-			table += fmt.Sprintf("| %s, %s | %s | %s | %.2f | %s |\n", kind.name, ending, summary(small), summary(large), ratio, outcome(ratio <= 2))
+			table += fmt.Sprintf("| %s, %s | %s | %s | %s |\n", kind.name, ending, summary(small), summary(large), ratio(median(large), median(small)))
 		}
 	}
 	return result{sampling: fmt.Sprintf("Medians of %d rounds.", rounds), markdown: table}

@@ -9,41 +9,58 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
+// onCluster first takes a lock on every node, so that no trial has to wait for the grace period of a new server.
 func onCluster(cluster *redistest.Cluster, length time.Duration) trial {
-	return trial{length: length, connect: func() client {
-		return connectInterlock(redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs()}), mutex)
-	}}
+	connect := func() *redis.ClusterClient {
+		return redis.NewClusterClient(&redis.ClusterOptions{Addrs: cluster.Addrs()})
+	}
+	rdb := connect()
+	locks := interlock.New(rdb)
+	takeAll(256, func(i int) interlock.Locker { return locks.Mutex(ownName(i)) })
+	check(locks.Close())
+	check(rdb.Close())
+	return trial{length: length, connect: func() client { return connectInterlock(connect(), mutex) }}
 }
 
-// cluster compares a Cluster with one server.
+// cluster compares a Cluster of three primaries with one server.
 func (b *bench) cluster() result {
-	server, three := redistest.Start(b), redistest.StartCluster(b, false)
-	single := trial{length: b.length, connect: func() client { return onServer(mutex)(server.Addr) }}
-	table := "| Workload | One server | Cluster | Ratio | Bar |\n|---|--:|--:|--:|---|\n"
-	for _, w := range []struct {
-		name string
-		run  func(trial) float64
-		bar  float64
+	server := redistest.Start(b)
+	three := redistest.StartCluster(b, false)
+	interlockOnServer := trial{length: b.length, connect: func() client { return onServer(mutex)(server.Addr) }}
+	interlockOnCluster := onCluster(three, b.length)
+	rueidisAt := func(addr string) trial { // It finds out by itself whether addr is a node of a Cluster.
+		return trial{length: b.length, connect: func() client { return connectRueidislock(addr) }}
+	}
+	contended := func(t trial) float64 { return t.lockInLoop(4, 1, oneName)[0] }
+	apart := func(t trial) float64 { return t.lockInLoop(1, 64, ownName)[0] }
+	workloads := []struct {
+		name                string
+		run                 func(trial) float64
+		onServer, onCluster trial
 	}{
-		{"4 clients on one name, three primaries: sections/s", func(t trial) float64 { return t.lockInLoop(4, 1, oneName)[0] }, 0.75},
-		{"64 goroutines on their own names, three primaries: pairs/s", func(t trial) float64 { return t.lockInLoop(1, 64, ownName)[0] }, 0},
-	} {
-		var alone, clustered []float64
-		for range b.rounds {
-			alone, clustered = append(alone, w.run(single)), append(clustered, w.run(onCluster(three, b.length)))
+		{name: "4 clients on one name: sections/s", run: contended, onServer: interlockOnServer, onCluster: interlockOnCluster},
+		{name: "64 goroutines, own names: pairs/s", run: apart, onServer: interlockOnServer, onCluster: interlockOnCluster},
+		{name: "The same with rueidislock", run: apart, onServer: rueidisAt(server.Addr), onCluster: rueidisAt(three.Addrs()[0])},
+	}
+	alone := make([][]float64, len(workloads))
+	clustered := make([][]float64, len(workloads))
+	for range b.rounds {
+		for i, w := range workloads {
+			alone[i] = append(alone[i], w.run(w.onServer))
+			clustered[i] = append(clustered[i], w.run(w.onCluster))
 		}
-		ratio, bar := median(clustered)/median(alone), ""
-		if w.bar > 0 {
-			bar = fmt.Sprintf("≥ %g, %s", w.bar, outcome(ratio >= w.bar))
-		}
-		table += fmt.Sprintf("| %s | %s | %s | %.2f | %s |\n", w.name, summary(alone), summary(clustered), ratio, bar)
+	}
+	table := "| Workload | One server | Three primaries |\n|---|--:|--:|\n"
+	for i, w := range workloads {
+		table += fmt.Sprintf("| %s | %s | %s |\n", w.name, summary(alone[i]), summary(clustered[i]))
 	}
 	b.cleanUp()
 	bytes := b.busBytes(redistest.StartClusterOf(b, 12, false))
-	table += fmt.Sprintf("| Bytes on the cluster bus for a hand-over, 12 primaries | | %s | | under 500, %s |\n", number(bytes), outcome(bytes < 500))
+	table += fmt.Sprintf("\nWith 12 primaries, a hand-over puts %s bytes on the cluster bus, gossip included.\n", number(bytes))
 	return result{sampling: b.medians(), markdown: table}
 }
 

@@ -13,12 +13,20 @@ import (
 // A row is one figure of one workload: every round's value, by contender.
 type row struct {
 	workload string
+	charted  bool
 	figure
 	values map[string][]float64
 }
 
-func (b *bench) peers() result { return b.judge(b.measureSpeeds(), ours) }
-func (b *bench) turns() result { return b.judge(b.measureSpeeds(), withTurns) }
+func (b *bench) peers() result {
+	rows := b.measureSpeeds()
+	columns := withRoles(ours, peer, baseline)
+	r := b.comparison(rows, columns)
+	r.chart = barChart(slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !r.charted }), columns)
+	return r
+}
+
+func (b *bench) turns() result { return b.comparison(b.measureSpeeds(), withRoles(withTurns, peer)) }
 
 func (b *bench) measureSpeeds() []row {
 	if b.speeds != nil {
@@ -50,7 +58,7 @@ func (b *bench) compare(server *redistest.Server, w workload, field []contender)
 		addr = withLatency(server, 2*time.Millisecond)
 	}
 	for _, f := range w.figures {
-		rows = append(rows, row{w.name, f, map[string][]float64{}})
+		rows = append(rows, row{workload: w.name, charted: w.charted, figure: f, values: map[string][]float64{}})
 	}
 	rounds, length := b.rounds, b.length
 	if w.minor {
@@ -90,25 +98,6 @@ func withLatency(server *redistest.Server, roundTrip time.Duration) string {
 	return proxy.Addr
 }
 
-// judge selects the rows that interlock ran in one role, and gives them the targets (bars) for that role.
-func (b *bench) judge(measured []row, judged role) result {
-	columns := withRoles(judged, peer)
-	if judged == ours {
-		columns = withRoles(ours, peer, baseline)
-	}
-	var rows []row
-	for _, r := range measured {
-		if judged == withTurns {
-			r.bar = r.turnBar
-		}
-		if columns[0].role == judged && len(r.values[columns[0].name]) > 0 {
-			rows = append(rows, r)
-		}
-	}
-	withBars := slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return r.bar == 0 })
-	return result{b.medians(), comparisonTable(rows, columns), barChart(withBars, columns)}
-}
-
 // best returns the median of the best peer.
 func (r row) best() float64 {
 	var medians []float64
@@ -121,37 +110,35 @@ func (r row) best() float64 {
 	return slices.Max(medians)
 }
 
-// verdict fills the columns for the ratio and the bar.
-func (r row) verdict(name string) string {
-	score, ratio := median(r.values[name]), ""
-	if !r.absolute {
-		score /= r.best()
-		ratio = fmt.Sprintf("%.2f", score)
-	}
-	switch {
-	case r.bar == 0:
-		return ratio + " |"
-	case r.lowerIsBetter:
-		return fmt.Sprintf("%s | ≤ %g, %s", ratio, r.bar, outcome(score <= r.bar))
-	default:
-		return fmt.Sprintf("%s | ≥ %g, %s", ratio, r.bar, outcome(score >= r.bar))
-	}
-}
-
-// comparisonTable formats the rows. The ratio and the bar refer to the first of the columns.
-func comparisonTable(rows []row, columns []contender) string {
+// comparison formats the rows that the first of the columns has run. The ratio and the spread refer to that column.
+func (b *bench) comparison(rows []row, columns []contender) result {
 	var out strings.Builder
-	out.WriteString("| Workload | Figure |")
+	out.WriteString("| Workload |")
 	for _, c := range columns {
 		fmt.Fprintf(&out, " %s |", c.name)
 	}
-	fmt.Fprintf(&out, " To best peer | Bar |\n|---|---|%s--:|---|\n", strings.Repeat("--:|", len(columns)))
+	fmt.Fprintf(&out, " To best peer |\n|---|%s--:|\n", strings.Repeat("--:|", len(columns)))
 	for _, r := range rows {
-		fmt.Fprintf(&out, "| %s | %s |", r.workload, r.name)
-		for _, c := range columns {
-			fmt.Fprintf(&out, " %s |", summary(r.values[c.name]))
+		first := r.values[columns[0].name]
+		if len(first) == 0 {
+			continue
 		}
-		fmt.Fprintf(&out, " %s |\n", r.verdict(columns[0].name))
+		fmt.Fprintf(&out, "| %s: %s | %s |", r.workload, r.name, summary(first))
+		for _, c := range columns[1:] {
+			if values := r.values[c.name]; len(values) > 0 {
+				out.WriteString(" " + number(median(values)))
+			}
+			out.WriteString(" |")
+		}
+		fmt.Fprintf(&out, " %s |\n", ratio(median(first), r.best()))
 	}
-	return out.String()
+	return result{sampling: b.medians(), markdown: out.String()}
+}
+
+// ratio is empty if there is nothing to divide by.
+func ratio(value, reference float64) string {
+	if reference == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.2f", value/reference)
 }

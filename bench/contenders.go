@@ -30,7 +30,7 @@ type role int
 
 const (
 	ours      role = iota
-	withTurns      // interlock with turns, which is judged apart from its defaults
+	withTurns      // interlock with turns, which has a table of its own
 	peer
 	baseline // a baseline that is not a lock library: it cannot wait
 )

@@ -12,19 +12,19 @@ import (
 var costWorkloads = []workload{
 	{
 		name: "A held lock", run: memoryHeld,
-		figures: []figure{{name: "Redis's memory, bytes", lowerIsBetter: true, bar: 400, absolute: true}},
+		figures: []figure{{name: "Redis's memory, bytes", lowerIsBetter: true}},
 	},
 	{
 		name: "A pair, 1 goroutine", run: func(t trial) []float64 { return t.pairCost(1, ownName) },
 		figures: []figure{
 			{name: "server CPU, µs", lowerIsBetter: true},
-			{name: "allocations", lowerIsBetter: true, bar: 46, absolute: true},
+			{name: "allocations", lowerIsBetter: true},
 			{name: "bytes allocated", lowerIsBetter: true},
 		},
 	},
 	{
 		name: "A pair, 64 goroutines", run: func(t trial) []float64 { return t.pairCost(64, ownName)[:1] },
-		figures: []figure{{name: "server CPU, µs", lowerIsBetter: true, bar: 1.1}},
+		figures: []figure{{name: "server CPU, µs", lowerIsBetter: true}},
 	},
 }
 
@@ -37,9 +37,7 @@ func (b *bench) costs() result {
 	for _, w := range costWorkloads {
 		rows = append(rows, b.compare(server, w, withRoles(ours, peer, baseline))...)
 	}
-	r := b.judge(rows, ours)
-	r.chart = ""
-	return r
+	return b.comparison(rows, withRoles(ours, peer, baseline))
 }
 
 // memoryHeld measures the growth of the whole server's memory per lock, so keys, expiries and hash

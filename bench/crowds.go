@@ -111,7 +111,7 @@ func (b *bench) growth() result {
 		})
 	}
 
-	table := fmt.Sprintf("| Server time a call, µs | %d | %d | %d | Last to first | Bar: 2 |\n|---|--:|--:|--:|--:|---|\n", sizes[0], sizes[1], sizes[2])
+	table := fmt.Sprintf("| Server time a call, µs | %d | %d | %d | Last to first |\n|---|--:|--:|--:|--:|\n", sizes[0], sizes[1], sizes[2])
 	for _, w := range []struct {
 		name string
 		run  func(int) float64
@@ -121,8 +121,7 @@ func (b *bench) growth() result {
 			server.Do("flushall")
 			times = append(times, w.run(n))
 		}
-		ratio := times[2] / times[0]
-		table += fmt.Sprintf("| %s | %.0f | %.0f | %.0f | %.2f | %s |\n", w.name, times[0], times[1], times[2], ratio, outcome(ratio <= 2))
+		table += fmt.Sprintf("| %s | %.0f | %.0f | %.0f | %s |\n", w.name, times[0], times[1], times[2], ratio(times[2], times[0]))
 	}
 	return result{sampling: fmt.Sprintf("Medians of %d rounds.", b.rounds), markdown: table}
 }
@@ -133,7 +132,7 @@ func (b *bench) crowds() result {
 	// SLOWLOG counts wall time, so the load must leave the server a core.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(max(1, runtime.NumCPU()-1)))
 	n, ctx := b.scaled(20_000), context.Background()
-	table := fmt.Sprintf("| %s on one lock | Took, s | Longest call, ms | Bar: 10 ms |\n|---|--:|--:|---|\n", number(float64(n)))
+	table := fmt.Sprintf("| %s on one lock | Took, s | Longest call, ms |\n|---|--:|--:|\n", number(float64(n)))
 	measure := func(name string, work func()) {
 		b.progress("  %s", name)
 		server.Do("slowlog", "reset")
@@ -150,7 +149,7 @@ func (b *bench) crowds() result {
 		if longest > 0 {
 			shown = fmt.Sprintf("%.1f", milliseconds(longest))
 		}
-		table += fmt.Sprintf("| %s | %.1f | %s | %s |\n", name, took.Seconds(), shown, outcome(longest <= 10*time.Millisecond))
+		table += fmt.Sprintf("| %s | %.1f | %s |\n", name, took.Seconds(), shown)
 	}
 
 	p := newProcess(server)

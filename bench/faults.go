@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 )
@@ -40,18 +41,28 @@ func (b *bench) faults() result {
 	}
 	kinds.Wait()
 
-	table := "| Fault | Library | Overlaps | Jobs that survived | New locks paused, s: median (longest) |\n|---|---|--:|--:|--:|\n"
-	for k, kind := range faultKinds {
-		for i, library := range jobLibraries {
-			table += fmt.Sprintf("| %s | %s | %s |\n", kind.name, library.name, faultCells(outcomes[k][i]))
-		}
+	table := "| Fault |"
+	for _, library := range jobLibraries {
+		table += " " + library.name + " |"
 	}
-	return result{sampling: fmt.Sprintf("One run, with %d faults of each kind.", count), markdown: table}
+	table += " Pause, s |\n|---|" + strings.Repeat("--:|", len(jobLibraries)+1) + "\n"
+	for k, kind := range faultKinds {
+		table += "| " + kind.name + " |"
+		var pause string
+		for i, library := range jobLibraries {
+			table += " " + overlapsAndSurvivors(outcomes[k][i]) + " |"
+			if library.role == ours {
+				pause = pauses(outcomes[k][i])
+			}
+		}
+		table += " " + pause + " |\n"
+	}
+	const legend = "Each cell has the overlaps, and in brackets the jobs that survived. The pause is interlock's: the median, and in brackets the longest."
+	return result{sampling: fmt.Sprintf("One run, with %d faults of each kind. %s", count, legend), markdown: table}
 }
 
-func faultCells(outcomes []aftermath) string {
+func overlapsAndSurvivors(outcomes []aftermath) string {
 	var overlaps, survivors int
-	var pauses []float64
 	for _, a := range outcomes {
 		if a.overlapped {
 			overlaps++
@@ -59,9 +70,16 @@ func faultCells(outcomes []aftermath) string {
 		if a.stopped == nil {
 			survivors++
 		}
-		pauses = append(pauses, a.pause.Seconds())
 	}
-	return fmt.Sprintf("%d | %d | %.1f (%.1f)", overlaps, survivors, median(pauses), slices.Max(pauses))
+	return fmt.Sprintf("%d (%d)", overlaps, survivors)
+}
+
+func pauses(outcomes []aftermath) string {
+	var seconds []float64
+	for _, a := range outcomes {
+		seconds = append(seconds, a.pause.Seconds())
+	}
+	return fmt.Sprintf("%.1f (%.1f)", median(seconds), slices.Max(seconds))
 }
 
 // repeatFault returns the outcomes of count faults for each of jobLibraries. Each fault takes a place in running.

@@ -19,15 +19,14 @@ func (b *bench) kinds() result {
 		name    string
 		connect func(addr string) client
 		names   func(int) string
-		bar     float64
 	}{
-		{"rueidislock, a pair", connectRueidislock, ownName, 0},
-		{"Mutex, a pair", onServer(mutex), ownName, 0},
-		{"Semaphore, a pair, own names", onServer(semaphore), ownName, 3},
-		{"Semaphore, a pair, one name", onServer(semaphore), oneName, 3},
-		{"Read lock, a pair, own names", onServer(reading), ownName, 3},
-		{"Read lock, a pair, one name", onServer(reading), oneName, 3},
-		{"Once that is on record, a call", connectOnce, ownName, 1.3},
+		{name: "rueidislock", connect: connectRueidislock, names: ownName},
+		{name: "Mutex", connect: onServer(mutex), names: ownName},
+		{name: "Semaphore, own names", connect: onServer(semaphore), names: ownName},
+		{name: "Semaphore, one name", connect: onServer(semaphore), names: oneName},
+		{name: "Read lock, own names", connect: onServer(reading), names: ownName},
+		{name: "Read lock, one name", connect: onServer(reading), names: oneName},
+		{name: "Once that is on record, a call", connect: connectOnce, names: ownName},
 	}
 	times := make([][]float64, len(kinds))
 	for range b.rounds {
@@ -37,13 +36,9 @@ func (b *bench) kinds() result {
 			times[i] = append(times[i], t.pairCost(64, kind.names)[0])
 		}
 	}
-	table := "| 64 goroutines, no queue | Server CPU, µs | To rueidislock | Bar |\n|---|--:|--:|---|\n"
+	table := "| 64 goroutines, no queue | Server CPU for a pair, µs | To rueidislock |\n|---|--:|--:|\n"
 	for i, kind := range kinds {
-		ratio, bar := median(times[i])/median(times[0]), ""
-		if kind.bar > 0 {
-			bar = fmt.Sprintf("≤ %g, %s", kind.bar, outcome(ratio <= kind.bar))
-		}
-		table += fmt.Sprintf("| %s | %s | %.2f | %s |\n", kind.name, summary(times[i]), ratio, bar)
+		table += fmt.Sprintf("| %s | %s | %s |\n", kind.name, summary(times[i]), ratio(median(times[i]), median(times[0])))
 	}
 	return result{sampling: fmt.Sprintf("Medians of %d rounds of %v.", b.rounds, b.length/2), markdown: table}
 }

@@ -12,9 +12,8 @@ import (
 	"github.com/interlock/interlock/internal/testing/redistest"
 )
 
-var waitAxis = axis{label: "99th-percentile wait, ms", ticks: []float64{1, 10, 100, 1000}, log: true}
-
-// offer puts an open-loop load on a new client, with a name of its own for each call.
+// offer puts an open-loop load on a new client, with a name of its own for each call. Each call starts when it is due,
+// whether or not earlier ones have returned. A failure counts as a wait of the whole deadline, so refusing calls cannot improve a figure.
 func offer(c contender, addr string, ready func(), steps ...loadtest.Step) loadtest.Calls {
 	clients, _ := trial{connect: func() client { return c.connect(addr) }}.clients(1)
 	defer func() { _ = clients[0].close() }() // An overloaded client may not finish its releases.
@@ -81,11 +80,8 @@ func (b *bench) load() result {
 	for _, rate := range offered {
 		steps = append(steps, loadtest.Step{Rate: int(rate), Length: length})
 	}
-	x := axis{label: "offered, calls/s", ticks: offered, log: true}
-	y := axis{label: "locks granted/s", ticks: []float64{10, 100, 1000, 10_000, 30_000}, log: true}
 
 	table := curvesHeader(field, "Round trip, ms", "Offered, calls/s")
-	var rates, waits []plot
 	for _, roundTrip := range []time.Duration{0, 20 * time.Millisecond, 100 * time.Millisecond} {
 		var measured curves
 		for _, c := range field {
@@ -97,11 +93,8 @@ func (b *bench) load() result {
 		for i, rate := range offered {
 			table += fmt.Sprintf("| %d | %s |%s", roundTrip.Milliseconds(), number(rate), measured.cells(i))
 		}
-		title := fmt.Sprintf("Round trip of %d ms", roundTrip.Milliseconds())
-		rates = append(rates, plot{title: title, x: x, y: y, xs: offered, lines: measured.rates})
-		waits = append(waits, plot{title: title, x: x, y: waitAxis, xs: offered, lines: measured.waits})
 	}
-	return result{curvesSampling, table, lineChart(field, rates, waits)}
+	return result{sampling: curvesSampling, markdown: table}
 }
 
 // stall freezes the server once under a light load. The load is so light that the contenders can run
@@ -133,18 +126,8 @@ func (b *bench) stall() result {
 		failures += fmt.Sprintf(" %d of %s |", len(c.Failed()), number(float64(len(c))))
 	}
 	table := curvesHeader(field, "Second")
-	var middles []float64
 	for i := range seconds {
 		table += fmt.Sprintf("| %d to %d |%s", i, i+1, measured.cells(i))
-		middles = append(middles, float64(i)+0.5)
 	}
-	rates := plot{
-		title: "Redis is frozen in the shaded time", xs: middles, lines: measured.rates,
-		x:      axis{label: "seconds", ticks: []float64{0, 2, 4, 6, 8, seconds}},
-		y:      axis{label: "locks granted/s", ticks: []float64{0, rate / 2, rate, 3 * rate / 2, 2 * rate}},
-		shaded: [2]float64{float64(from) / float64(second), float64(to) / float64(second)},
-	}
-	waits := rates
-	waits.title, waits.y, waits.lines = "A failure counts as the deadline", waitAxis, measured.waits
-	return result{curvesSampling, table + failures + "\n", lineChart(field, []plot{rates, waits})}
+	return result{sampling: curvesSampling, markdown: table + failures + "\n"}
 }

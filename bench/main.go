@@ -27,27 +27,27 @@ import (
 type table struct {
 	name string
 	run  func(*bench) result
-	// onPage is false for a table that only checks the implementation. It is printed, and is not in the manual.
+	// onPage is false for a table that is only printed, and is not in the manual.
 	onPage bool
 }
 
 var tables = []table{
-	{"peers", (*bench).peers, true},
-	{"turns", (*bench).turns, true},
-	{"costs", (*bench).costs, true},
-	{"kinds", (*bench).kinds, true},
-	{"cluster", (*bench).cluster, true},
-	{"growth", (*bench).growth, false},
-	{"crowds", (*bench).crowds, false},
-	{"callers", (*bench).callers, false},
-	{"leases", (*bench).leases, true},
-	{"partitions", (*bench).partitions, true},
-	{"load", (*bench).load, true},
-	{"stall", (*bench).stall, true},
-	{"overload", (*bench).overload, true},
-	{"hang", (*bench).hang, false},
-	{"pause", (*bench).pause, true},
-	{"faults", (*bench).faults, true},
+	{name: "peers", run: (*bench).peers, onPage: true},
+	{name: "turns", run: (*bench).turns},
+	{name: "costs", run: (*bench).costs, onPage: true},
+	{name: "kinds", run: (*bench).kinds, onPage: true},
+	{name: "cluster", run: (*bench).cluster, onPage: true},
+	{name: "growth", run: (*bench).growth},
+	{name: "crowds", run: (*bench).crowds},
+	{name: "callers", run: (*bench).callers},
+	{name: "leases", run: (*bench).leases},
+	{name: "partitions", run: (*bench).partitions, onPage: true},
+	{name: "load", run: (*bench).load},
+	{name: "stall", run: (*bench).stall},
+	{name: "overload", run: (*bench).overload},
+	{name: "hang", run: (*bench).hang},
+	{name: "pause", run: (*bench).pause, onPage: true},
+	{name: "faults", run: (*bench).faults, onPage: true},
 }
 
 // A result is a table in Markdown, with a sentence on how it was sampled and perhaps a chart in SVG.

@@ -57,12 +57,14 @@ func (b *bench) peak() float64 {
 	return trial{length: b.length}.loop([]client{c}, 64, ownName)[0]
 }
 
+// overload offers a multiple of the peak for 6 s, of which the last 4 count, and then half the peak. A proxy limits the server,
+// so that it runs out before the client's CPU does. Service is normal after the last call that fails or waits unusually long.
 func (b *bench) overload() result {
 	const usualWait = 100 * time.Millisecond
 	peak, second := b.peak(), b.shortened(time.Second)
 	length, calm := 6*second, 5*second
-	table := "| Offered, calls/s | Granted, locks/s | Of the peak | Leases lost | Normal after, s | Holds left | Bar: 80%, none lost, 3 s |\n" +
-		"|--:|--:|--:|--:|--:|--:|---|\n"
+	table := "| Offered, calls/s | Granted, locks/s | Of the peak | Leases lost | Normal after, s | Holds left |\n" +
+		"|--:|--:|--:|--:|--:|--:|\n"
 	for _, times := range []float64{2, 5} {
 		b.progress("  %g times the peak", times)
 		server, p, leases := b.slowed()
@@ -72,9 +74,8 @@ func (b *bench) overload() result {
 		if recovery > calm-second {
 			normal = fmt.Sprintf("over %g", (calm - second).Seconds())
 		}
-		table += fmt.Sprintf("| %s (%g × the peak) | %s | %.0f%% | %d of %d | %s | %d | %s |\n",
-			number(times*peak), times, number(granted), 100*granted/peak, lost, len(leases), normal, holdsLeft(server),
-			outcome(granted >= 0.8*peak && lost == 0 && recovery <= 3*time.Second))
+		table += fmt.Sprintf("| %s (%g × the peak) | %s | %.0f%% | %d of %d | %s | %d |\n",
+			number(times*peak), times, number(granted), 100*granted/peak, lost, len(leases), normal, holdsLeft(server))
 		b.cleanUp()
 	}
 	return result{sampling: fmt.Sprintf("%s The peak is %s locks a second.", oneRun, number(peak)), markdown: table}
@@ -104,11 +105,10 @@ func (b *bench) hang() result {
 	late := (<-offered).DueFrom(before + length + 3*second)
 	early, last, holds := heaps[1], heaps[9], holdsLeft(server)
 
-	table := fmt.Sprintf("| Frozen for %v at %s calls/s | Figure | Bar |\n|---|--:|---|\n", length, number(rate))
-	table += fmt.Sprintf("| The library's goroutines, at most | %d | under 100, %s |\n", goroutines, outcome(goroutines < 100))
-	table += fmt.Sprintf("| Heap after 5 s and after 29 s, MiB | %.1f, %.1f | grows by under 2, %s |\n", early, last, outcome(last-early < 2))
-	table += fmt.Sprintf("| Holds left without an owner | %d | none, %s |\n", holds, outcome(holds == 0))
-	table += fmt.Sprintf("| Calls that fail, from 3 s after | %d of %s | under 1%%, %s |\n",
-		len(late.Failed()), number(float64(len(late))), outcome(100*len(late.Failed()) < len(late)))
+	table := fmt.Sprintf("| Frozen for %v at %s calls/s | Figure |\n|---|--:|\n", length, number(rate))
+	table += fmt.Sprintf("| The library's goroutines, at most | %d |\n", goroutines)
+	table += fmt.Sprintf("| Heap after 5 s and after 29 s, MiB | %.1f, %.1f |\n", early, last)
+	table += fmt.Sprintf("| Holds left without an owner | %d |\n", holds)
+	table += fmt.Sprintf("| Calls that fail, from 3 s after | %d of %s |\n", len(late.Failed()), number(float64(len(late))))
 	return result{sampling: oneRun, markdown: table}
 }

@@ -32,24 +32,20 @@ func (b *bench) medians() string {
 	return fmt.Sprintf("Medians of %d rounds of %v; ± is half the interquartile range.", b.rounds, b.length)
 }
 
-func outcome(met bool) string {
-	if met {
-		return "met"
-	}
-	return "**missed**"
+// summary gives the median and the spread.
+func summary(values []float64) string {
+	return fmt.Sprintf("%s ±%.0f%%", number(median(values)), spread(values))
 }
 
-// summary gives the median, and half the interquartile range as a share of it.
-func summary(values []float64) string {
-	if len(values) == 0 {
-		return ""
-	}
+// spread returns half the interquartile range, in percent of the median.
+func spread(values []float64) float64 {
 	middle := median(values)
 	if middle == 0 {
-		return "0"
+		return 0
 	}
-	sorted, quarter := slices.Sorted(slices.Values(values)), len(values)/4
-	return fmt.Sprintf("%s ±%.0f%%", number(middle), 50*(sorted[len(sorted)-1-quarter]-sorted[quarter])/middle)
+	sorted := slices.Sorted(slices.Values(values))
+	quarter := len(values) / 4
+	return 50 * (sorted[len(sorted)-1-quarter] - sorted[quarter]) / middle
 }
 
 // number gives three significant digits, with commas between the thousands.

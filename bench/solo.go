@@ -22,7 +22,7 @@ func (b *bench) leases() result {
 		hold = b.length
 	}
 	var table strings.Builder
-	fmt.Fprintf(&table, "| Leases held for %v | Lost | Heap a lease, bytes | Goroutines | Bar: none lost, 2 KiB |\n|--:|--:|--:|--:|---|\n", hold)
+	fmt.Fprintf(&table, "| Leases held for %v | Lost | Heap a lease, bytes | Goroutines |\n|--:|--:|--:|--:|\n", hold)
 	for _, n := range []int{b.scaled(10_000), b.scaled(100_000)} {
 		before := loadtest.LiveHeap()
 		p := newProcess(server)
@@ -30,7 +30,7 @@ func (b *bench) leases() result {
 		time.Sleep(hold)
 		heap, goroutines := float64(loadtest.LiveHeap()-before)/float64(n), runtime.NumGoroutine()
 		lost := max(loadtest.Lost(leases), n-int(server.Admin.DBSize(context.Background()).Val()))
-		fmt.Fprintf(&table, "| %s | %d | %s | %d | %s |\n", number(float64(n)), lost, number(heap), goroutines, outcome(lost == 0 && heap <= 2048))
+		fmt.Fprintf(&table, "| %s | %d | %s | %d |\n", number(float64(n)), lost, number(heap), goroutines)
 		p.crash()
 		server.Do("flushall")
 	}

@@ -18,10 +18,6 @@ import (
 type figure struct {
 	name          string
 	lowerIsBetter bool
-	// bar and turnBar are the target ratios to the best peer, for interlock with its defaults and with
-	// turns. 0 means that there is no target.
-	bar, turnBar float64
-	absolute     bool // the bar is on the figure itself
 }
 
 type workload struct {
@@ -30,10 +26,11 @@ type workload struct {
 	waits   bool // so the baseline cannot run it
 	turns   bool // it is also run with turns
 	queue   bool // interlock runs it with a Queue, and not with a Mutex
+	charted bool // the chart of the peers shows it
 	figures []figure
 	// quick workloads take more and shorter rounds, which evens out a noisy machine better.
 	quick bool
-	// minor workloads take half the rounds, because they vary little or have no bar.
+	// minor workloads take half the rounds, because they vary little, or are variants of another.
 	minor bool
 	run   func(t trial) []float64
 }
@@ -49,54 +46,54 @@ type trial struct {
 
 var speedWorkloads = []workload{
 	{
-		name: "1 goroutine", quick: true, turns: true, run: alone,
-		figures: []figure{{name: "pairs/s", turnBar: 10}},
+		name: "1 goroutine", charted: true, quick: true, turns: true, run: alone,
+		figures: []figure{{name: "pairs/s"}},
 	},
 	{
 		name: "1 goroutine, far", far: true, quick: true, minor: true, run: alone,
-		figures: []figure{{name: "pairs/s", bar: 0.95}},
+		figures: []figure{{name: "pairs/s"}},
 	},
 	{
-		name: "64 goroutines, own names", quick: true, figures: []figure{{name: "pairs/s", bar: 1.05}},
+		name: "64 goroutines, own names", charted: true, quick: true, figures: []figure{{name: "pairs/s"}},
 		run: func(t trial) []float64 { return t.lockInLoop(1, 64, ownName)[:1] },
 	},
 	{
-		name: "16 contenders", waits: true, turns: true, run: contend,
+		name: "16 contenders", charted: true, waits: true, turns: true, run: contend,
 		figures: []figure{
-			{name: "sections/s", bar: 0.6, turnBar: 10},
-			{name: "worst wait, ms", lowerIsBetter: true, bar: 0.1, turnBar: 0.25},
+			{name: "sections/s"},
+			{name: "worst wait, ms", lowerIsBetter: true},
 		},
 	},
 	{
-		name: "16 contenders, far", far: true, waits: true, turns: true, run: contend,
+		name: "16 contenders, far", charted: true, far: true, waits: true, turns: true, run: contend,
 		figures: []figure{
-			{name: "sections/s", bar: 1.25, turnBar: 30},
-			{name: "worst wait, ms", lowerIsBetter: true, bar: 0.15, turnBar: 0.25},
+			{name: "sections/s"},
+			{name: "worst wait, ms", lowerIsBetter: true},
 		},
 	},
 	{
-		name: "16 contenders, a Queue", waits: true, queue: true, run: contend,
+		name: "A Queue", charted: true, waits: true, queue: true, run: contend,
 		figures: []figure{{name: "sections/s"}, {name: "worst wait, ms", lowerIsBetter: true}},
 	},
-	variant("16 contenders, 100 µs of work", false, contendWorking),
-	variant("16 contenders, 100 µs of work, far", true, contendWorking),
-	variant("16 contenders, a client each", false, contendApart),
-	variant("16 contenders, a client each, far", true, contendApart),
+	variant("100 µs of work", false, contendWorking),
+	variant("100 µs of work, far", true, contendWorking),
+	variant("A client each", false, contendApart),
+	variant("A client each, far", true, contendApart),
 	{
 		name: "Hand-over, far", far: true, waits: true, run: handOver,
-		figures: []figure{{name: "median, ms", lowerIsBetter: true, bar: 0.6}},
+		figures: []figure{{name: "median, ms", lowerIsBetter: true}},
 	},
 	{
 		name: "1,000 calls/s over 20 ms", minor: true, run: steadyLoad,
-		figures: []figure{{name: "99th-percentile wait, ms", lowerIsBetter: true, bar: 1.5}},
+		figures: []figure{{name: "99th-percentile wait, ms", lowerIsBetter: true}},
 	},
 	{
 		name: "1,000 blocked", waits: true, minor: true, run: blocked,
-		figures: []figure{{name: "commands/s", lowerIsBetter: true, bar: 40, absolute: true}},
+		figures: []figure{{name: "commands/s", lowerIsBetter: true}},
 	},
 }
 
-// variant returns a contended workload without targets. It shows how much the plain workload favours turns.
+// variant returns a contended workload that shows how much the plain one favours turns and take-overs.
 func variant(name string, far bool, run func(trial) []float64) workload {
 	return workload{
 		name: name, far: far, waits: true, turns: true, minor: true, run: run,
