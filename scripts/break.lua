@@ -41,9 +41,9 @@ if found and (again or not is_broken(entry)) then
   end
   ends = min(ends, entry.deadline)
 
-  -- The holder, or a late attempt of it, must not reclaim the hold.
-  if in_grace or has_note(entry, RECLAIMED_NOTE) then
-    add_tombstone(lock, token)
+  -- A holder that misses the message must not reclaim the hold after a restart.
+  if entry.state == HOLDING then
+    add_tombstone(lock, grant_name(entry))
   end
   remove_with_record(lock, entry)
   if ends > now then

@@ -22,7 +22,7 @@
 
 local key = KEYS[1]
 local token = ARGV[2]
-local wanted = new_entry(token, ARGV[3] .. RECLAIMED_NOTE)
+local wanted = new_entry(token, ARGV[3])
 local not_after = tonumber(ARGV[4])
 wanted.state = HOLDING
 wanted.stamp = tonumber(ARGV[5])
@@ -47,7 +47,7 @@ if now >= not_after then
   return reply(lock, 'late')
 end
 advance(lock)
-if not in_grace or is_late(lock, token, not_after) then
+if not in_grace or is_late(lock, token, not_after) or is_late(lock, grant_name(wanted), not_after) then
   return finish(lock, 'gone')
 end
 

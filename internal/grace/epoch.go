@@ -77,6 +77,7 @@ func (e *Epoch) IsDecided(now time.Time) bool {
 	case findOpenMarker, setOpenMarker:
 		return false
 	}
+	// Without a period yet, the epoch has no marker "open" and its signs are being looked at. So it is in its grace period.
 	return e.period == 0 || now.Before(e.Due())
 }
 
@@ -136,7 +137,7 @@ func (e *Epoch) operations(now time.Time) (ops []wire.Op) {
 		ops = append(ops,
 			&wire.Survey{Channel: e.config.Channel},
 			wire.FindMarker(e.metMarker(e.config.Period)),
-			wire.FindMarker(e.metMarker(ShortPeriod)),
+			wire.FindMarker(e.metMarker(min(ShortPeriod, e.config.Period))),
 		)
 	case findFirstMarker:
 		// "met" was found, so "first met" had been stored by then, with a time no later than this one.
@@ -205,14 +206,15 @@ func found(r wire.Result) bool { return r.Status == wire.Done }
 func (e *Epoch) onSigns(results []wire.Result, asked, now time.Time) {
 	survey := results[0]
 	metInFull := found(results[1])
-	met := found(results[2])
+	metInShort := found(results[2])
 	e.clock = survey.Now
 	e.clockAsked = asked
 	e.clockRead = now
 
 	// A holder has come back, or another client has seen a sign.
 	e.wasUsed = e.wasUsed || survey.Subscribers > 0 || metInFull
-	period := ShortPeriod
+	period := min(ShortPeriod, e.config.Period)
+	met := metInShort
 	if e.wasUsed || e.config.Explicit {
 		period = e.config.Period
 		met = metInFull

@@ -223,7 +223,7 @@ func TestEpochRepeatsAStepThatHasFailed(t *testing.T) {
 	expect(t, "the step succeeds", p.step(), false)
 	expect(t, "open without its marker", p.epoch.IsOpen(), false)
 	s.failure = wire.Result{}
-	expect(t, "the wait", p.finish(), 0)
+	expect(t, "the wait", p.finish(), ShortPeriod)
 }
 
 func TestEpochOpensOnAServerThatRefusesMarkers(t *testing.T) {

@@ -125,8 +125,13 @@ func (t *Tracker) add(report wire.Report, now time.Time) *Epoch {
 	switch {
 	case report.ID == wire.HiddenEpoch:
 		e.step = open
-	case t.needsNoPeriod(history):
+	case history.Promoted: // Nothing shows when that was.
+	case t.knowsProcess(history.RunID):
 		e.step = setOpenMarker
+	case history.Uptime > longUptime+t.config.Period:
+		// How it started no longer matters. But it may be a standby that an address now leads to, so holders get time to give a sign.
+		e.wasUsed = false
+		e.config.Explicit = false
 	}
 	t.epochs = slices.DeleteFunc(t.epochs, func(old *Epoch) bool { return now.Sub(old.lastMet) > epochLifetime })
 	t.epochs = append(t.epochs, e)
@@ -136,12 +141,8 @@ func (t *Tracker) add(report wire.Report, now time.Time) *Epoch {
 // longUptime is far more than it takes to load the data and to become reachable, both of which count as uptime.
 const longUptime = 5 * time.Minute
 
-// needsNoPeriod reports whether no holder can be missing from a server.
-func (t *Tracker) needsNoPeriod(history wire.History) bool {
-	if history.Promoted { // Nothing shows when that was.
-		return false
-	}
-	// A server also changes its replication id, and so its epoch, when its first replica joins.
-	isSameProcess := func(e *Epoch) bool { return e.IsOpen() && e.runID != "" && e.runID == history.RunID }
-	return history.Uptime > longUptime+t.config.Period || slices.ContainsFunc(t.epochs, isSameProcess)
+// knowsProcess reports whether an open epoch ran in that process. A server changes its
+// replication id, and so its epoch, without any loss when its first replica joins.
+func (t *Tracker) knowsProcess(runID string) bool {
+	return runID != "" && slices.ContainsFunc(t.epochs, func(e *Epoch) bool { return e.IsOpen() && e.runID == runID })
 }

@@ -34,13 +34,17 @@ func TestTrackerChoosesThePeriod(t *testing.T) {
 		explicit time.Duration
 		want     time.Duration
 	}{
-		"a new server":                    {want: ShortPeriod},
-		"a period that the user chose":    {explicit: time.Second, want: time.Second},
-		"one below the short period":      {explicit: 100 * ms, want: 100 * ms},
-		"a promotion":                     {history: wire.History{Promoted: true}, want: DefaultPeriod},
-		"loaded data":                     {history: wire.History{LoadedData: true}, want: DefaultPeriod},
-		"refused scripts":                 {history: wire.History{RefusedScripts: true}, want: DefaultPeriod},
-		"a long uptime":                   {history: wire.History{Uptime: long, LoadedData: true}},
+		"a new server":                      {want: ShortPeriod},
+		"a period that the user chose":      {explicit: time.Second, want: time.Second},
+		"one below the short period":        {explicit: 100 * ms, want: 100 * ms},
+		"a promotion":                       {history: wire.History{Promoted: true}, want: DefaultPeriod},
+		"loaded data":                       {history: wire.History{LoadedData: true}, want: DefaultPeriod},
+		"refused scripts":                   {history: wire.History{RefusedScripts: true}, want: DefaultPeriod},
+		"a long uptime":                     {history: wire.History{Uptime: long, LoadedData: true}, want: ShortPeriod},
+		"a long uptime and a chosen period": {history: wire.History{Uptime: long}, explicit: time.Second, want: ShortPeriod},
+		"a standby that a holder has reached": {
+			before: func(p *process) { p.server.subscribers = 1 }, history: wire.History{Uptime: long}, want: DefaultPeriod,
+		},
 		"one that loading may explain":    {history: wire.History{Uptime: long - time.Second, LoadedData: true}, want: DefaultPeriod},
 		"a promotion after a long uptime": {history: wire.History{Uptime: long, Promoted: true}, want: DefaultPeriod},
 		"a holder that has subscribed":    {before: func(p *process) { p.server.subscribers = 1 }, want: DefaultPeriod},

@@ -40,7 +40,7 @@ type epochGroup struct {
 type whereabouts struct {
 	// epoch is empty if the server does not show one.
 	epoch string
-	group *epochGroup // while the hold is valid
+	group *epochGroup // while the hold is valid, and while its work has time to stop
 	index int         // in group.holds
 }
 
@@ -59,6 +59,7 @@ func (h *hold) seenIn(epoch wire.Epoch) {
 			t.epochs[epoch.ID] = g
 			g.plan()
 		}
+		g.successor = "" // The reply may have been slow, so this hold has yet to be told.
 		h.seen.group = g
 		h.seen.index = len(g.holds)
 		g.holds = append(g.holds, h)
@@ -191,7 +192,11 @@ func (g *epochGroup) compare(found wire.Epoch) {
 
 // verify renews a hold at once, also with renewal off. It replaces a renewal that may be waiting to be retried.
 func (h *hold) verify() {
-	if !h.checkValid() || h.reclaim != nil {
+	if !h.checkValid() {
+		h.reclaimStopTime()
+		return
+	}
+	if h.reclaim != nil {
 		return
 	}
 	if background := h.renewal.background; background != nil {

@@ -21,17 +21,23 @@ func (h *hold) isInNewEpoch(r *wire.Result) bool {
 	return h.seen.epoch != "" && r.Epoch.ID != "" && r.Epoch.ID != h.seen.epoch
 }
 
+// needsReclaim reports whether a reply that has not found the hold must begin a reclaim.
+// A hold that has made guarded writes is lost instead, because those may have been lost with it.
+func (h *hold) needsReclaim(r *wire.Result) bool { return h.isInNewEpoch(r) && !h.grant.hasWritten }
+
 // delayForReclaim takes the final result of a request of a valid hold. missing means that it did not find the hold.
 // It reports whether the result says nothing because of a reclaim, and the request will be sent again.
 func (h *hold) delayForReclaim(req *Request, handler handler, r *wire.Result, missing bool) bool {
-	isOutdated := r.Sent.Before(h.reclaimedAt)
-	beginsReclaim := missing && h.isInNewEpoch(r) && !h.grant.hasWritten
-	if r.Err != nil || (h.reclaim == nil && !isOutdated && !beginsReclaim) {
+	switch {
+	case r.Err != nil:
 		return false
-	}
-	if h.reclaim == nil && !isOutdated {
+	case h.reclaim != nil: // One is under way.
+	case r.Sent.Before(h.reclaimedAt): // One has finished since the request was sent.
+	case missing && h.needsReclaim(r):
 		h.reclaim = &reclaim{}
 		h.sendReclaim()
+	default:
+		return false
 	}
 	req.handler = handler
 	h.sendAfterReclaim(req)
@@ -66,7 +72,8 @@ func (h *hold) reclaimOp() *wire.Reclaim {
 }
 
 func (h *hold) sendReclaim() {
-	// Until the reply shows that it was the only attempt, the release must leave a tombstone for this request.
+	// A release must leave a tombstone while an attempt of this request has had no answer.
+	// So mayExist is set now, and gets its earlier value back if the reply shows that there is no such attempt.
 	mayExist := h.entry.mayExist
 	h.entry.mayExist = true
 	h.sendReclaimStep(h.reclaimOp(), func(r *wire.Result) {
@@ -154,16 +161,22 @@ func (h *hold) loseMissing(r *wire.Result) {
 		h.lose(errNotInRedis)
 		return
 	}
-	// Its guarded writes may have been lost with it. But its work must still have its time to stop.
-	if h.spec.StopTime > 0 {
-		op := h.reclaimOp()
-		op.Deadline = 0
-		op.Least = h.spec.StopTime
-		op.Broken = true
-		h.entry.mayExist = true
-		h.table.send(wire.Call{Key: h.spec.Key, Op: op, Priority: wire.PriorityRenew}, nil, nil)
-	}
 	h.lose(errForgottenWithWrites)
+	h.reclaimStopTime()
+}
+
+// reclaimStopTime puts a lost hold back as a broken one, which keeps others out while its work stops.
+func (h *hold) reclaimStopTime() {
+	left := h.grant.stopEnds.Sub(h.now())
+	if h.state != lost || left <= 0 {
+		return
+	}
+	op := h.reclaimOp()
+	op.Deadline = 0
+	op.Least = left
+	op.Broken = true
+	h.entry.mayExist = true
+	h.table.send(wire.Call{Key: h.spec.Key, Op: op, Priority: wire.PriorityRenew}, nil, nil)
 }
 
 // releaseInNewEpoch ends a hold whose release has not shown that it was held all the time.

@@ -129,7 +129,7 @@ func (h *hold) wasLostBefore(r *wire.Result) bool {
 // mayHaveHadRival reports whether only a restart or a failover puts in doubt that the holder had the lock until it let go.
 func (h *hold) mayHaveHadRival(r *wire.Result) bool {
 	unproven := h.ending.expectsEntry && h.ending.wasReclaiming
-	return (unproven || h.wasLostBefore(r)) && h.isInNewEpoch(r) && !h.grant.hasWritten
+	return (unproven || h.wasLostBefore(r)) && h.needsReclaim(r)
 }
 
 // onEndingError handles an error of a release or a record, which is being retried.

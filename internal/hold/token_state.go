@@ -75,8 +75,10 @@ func (h *hold) setState(next State) {
 		h.stopHeartbeats()
 	}
 	if !next.isHeld() && next != recording {
-		h.leaveEpochGroup()
 		h.stopReclaiming()
+		if next != lost || h.spec.StopTime == 0 {
+			h.leaveEpochGroup()
+		}
 	}
 	if next == done {
 		delete(t.holds, h.token)

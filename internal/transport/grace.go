@@ -25,6 +25,8 @@ type epochWaiters struct {
 	timer                   *time.Timer
 }
 
+func (w *epochWaiters) isEmpty() bool { return w == nil || w.untilDecided.len+w.untilOpen.len == 0 }
+
 // waitForEpoch keeps a call until its next attempt can do something.
 func (c *Call) waitForEpoch(e *grace.Epoch, status wire.Status, now time.Time) {
 	t := c.transport
@@ -48,6 +50,9 @@ func (c *Call) waitForEpoch(e *grace.Epoch, status wire.Status, now time.Time) {
 // advanceEpoch does whatever can be done for an epoch now. It is called after each change.
 // An epoch for which no call waits has no timer. It goes on when a reply next shows it.
 func (t *Transport) advanceEpoch(e *grace.Epoch, now time.Time) {
+	if t.closed && t.epochWaiters[e].isEmpty() {
+		return
+	}
 	if calls := e.Next(now); len(calls) > 0 {
 		t.askForEpoch(e, calls, now)
 	}
@@ -64,7 +69,7 @@ func (t *Transport) advanceEpoch(e *grace.Epoch, now time.Time) {
 	if w.timer != nil {
 		w.timer.Stop()
 	}
-	if w.untilDecided.len+w.untilOpen.len == 0 {
+	if w.isEmpty() {
 		delete(t.epochWaiters, e)
 	} else if !e.IsAsking() {
 		w.timer = time.AfterFunc(e.Due().Sub(now), func() {

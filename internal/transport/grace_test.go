@@ -44,6 +44,8 @@ func withEpochs(t *testing.T, test func(*epochServer)) {
 	setup{kind: connectedClient, poolSize: oneBatch}.run(t, func(f *fixture) {
 		f.transport.Epochs = grace.NewTracker(grace.Config{Period: grace.DefaultPeriod, Channel: "holders"})
 		s := &epochServer{fixture: f, epoch: "a", history: longRunning, cache: map[string]string{}, status: "done"}
+		marker := wire.SetMarker(wire.OpenMarker(s.epoch)).Script()
+		s.cache[marker.SHA] = marker.Source
 		f.answerWith(s.answer)
 		test(s)
 	})
@@ -109,7 +111,12 @@ func (s *epochServer) runChecked(r request) string {
 	return fmt.Sprintf("@%s,%s %s - %d 0 0 0", s.epoch, report, cmp.Or(string(refusal), s.status), time.Now().UnixMicro())
 }
 
-func (s *epochServer) beginEpoch(history string) { s.locked(func() { s.history = history }) }
+func (s *epochServer) beginEpoch(history string) {
+	s.locked(func() {
+		s.history = history
+		clear(s.cache)
+	})
+}
 
 func acquireOf(key string) wire.Call {
 	return wire.Call{Key: key, Op: &wire.Acquire{Params: "x"}, Priority: wire.PriorityAcquire}

@@ -2,7 +2,6 @@ package transport
 
 import (
 	"context"
-	"slices"
 	"strings"
 	"time"
 
@@ -138,22 +137,29 @@ func (t *Transport) prove(keys []string) (epoch string, ok bool) {
 
 	pipe := t.rdb.Pipeline()
 	info := pipe.Info(ctx, "replication")
-	var tried [][]string
-	var cmds []*redis.Cmd
-	for _, some := range append(slices.Collect(slices.Chunk(keys, 1)), keys) { // Each key alone, and then all together.
-		tried = append(tried, some)
-		cmds = append(cmds, newSurvey("evalsha", survey.SHA, "", some...))
-		_ = pipe.Process(ctx, cmds[len(cmds)-1]) // This only queues the command.
+	cluster := pipe.Info(ctx, "cluster")
+	cmds := make([]*redis.Cmd, len(keys))
+	for i, key := range keys {
+		cmds[i] = newSurvey("evalsha", survey.SHA, "", key)
+		_ = pipe.Process(ctx, cmds[i]) // This only queues the command.
 	}
-	if _, err := pipe.Exec(ctx); err != nil {
+	if _, err := pipe.Exec(ctx); err != nil || !strings.Contains(info.Val(), "\nmaster_replid:"+epoch) {
+		return "", false
+	}
+	if strings.Contains(cluster.Val(), "cluster_enabled:1") { // Such a node refuses keys of several slots, even if it has them all.
 		return "", false
 	}
 	for i, cmd := range cmds {
-		if found, ok := readSurvey(cmd, tried[i]); !ok || found != epoch {
+		if found, ok := readSurvey(cmd, keys[i:i+1]); !ok || found != epoch {
 			return "", false
 		}
 	}
-	return epoch, strings.Contains(info.Val(), "\nmaster_replid:"+epoch)
+
+	// Only now is a script sent with several keys, because a proxy may log that as an error.
+	last := newSurvey("evalsha", survey.SHA, "", keys...)
+	_ = t.rdb.Process(ctx, last)
+	found, ok := readSurvey(last, keys)
+	return epoch, ok && found == epoch
 }
 
 // readSurvey returns the epoch in which a survey ran. ok is false if it failed, or got other keys than it was sent with.

@@ -20,7 +20,10 @@ func (l *lab) drawPlain(t *rapid.T, modes []wire.Mode) wire.Op {
 		return &wire.Release{Token: pick(t, "earlier", l.asked...).Token}
 	case kind == "repeat" && len(l.asked) > 0:
 		earlier := pick(t, "earlier", l.asked...)
-		return &wire.Acquire{Token: earlier.Token, Params: earlier.Params, TTL: earlier.TTL, Limit: 100}
+		// A tombstone that has expired may refuse a token until it is removed, and the model does not say which call does that.
+		if !l.lingering[earlier.Token] {
+			return &wire.Acquire{Token: earlier.Token, Params: earlier.Params, TTL: earlier.TTL, Limit: 100}
+		}
 	}
 	op := l.newRequest(t, pick(t, "mode", modes...))
 	op.Limit = pick(t, "limit", 100, 100, 2, 0)

@@ -54,6 +54,13 @@ func (r Params) Encode() string {
 	return string(text) + " " + r.Client + " " + r.Owner + " " + r.Metadata
 }
 
+// WithSize returns encoded params with the permits and capacity from the reply to a [Transfer].
+func WithSize(params, size string) string {
+	mode, rest, _ := strings.Cut(params, " ")
+	rest, _ = cutNumbers(rest, new(int64), new(int64))
+	return mode + " " + size + " " + rest
+}
+
 // A NoteName names something that the library itself keeps in an entry's metadata.
 // It is written after a bare "!", which the encoding of users' text never has.
 type NoteName string

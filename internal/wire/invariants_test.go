@@ -18,13 +18,14 @@ func (l *lab) alive(k *model.Lock, parties []model.Entry) []model.Entry {
 func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire.Reply) {
 	k := l.lock
 	holders := l.alive(k, k.Holders)
+	_, reclaims := op.(*wire.Reclaim)
 	var permits int64
 	for _, h := range holders {
 		permits += h.Permits
 		if h.Mode == wire.Exclusive && len(holders) > 1 {
 			t.Fatalf("conflicting holders: %+v", holders)
 		}
-		if h.Reclaimed || slices.ContainsFunc(before.Holders, func(old model.Entry) bool { return old.Stamp == h.Stamp }) {
+		if reclaims || slices.ContainsFunc(before.Holders, func(old model.Entry) bool { return old.Stamp == h.Stamp }) {
 			continue
 		}
 		if l.epoch.InGrace {

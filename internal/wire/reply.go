@@ -58,7 +58,7 @@ type Reply struct {
 	Subscribers int64
 	// Of a page: the capacity that is set, unless CapacityEnds is 0.
 	Capacity, CapacityEnds int64
-	// Text is a holder's owner, a result, the head of the queue after a heartbeat, a page, or what is wrong.
+	// Text is a holder's owner, a result, the head of the queue after a heartbeat, a page, the size of a hold after a transfer, or what is wrong.
 	Text string
 
 	More           bool // the script stopped at its limit on work, and an Advance must follow

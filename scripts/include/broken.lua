@@ -2,7 +2,11 @@
 --include notes
 
 local BROKEN_NOTE = '&!broken='
-local RECLAIMED_NOTE = '&!reclaimed='
+
+-- Names the tombstone of a broken grant. The token would not do: if no caller has had the grant yet, it asks for the lock again.
+local function grant_name(entry)
+  return format('!%016d', entry.stamp)
+end
 
 -- Returns the length of an exclusive entry's turn, or 0. Readers share a fence, so theirs does not matter.
 local function turn_length(entry)

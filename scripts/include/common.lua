@@ -57,6 +57,17 @@ local function has_room(lock, mode, permits, capacity)
   return mode ~= PERMITS or lock.permits + permits <= capacity
 end
 
+-- Reports whether a lock may have a hold that is not released. It looks at no more than 32.
+local function may_be_held(lock)
+  local latest = call('ZREVRANGEBYLEX', lock.key, '(d:', '[d', 'LIMIT', '0', '32')
+  for _, member in ipairs(latest) do
+    if sub(member, TOKEN_END + 2, TOKEN_END + 2) == HOLDING then
+      return true
+    end
+  end
+  return lock.holders > #latest
+end
+
 -- Makes the key last until the time deadline, and for as long as its holders and waiters can.
 local function set_expiry(lock, deadline)
   if lock.waiters > 0 then
@@ -68,9 +79,8 @@ local function set_expiry(lock, deadline)
     latest = latest or call('ZREVRANGEBYLEX', lock.key, '(d:', '[d', 'LIMIT', '0', '1')[1]
     local latest_deadline = latest and tonumber(sub(latest, 2, TIME_END))
     deadline = math.max(deadline, latest_deadline or error('interlock: damaged lock'))
-    -- A volatile-* policy evicts only keys with an expiry. A released hold must have one, since no later call may come.
-    local is_held = sub(latest, TOKEN_END + 2, TOKEN_END + 2) == HOLDING
-    if lock.keeps_key and is_held and type(redis.pcall('PERSIST', lock.key)) == 'number' then
+    -- A volatile-* policy evicts only keys with an expiry. If every hold is released, the key needs one, since no later call may come.
+    if lock.keeps_key and may_be_held(lock) and type(redis.pcall('PERSIST', lock.key)) == 'number' then
       return
     end
   end

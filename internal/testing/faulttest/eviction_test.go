@@ -96,6 +96,18 @@ func TestEvictionSparesARunningOnceButNotItsRecord(t *testing.T) {
 	})
 }
 
+func TestEvictionSparesAHolderBesideAMinimumHold(t *testing.T) {
+	eachVolatilePolicy(t, func(s *site) {
+		cache(s, "first", 0.8)
+		n := s.with(interlock.WithTTL(time.Minute)).client()
+		lease := s.Lock(n.Semaphore("pool", 2))
+		s.Unlock(s.Lock(n.Semaphore("pool", 2, interlock.WithMinHold(time.Hour))))
+		overfill(s)
+		emptyCache(s)
+		s.OK(lease.Extend(background, time.Minute))
+	})
+}
+
 func TestEvictionLeavesNoKeyOfADeadHolder(t *testing.T) {
 	eachVolatilePolicy(t, func(s *site) {
 		cache(s, "first", 0.8)

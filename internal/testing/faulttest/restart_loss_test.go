@@ -53,6 +53,34 @@ func TestRestartEndsALeaseThatHasWritten(t *testing.T) {
 	})
 }
 
+func TestRestartKeepsTheStopTimeOfALeaseThatTheOutageEnded(t *testing.T) {
+	t.Parallel()
+	s := serverSite(t).with(oneSecond)
+	lease := s.Lock(s.knownClient().Mutex("job", interlock.WithTTL(time.Second), interlock.WithStopTime(time.Hour)))
+	s.Server.Kill()
+	s.Lost(lease)
+	s.Server.Restart()
+	rival := s.client().Mutex("job")
+	s.Taken(rival)
+	s.Is(lease.Unlock(background), interlock.ErrLeaseLost)
+	s.Unlock(s.Lock(rival))
+}
+
+func TestRestartBringsBackNoLockWhoseHolderMissedTheBreak(t *testing.T) {
+	t.Parallel()
+	w := locktest.RealWorld(t, "--appendonly", "yes", "--appendfsync", "always")
+	holder := w.Ready(oneSecond, longTTL)
+	lease := w.Lock(holder.Mutex("job"))
+	holder.Proxy.Refuse(true)
+	operator := w.Node(oneSecond)
+	_, err := operator.BreakAll(background, "job")
+	w.OK(err)
+	w.Free(operator.Mutex("job"))
+	w.Server.Restart()
+	holder.Proxy.Refuse(false)
+	w.Is(lease.Extend(background, time.Hour), interlock.ErrLeaseLost)
+}
+
 func TestRestartBringsBackNoLockThatHasEnded(t *testing.T) {
 	t.Parallel()
 	for name, end := range map[string]func(*site, *interlock.Lease){

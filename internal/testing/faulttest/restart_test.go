@@ -120,6 +120,21 @@ func TestRestartDuringATurn(t *testing.T) {
 	c.finish()
 }
 
+func TestRestartKeepsThePermitsOfAResumedLease(t *testing.T) {
+	t.Parallel()
+	s := serverSite(t).with(oneSecond)
+	holder := s.knownClient()
+	detached, err := holder.Semaphore("pool", 3).Acquire(background, 3)
+	s.OK(err)
+	handle, err := detached.Detach(background)
+	s.OK(err)
+	lease, err := holder.Resume(background, handle)
+	s.OK(err)
+	s.Server.Restart()
+	s.Taken(s.client().Semaphore("pool", 3))
+	s.Unlock(lease)
+}
+
 func TestRestartTwiceInOneGracePeriod(t *testing.T) {
 	t.Parallel()
 	s := serverSite(t).with(oneSecond)

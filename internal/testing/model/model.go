@@ -53,8 +53,10 @@ type Entry struct {
 	Office                            string // its notes about an election
 	StopTime, Writes                  int64
 	Released, Done, Failed, Forgotten bool
-	Broken, Reclaimed                 bool
-	Detachment                        wire.Detachment
+	Broken                            bool
+	// Reclaimed is for the simulation's checks. Redis does not store it.
+	Reclaimed  bool
+	Detachment wire.Detachment
 }
 
 // A Message is published to a client. One without a token is an echo. One without a client is for the observers of an election.
@@ -78,7 +80,6 @@ func NewEntry(token, params string) Entry {
 	p.Detachment = wire.Detachment(noteValue(words[7], "detachment"))
 	has := func(note string) bool { return strings.Contains(words[7], "&!"+note) }
 	p.Broken = has("broken=")
-	p.Reclaimed = has("reclaimed=")
 	p.Done = has("done=")
 	p.Failed = has("failed=")
 	p.Forgotten = has("forgotten=")

@@ -262,6 +262,7 @@ func (k *Lock) transfer(op *wire.Transfer, notAfter int64) wire.Reply {
 		p.Detachment = givenBack
 	}
 	r := p.reply(wire.Held)
+	r.Text = fmt.Sprint(p.Permits, p.Capacity)
 	slices.SortFunc(k.Holders, ByStamp)
 	return r
 }
@@ -282,7 +283,7 @@ func (k *Lock) breakHold(op *wire.Break) wire.Reply {
 	if p.isBroken() && !op.Again {
 		return k.advanceAndReply(wire.Done)
 	}
-	k.addTombstone(op.Token, k.InGrace || p.Reclaimed)
+	k.addTombstone(grantName(p.Stamp), !p.Released)
 	k.dropRecord(p)
 	k.publish(*p, wire.Reply{Status: wire.Gone})
 	var ends int64

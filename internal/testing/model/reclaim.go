@@ -2,17 +2,21 @@ package model
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/interlock/interlock/internal/wire"
 )
+
+// grantName names the tombstone that a break leaves.
+func grantName(stamp int64) string { return fmt.Sprintf("!%016d", stamp) }
 
 func (k *Lock) reclaim(op *wire.Reclaim, notAfter int64) wire.Reply {
 	if k.now >= notAfter {
 		return wire.Reply{Status: wire.Late}
 	}
 	k.advance()
-	if !k.InGrace || k.late(op.Token, notAfter) {
+	if !k.InGrace || k.late(op.Token, notAfter) || k.late(grantName(op.Stamp), notAfter) {
 		return wire.Reply{Status: wire.Gone}
 	}
 
