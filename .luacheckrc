@@ -10,7 +10,7 @@ ignore = {
   '211/has_room', '211/set_expiry', '211/publish', '211/header_member', '211/session_member',
   '211/is_broken', '211/write_holders', '211/waiter_member', '211/grant_message',
   -- Nor all that its frame gives it.
-  '211/in_grace', '211/keeps_key', '212/in_grace', '212/keeps_key',
+  '211/in_grace', '211/keeps_key', '211/evicts', '212/in_grace', '212/keeps_key', '212/evicts',
   -- A script reads its arguments before it includes functions, which have the same names for the same things.
   '431', '432',
   -- A script ends with spaces: see Pad in scripts/scripts.go.

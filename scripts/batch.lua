@@ -2,14 +2,17 @@
 --
 --   KEYS        the key of each call, or one key for all. docs/design.md says when there may be several
 --   not_after   the time from which the acquires of this attempt do nothing
---   and for each call either   <form> <ttl> <limit> <echo> <key_length> acquire,   token,   params
---                         or   release,   token,   fence
+--
+-- Three arguments follow for each call. acquire.lua and release.lua explain them.
+--
+--   an acquire   "<form> <ttl> <limit> <echo> <key_length> acquire", token, params
+--   a release    "release", token, fence
 --
 -- It saves the cost of a script for each call. It also reads the clock once, and reads and writes
 -- a lock once for all of the holders that come and go. Any other call runs its own script.
 --
 -- Replies with a line for each call: its own reply, or "!" and its error.
--- A repeat is one of each call. Cost: that of the calls.
+-- To repeat it is to repeat each call. Cost: that of the calls.
 
 --include clock
 --include thin_acquire
@@ -55,13 +58,18 @@ end
 -- Runs call i by its own script.
 local function run_alone(i)
   local key = { keys[i] or keys[1] }
-  local words, token, last = args[3 * i], args[3 * i + 1], args[3 * i + 2]
+  local words, token, params_or_fence = args[3 * i], args[3 * i + 1], args[3 * i + 2]
   local ok, reply
   if words == 'release' then
-    ok, reply = pcall(run_release, key, { 'release', token, last })
+    ok, reply = pcall(run_release, key, { 'release', token, params_or_fence })
+  elseif evicts then -- The frame refuses only an acquire that comes alone.
+    ok = true
+    reply = 'evicts'
   else
-    local a = parsed[words] or parse(words)
-    ok, reply = pcall(run_acquire, key, { 'acquire', token, last, a.ttl, args[2], a.key_length, a.echo, a.form, a.limit })
+    local acquire = parsed[words] or parse(words)
+    ok, reply = pcall(run_acquire, key, {
+      'acquire', token, params_or_fence, acquire.ttl, args[2], acquire.key_length, acquire.echo, acquire.form, acquire.limit,
+    })
   end
   if not ok or type(reply) == 'table' then
     reply = error_line(reply)
@@ -74,6 +82,7 @@ local function run_alone(i)
   now_text = format(DIGITS, now)
 end
 
+-- Writes the changes of an open lock. If memory is full, nothing is written, and each of its calls runs again by its own script.
 local function close_lock(key)
   local lock = open_locks[key]
   open_locks[key] = nil
@@ -90,20 +99,20 @@ local function close_lock(key)
   end
 end
 
--- Tries the fast paths for call i. Returns its reply, or nil.
+-- Tries the fast paths for call i. Returns its reply, or nil if its own script must run.
 local function run_fast(i, key)
-  local words, token, last = args[3 * i], args[3 * i + 1], args[3 * i + 2]
-  local a = words ~= 'release' and (parsed[words] or parse(words))
+  local words, token, params_or_fence = args[3 * i], args[3 * i + 1], args[3 * i + 2]
+  local acquire = words ~= 'release' and (parsed[words] or parse(words))
   local lock = open_locks[key]
-  if a and now >= not_after then
+  if acquire and now >= not_after then
     return nil
   elseif not lock then
-    if a and a.form == 'thin' then
-      return thin_acquire(key, now, token, last, a.ttl, not_after) and now_text
+    if acquire and acquire.form == 'thin' then
+      return thin_acquire(key, now, token, params_or_fence, acquire.ttl, not_after) and now_text
     end
     local kind = call('TYPE', key).ok
     if kind == 'string' then
-      return not a and thin_release(key, now, token, last + 0)
+      return not acquire and thin_release(key, now, token, params_or_fence + 0)
     end
     lock = read_simple_lock(key, kind, now, now_text, keeps_key)
     if not lock or lock.waiters > 0 then
@@ -116,28 +125,31 @@ local function run_fast(i, key)
 
   -- The fast paths look for a token in Redis, which does not have the changes of this batch yet.
   local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
-  if lock.tokens[token_prefix] or (a and a.form == 'thin') then
+  if lock.tokens[token_prefix] or (acquire and acquire.form == 'thin') then
     return nil
   end
   local reply
-  if a then
-    reply = fast_acquire(lock, token, last, a.ttl)
+  if acquire then
+    reply = fast_acquire(lock, token, params_or_fence, acquire.ttl)
   else
-    reply = fast_release(lock, token, last + 0)
+    reply = fast_release(lock, token, params_or_fence + 0)
   end
   if reply then
     lock.tokens[token_prefix] = true
     lock.calls[#lock.calls + 1] = i
   end
-  return reply == lock.now and lock.now_text or reply
+  if reply == lock.now then -- This is the short reply of a grant, which is a number.
+    return lock.now_text
+  end
+  return reply
 end
 
--- A protected call costs time. So one covers all calls up to the next error, and the loop then goes on behind that.
+-- A pcall for each call would cost time. So one pcall runs the calls until one raises an error, and the next goes on after that call.
 local i = 1
 local function run_rest()
   while i <= count do
     local key = keys[i] or keys[1]
-    replies[i] = not in_grace and run_fast(i, key)
+    replies[i] = not in_grace and not evicts and run_fast(i, key)
     if not replies[i] then
       if open_locks[key] then
         close_lock(key)

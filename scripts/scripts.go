@@ -11,7 +11,7 @@
 // the key and the time as arguments, and includes whatever else it uses. Lua creates a function
 // each time that its definition runs, so a script includes a file only just before it needs it.
 //
-// Most scripts run inside one of the frames under frame/, which gives them the variables in_grace and keeps_key.
+// Most scripts run inside one of the frames under frame/, which gives them the variables in_grace, keeps_key and evicts.
 //
 // It is public only so that the Lua is easy to find in the repository. It is not
 // part of the API.

@@ -33,9 +33,6 @@ func (o *outcome) add(c *Call, r *wire.Result) {
 	}
 }
 
-// mayHaveMoved is false if the batch has only lacked a script, as each does once.
-func (o *outcome) mayHaveMoved() bool { return o.unreachable != nil || !isNoScript(o.failure) }
-
 // finish gives each call its result, and updates the lane. The batch's sender then looks at the backlog again.
 func (b *batch) finish(now time.Time) {
 	ln := b.lane
@@ -69,9 +66,7 @@ func (ln *lane) learn(b *batch, o outcome, now time.Time) {
 		ln.transport.Rediscover()
 		ln.server.Forget()
 		ln.server.unchecked.trust.Suspend(now)
-		if o.mayHaveMoved() {
-			ln.transport.proof.drop(now)
-		}
+		ln.transport.proof.drop(now) // After NOSCRIPT too. Without a grace period, that is the only sign of a new shard.
 	}
 	if o.unreachable == nil || o.replies > 0 {
 		ln.silentSince = time.Time{}

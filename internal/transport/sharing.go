@@ -20,9 +20,9 @@ type group struct {
 // sharing is a lane's plan for the batch that it is filling. It is kept so that its map is used again.
 type sharing struct {
 	// groups are by key. With the proof there is only one, for the empty key.
-	groups    map[string]group
-	allKeys   bool
-	forbidden bool
+	groups map[string]group
+	// allKeys means that the proof holds, and forbidden that each call gets a command of its own.
+	allKeys, forbidden bool
 }
 
 // plan counts the groups of the calls, and returns how many commands they need.
@@ -40,7 +40,7 @@ func (ln *lane) plan(calls []*Call, now time.Time) (commands int) {
 			continue
 		}
 		g := s.groups[key]
-		if g.size%wire.MaxBatchCalls == 0 {
+		if g.size%wire.MaxBatchCalls == 0 { // The group is new, or its last command is full.
 			commands++
 		}
 		g.size++
@@ -52,12 +52,18 @@ func (ln *lane) plan(calls []*Call, now time.Time) (commands int) {
 	return commands
 }
 
-// mayShare is false while the calls of the lane need answers of their own about the server's epoch.
+// mayShare reports whether any calls of the lane may share a command.
 func (ln *lane) mayShare(now time.Time) bool {
+	// waitInCluster repeats a command, and compares one status to learn whether the WAIT covers it. Each call would need its own.
+	if ln.transport.cluster != nil && ln.replicas.Count > 0 {
+		return false
+	}
+	// Until the epoch is known to be open, an acquire may have to wait for it, which its own script finds out.
 	trust := &ln.server.unchecked.trust
 	return ln.transport.Epochs == nil || trust.IsHidden(now) || trust.IsOpen()
 }
 
+// groupKey returns the key of a call's group. ok is false if the call needs a command of its own.
 func (ln *lane) groupKey(c *Call, now time.Time) (key string, ok bool) {
 	if ln.sharing.forbidden || c.goesAlone || !wire.CanBatch(c.Op, &ln.server.ServerInfo, now) {
 		return "", false
@@ -71,7 +77,6 @@ func (ln *lane) groupKey(c *Call, now time.Time) (key string, ok bool) {
 // addAll makes the next attempt of each call, as planned.
 func (b *batch) addAll(calls []*Call) {
 	ln := b.lane
-	// This comes first, because encoding one call can change whether the next one may share.
 	for _, c := range calls {
 		key, ok := ln.groupKey(c, b.started)
 		g := ln.sharing.groups[key]
@@ -86,6 +91,7 @@ func (b *batch) addAll(calls []*Call) {
 		b.add(c, g.cmd)
 	}
 	clear(ln.sharing.groups)
+	// Nothing is encoded before all calls have their commands, because encoding an acquire can change what groupKey says of the next.
 	for i := range b.commands {
 		b.commands[i].encode()
 	}

@@ -59,7 +59,7 @@ func (ln *lane) versionFor(op wire.Scripted, now time.Time) version {
 func (ln *lane) onChecked(cmd *command, report wire.Report, now time.Time) *grace.Epoch {
 	t := ln.transport
 	e := t.Epochs.Observe(report, cmd.version.rules, cmd.calls[0].Call, now)
-	t.proof.onEpoch(report.ID, now)
+	t.proof.onEpoch(report.ID, cmd.calls[0].Key, now)
 	ln.server.unchecked.trust.OnChecked(e, cmd.batch.sent())
 	if e != nil && !e.IsOpen() {
 		t.advanceEpoch(e, now)

@@ -8,7 +8,7 @@ import (
 	"github.com/interlock/interlock/scripts"
 )
 
-// MaxBatchCalls keeps the script of a batch short, since it blocks the server. So many take it under a millisecond.
+// MaxBatchCalls keeps the script of a batch under a millisecond, since it blocks the server.
 const MaxBatchCalls = 128
 
 // CanBatch reports whether an operation is plain enough for a [Batch], and likely to take a fast path there.
@@ -16,7 +16,8 @@ func CanBatch(op Op, server *ServerInfo, now time.Time) bool {
 	switch op := op.(type) {
 	case *Acquire:
 		hasOwnRank := op.Ticket != 0 || op.HeadStart != 0 || op.Since != 0
-		return !hasOwnRank && !op.Once && !op.AsSet && !(op.mayBeThin() && server.wantsProbe(now))
+		isProbe := op.mayBeThin() && server.wantsProbe(now)
+		return !hasOwnRank && !isProbe && !op.Once && !op.AsSet
 	case *Release:
 		return !op.Tombstone && op.NotBefore == 0 && !op.Contended
 	}
@@ -36,11 +37,11 @@ func (*Batch) Script() *scripts.Script { return scripts.Batch }
 func (b *Batch) Reset(notAfter int64) {
 	b.args = b.args[:0]
 	b.space = b.space[:0]
-	b.end(strconv.AppendInt(b.space, notAfter, 10))
+	b.addArg(strconv.AppendInt(b.space, notAfter, 10))
 }
 
-// end makes an argument of what has been appended to b.space. If that has moved, the earlier arguments keep the old memory.
-func (b *Batch) end(space []byte) *Arg {
+// addArg takes b.space with one more argument appended. If append has moved it, the earlier arguments keep the old memory.
+func (b *Batch) addArg(space []byte) *Arg {
 	b.args = append(b.args, Arg{data: space[len(b.space):]})
 	b.space = space
 	return &b.args[len(b.args)-1]
@@ -58,14 +59,14 @@ func (b *Batch) Add(op Op, at Attempt) {
 		for _, n := range [...]int64{op.TTL.Milliseconds(), int64(op.Limit), echo, int64(len(at.Key))} {
 			words = strconv.AppendInt(append(words, ' '), n, 10)
 		}
-		b.end(append(words, " acquire"...))
-		b.end(append(b.space, op.Token...))
+		b.addArg(append(words, " acquire"...))
+		b.addArg(append(b.space, op.Token...))
 		params := op.Params + at.shardNote()
-		b.end(append(b.space, params...)).hidden = privateLength(params)
+		b.addArg(append(b.space, params...)).hidden = privateLength(params)
 	case *Release:
-		b.end(append(b.space, "release"...))
-		b.end(append(b.space, op.Token...))
-		b.end(strconv.AppendInt(b.space, op.Fence, 10))
+		b.addArg(append(b.space, "release"...))
+		b.addArg(append(b.space, op.Token...))
+		b.addArg(strconv.AppendInt(b.space, op.Fence, 10))
 	}
 }
 

@@ -17,7 +17,7 @@
 
 local rules = table.remove(ARGV)
 
-local function run(in_grace, keeps_key)
+local function run(in_grace, keeps_key, evicts)
   GO.Script()
 end
 
@@ -98,7 +98,7 @@ if string.find(flags, 'e') and ARGV[1] == 'acquire' then
 elseif not is_known and string.sub(rules, 1, 1) == '!' then
   reply = 'unknown'
 else
-  reply = run(string.find(flags, 'g') ~= nil, string.find(flags, 'k') ~= nil)
+  reply = run(string.find(flags, 'g') ~= nil, string.find(flags, 'k') ~= nil, string.find(flags, 'e') ~= nil)
 end
 if type(reply) == 'table' then
   return reply -- It is an error.

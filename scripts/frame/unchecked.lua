@@ -7,6 +7,7 @@ if not ARGV[1] then
 end
 
 local in_grace = false
+local evicts = false
 local keeps_key = GO.KeepsKey
 
 GO.Script()
