@@ -14,6 +14,9 @@ import (
 // If it has [WithStopTime], the next one enters when it has unlocked or that time is over. A second Break ends
 // that wait. Without a stop time the queue is served at once: for a moment two holders may be working,
 // and only their fences tell them apart. Another library's lock is never broken.
+//
+// The stop time counts from the break. A holder that is cut off or suspended does not hear of it, and may
+// work beside the next one until its lease ends. Let such a lease run out instead.
 func (c *Client) Break(ctx context.Context, name string, fence int64) (bool, error) {
 	if err := checkCount("fence", fence, 1, math.MaxInt64); err != nil {
 		return false, named(name, err)

@@ -42,7 +42,7 @@ type Finding struct {
 // Check itself does not wait for a grace period, and finds the same during one.
 //
 // It leaves no key and changes no setting, and the client's observers see nothing of it.
-// On a healthy server nearby it takes under a second.
+// On a healthy server nearby it takes under a second. It gives up after a minute, which round trips of 2 s use up.
 func (c *Client) Check(ctx context.Context) ([]Finding, error) {
 	var findings []Finding
 	err := c.interruptible(ctx, func(ctx context.Context) (err error) {

@@ -55,6 +55,10 @@ type Client struct {
 
 // New returns a Client that uses rdb: a single server, Sentinel or Cluster, bare or
 // embedded in a wrapper. It does no I/O, and a bad argument causes [ErrInvalid] on first use.
+//
+// Commands go through the wrapper and the hooks of rdb, as far as go-redis allows. A pipeline skips the wrapper's
+// Process, and on a Cluster SCAN, WAIT and sharded subscriptions go straight to a node. A full-duplex AutoPipeline
+// cannot follow a failover, so the client behind it is used. Inside a wrapper it is ErrInvalid.
 func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 	s, invalid := newClientSettings(opts)
 	target, err := transport.Open(rdb)

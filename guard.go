@@ -107,6 +107,10 @@ func parseCommand(args []any) (guardedCommand, error) {
 //
 // These are ErrInvalid too: a script that begins with #!, a [Majority], an All on several
 // clients, a reader in a turn, and a lease whose Upgrade or Downgrade Redis has not yet confirmed.
+//
+// Finish your writes before an Upgrade or a Downgrade: one that arrives after the change is refused, and ends the lease.
+// A reader or a holder of permits may write too, but the other holders may then write at the same time.
+// While a Cluster moves the slot, the call may fail with TRYAGAIN. Nothing has run then.
 func (l *Lease) Eval(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
 	value, err := l.runScript(ctx, script, keys, args)
 	return setOutcome(redis.NewCmd(ctx, "eval", script), value, err)

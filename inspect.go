@@ -178,6 +178,9 @@ func statusOf(e wire.Entry) Status {
 // Redis glob pattern; the empty pattern matches all. It scans every primary, and
 // skips keys that are not this library's locks. An error ends the sequence.
 // If it cannot be sure to reach every primary, that is an error.
+//
+// Its memory does not grow with the number of locks: to drop the names that SCAN repeats, it remembers only the latest 16,000.
+// Behind a proxy it sees only what that proxy's SCAN shows.
 func (c *Client) List(ctx context.Context, pattern string) iter.Seq2[State, error] {
 	return c.list(ctx, pattern, scan.InUse)
 }

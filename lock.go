@@ -46,7 +46,7 @@ type Locker interface {
 type Mutex struct{ lock }
 
 // Mutex returns the mutex of that name. One name is one lock, whatever the kind:
-// a Mutex excludes every other hold on its name.
+// a Mutex excludes every other hold on its name. A name has 1 to 1,024 bytes of any value.
 func (c *Client) Mutex(name string, opts ...Option) *Mutex {
 	m := &Mutex{}
 	m.init(c, name, ModeExclusive, opts)

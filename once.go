@@ -30,6 +30,9 @@ type Once struct {
 // Once returns the Once of that name, whose record stays for keep: 10 ms to 30 days.
 // Options apply as to a [Queue], except that a minimum hold is ignored and a nested call never shares.
 // [WithRunTimeout] and [WithRetryAfter] are for a Once only.
+//
+// On Redis 7.0, a record with a result of 32 bytes adds about 1,580 bytes to used_memory, or 460 with
+// zset-max-listpack-value 512. So keep many or large values in a real cache, and use a Once only to fill it.
 func (c *Client) Once(name string, keep time.Duration, opts ...Option) *Once {
 	o := &Once{keep: keep}
 	k := &o.lock

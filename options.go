@@ -125,6 +125,7 @@ func WithStopTime(d time.Duration) Option {
 // WithMinHold keeps the lock taken until d after its grant, although an earlier
 // Unlock or Close returns at once. It neither retries a failed run nor survives a crash:
 // for a job that must complete, use a [Once]. d may not exceed 30 days or the maximum hold.
+// If a second start would be worse than a lost run, make the TTL as long as d.
 func WithMinHold(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.minHold = d })
 }
@@ -138,6 +139,9 @@ func WithMinHold(d time.Duration) Option {
 // locks of [All], [Majority], [Any] and [Partitions], or with a minimum hold, a maximum hold or renewal off. So it can
 // be a client's default. On a Mutex, Extend, Detach and guarded writes ([Lease.Do]) end the turn.
 // The readers of a turn cannot be upgraded or detached, and cannot make guarded writes: give such locks WithTurn(0).
+//
+// Turns help only with work that is shorter than a round trip. Each call has its own lease, and a Mutex's fences still rise.
+// But if Redis loses its data during a turn, they may pass the next holder's. So use no turns where fences must survive that.
 func WithTurn(d time.Duration) Option {
 	return lockOption(func(s *settings) { s.turn = d })
 }
@@ -205,6 +209,9 @@ func WithMetadata(metadata map[string]string) Option {
 // writer would otherwise deadlock it; a write inside a read is [ErrDeadlock];
 // permits are never shared; and a nested request that does not share never queues,
 // but is granted at once or fails with ErrDeadlock.
+//
+// context.WithoutCancel keeps a context's lease. So a goroutine that is started with it counts as nested until that
+// lease ends, and timing decides whether it gets ErrDeadlock. Give it a context without the lease, or use ReentryWait.
 type Reentry int
 
 // The strategies for [WithReentry].

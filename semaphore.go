@@ -57,6 +57,7 @@ func (s *Semaphore) weighted(n int64) *lock {
 // 1,000,000,000. Raising it admits waiters at once. Lowering it takes nothing from
 // holders, and 0 pauses. A request for more than a positive capacity runs alone.
 //
+// A name has one queue, so the waiters of a paused semaphore also hold up a Mutex or a reader that queues behind them.
 // After an error the setting may have been made or not.
 func (c *Client) SetCapacity(ctx context.Context, name string, capacity int64, d time.Duration) error {
 	invalid := cmp.Or(checkCount("capacity", capacity, 0, maxCapacity), checkDuration("duration", d, minLease, maxLease))

@@ -21,9 +21,7 @@ import (
 	"context"
 	"errors"
 	"log"
-	"log/slog"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -38,11 +36,13 @@ var (
 	locks  *interlock.Client
 	t      *testing.T
 	work   func(context.Context) error
-	charge func(context.Context, int64) error
 
-	sendInvoice func(context.Context, int) error
+	key, from, to, id string
+	amount int64
 
-	_, _, _, _, _, _ = errors.Is, log.Print, slog.Log, time.Now, synctest.Test, interlocktest.New
+	sendInvoice   func(context.Context, int) error
+	consume       func(context.Context, int) error
+	pay           func(context.Context, string) ([]byte, error)
 )
 `
 
@@ -50,7 +50,7 @@ func manual(w *locktest.World) map[string]string {
 	files, err := filepath.Glob("../docs/*.md")
 	w.OK(err)
 	pages := map[string]string{}
-	for _, file := range append(files, "../README.md", "../CONTRIBUTING.md") {
+	for _, file := range append(files, "../README.md", "../CONTRIBUTING.md", "../CHANGELOG.md", "../interlockgocron/README.md") {
 		text, err := os.ReadFile(file)
 		w.OK(err)
 		pages[file] = string(text)

@@ -130,7 +130,7 @@ func TestALeaderThatIsStoppedDuringAJob(t *testing.T) {
 }
 
 func TestTheManualShowsTheseWirings(t *testing.T) {
-	page, err := os.ReadFile("../docs/schedulers.md")
+	page, err := os.ReadFile("README.md")
 	ok(t, err)
 	source, err := os.ReadFile("example_test.go")
 	ok(t, err)

@@ -12,6 +12,9 @@
 //	interlock.failures       failed acquisitions, by error.type
 //	interlock.losses         lost leases
 //
+// Spans also have interlock.name, interlock.fence, interlock.outcome and error.type. The outcome is the kind of
+// the event that ended the wait or the hold. Under Majority, failures and losses count single servers.
+//
 // All have the attribute interlock.mode. A TryLock that finds the lock busy counts as a
 // failure, but its span is not marked as an error. A caller of a Once that gets the
 // recorded result has a wait with the outcome "skipped", and no hold. A run that fails has a

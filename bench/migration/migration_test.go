@@ -1,4 +1,4 @@
-// Package migration_test checks what docs/migrating.md says of running beside the real libraries.
+// Package migration_test checks what docs/deployment.md says of running beside the real libraries.
 package migration_test
 
 import (

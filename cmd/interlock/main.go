@@ -1,5 +1,3 @@
-// Command interlock is flock for a fleet: it runs a command under a distributed
-// lock, and shows and controls locks. See interlock --help.
 package main
 
 import (

@@ -110,9 +110,9 @@ func TestScriptWithoutAnInterpreterLine(t *testing.T) {
 	s.matches(s.start("run", "job", "--", script, "a b").exits(3).out.String(), "^got a b\n$")
 }
 
-// manualLine returns what a pattern captures from the page on scheduled jobs, with this test's paths and server.
-func manualLine(w *locktest.World, s shell, pattern string) string {
-	page, err := os.ReadFile("../../docs/schedulers.md")
+// manualLine returns what a pattern captures from a page of the manual, with this test's paths and server.
+func manualLine(w *locktest.World, s shell, file, pattern string) string {
+	page, err := os.ReadFile("../../docs/" + file)
 	w.OK(err)
 	return strings.NewReplacer("/usr/local/bin/interlock", binary, "/usr/local/bin/", "echo ", "redis://redis.internal", s.address).
 		Replace(strings.Join(regexp.MustCompile(pattern).FindStringSubmatch(string(page))[1:], " "))
@@ -125,9 +125,9 @@ func TestTheManualsCrontabAndUnit(t *testing.T) {
 		w.Assert(err == nil, "%s: %v\n%s", line, err, out)
 		return string(out)
 	}
-	line := manualLine(w, s, "crontab\n(?:\\S+ ){5}(.*)")
+	line := manualLine(w, s, "guide.md", "crontab\n(?:\\S+ ){5}(.*)")
 	w.Assert(strings.Count(line, "%") == strings.Count(line, `\%`), "cron would end the command at a bare %%")
 	line = strings.ReplaceAll(line, `\%`, "%")
 	s.matches(run(line+"; "+line), `^report\n(interlock: skipped: "report:\d{4}-\d\d-\d\d" has already run|report)\n$`) // Midnight may come in between.
-	s.matches(run(manualLine(w, s, `\nEnvironment=(.*)\nExecStart=(.*)`)), "^importer\n$")
+	s.matches(run(manualLine(w, s, "operating.md", `\nEnvironment=(.*)\nExecStart=(.*)`)), "^importer\n$")
 }
