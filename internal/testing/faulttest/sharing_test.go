@@ -100,6 +100,16 @@ func (n *busyNode) hold(lock func(i int) interlock.Locker, during func()) {
 	n.w.Together(busyLocks, func(i int) error { return leases[i].Unlock(background) })
 }
 
+// tryAll calls TryLock many times at once, and returns the errors.
+func (n *busyNode) tryAll(lock interlock.Locker) []error {
+	errs := make([]error, busyLocks)
+	n.w.Together(busyLocks, func(i int) error {
+		errs[i] = errorOf(lock.TryLock(background))
+		return nil
+	})
+	return errs
+}
+
 func (n *busyNode) mutex(i int) interlock.Locker { return n.Mutex(busyName(i)) }
 
 // workUntil keeps the node busy until one of its counters has risen.
@@ -239,18 +249,13 @@ func TestSharedAcquiresAreRefusedByAServerThatEvicts(t *testing.T) {
 	w.Free(n.Mutex("evicted"))
 	proxy.Shards[1].Do("config", "set", "maxmemory", "1gb")
 	proxy.Shards[1].Do("config", "set", "maxmemory-policy", "allkeys-lru")
-	try := func() error { return errorOf(n.Semaphore("evicted", 1e6).TryLock(background)) }
-	w.Until("the client has seen the policy", func() bool { return try() != nil })
+	pool := n.Semaphore("evicted", 1e6)
+	w.Until("the client has seen the policy", func() bool { return errorOf(pool.TryLock(background)) != nil })
 
 	before := n.oneKey.Load()
 	w.Until("acquires have shared a script", func() bool {
 		w.Free(n.Mutex("job")) // The latest reply is now from the shard that does not evict.
-		errs := make([]error, busyLocks)
-		w.Together(busyLocks, func(i int) error {
-			errs[i] = try()
-			return nil
-		})
-		for _, err := range errs {
+		for _, err := range n.tryAll(pool) {
 			w.Invalid(err, "allkeys")
 		}
 		return n.oneKey.Load() > before
@@ -293,6 +298,27 @@ func TestOneCallsErrorFailsNoOther(t *testing.T) {
 					spoil(w.Server)
 				}
 				return shared.Load()
+			})
+		})
+	}
+}
+
+func TestSharedAcquiresThatCannotBeWrittenAreNotGranted(t *testing.T) {
+	t.Parallel()
+	for refusal, spoil := range map[string]func(w *locktest.World){
+		"OOM":      func(w *locktest.World) { w.Server.Do("config", "set", "maxmemory", 1) },
+		"READONLY": func(w *locktest.World) { w.Server.Do("replicaof", "127.0.0.1", redistest.Start(w).Port) },
+	} {
+		t.Run(refusal, func(t *testing.T) {
+			t.Parallel()
+			w := locktest.RealWorld(t)
+			n := newBusyNode(w, clientAt(w.Server.Addr), interlock.WithGracePeriod(0)) // So only the write can fail.
+			spoil(w)
+			w.Until("acquires have shared a script", func() bool {
+				for _, err := range n.tryAll(n.Semaphore("pool", busyLocks)) {
+					w.ErrorContains(err, refusal)
+				}
+				return n.oneKey.Load() > 0
 			})
 		})
 	}
