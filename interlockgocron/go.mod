@@ -5,7 +5,7 @@ go 1.25.0
 require (
 	github.com/go-co-op/gocron/v2 v2.23.2
 	github.com/redis/go-redis/v9 v9.22.0
-	github.com/interlock/interlock v0.0.0-20261229115633-1c829645df18
+	github.com/interlock/interlock v0.0.0-20261231101940-f44632b2bfcb
 )
 
 require (

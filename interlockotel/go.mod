@@ -4,7 +4,7 @@ go 1.25.0
 
 require (
 	github.com/redis/go-redis/v9 v9.22.0
-	github.com/interlock/interlock v0.0.0-20261229115633-1c829645df18
+	github.com/interlock/interlock v0.0.0-20261231101940-f44632b2bfcb
 	go.opentelemetry.io/otel v1.44.0
 	go.opentelemetry.io/otel/metric v1.44.0
 	go.opentelemetry.io/otel/sdk v1.44.0
