@@ -13,6 +13,8 @@ import (
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/testing/locktest"
 	"github.com/interlock/interlock/internal/testing/redistest"
+	"github.com/interlock/interlock/internal/wire"
+	"github.com/interlock/interlock/scripts"
 )
 
 // These tests are about the calls that share a script, and the proof that lets calls on several keys do so.
@@ -171,7 +173,23 @@ func TestBusyClientBehindAShardingProxy(t *testing.T) {
 	t.Parallel()
 	for name, opts := range map[string][]interlock.ClientOption{"default": nil, "no grace period": {interlock.WithGracePeriod(0)}} {
 		t.Run(name, func(t *testing.T) {
-			w, proxy := behindShardingProxy(t, redistest.ShardByHash)
+			// Only the epochs of the keys show that there are shards. Both have the scripts,
+			// as after another client's work, and the first random key is on the one that answers INFO.
+			var firstRandom atomic.Pointer[string]
+			w, proxy := behindShardingProxy(t, func(key string) int {
+				if len(key) == len("interlock:"+wire.NewToken()) {
+					firstRandom.CompareAndSwap(nil, &key)
+					if key == *firstRandom.Load() {
+						return 0
+					}
+				}
+				return redistest.ShardByHash(key)
+			})
+			for _, shard := range proxy.Shards {
+				for _, script := range []*scripts.Script{scripts.Survey.Checked, scripts.Acquire, scripts.Release} {
+					shard.Do("script", "load", script.Source)
+				}
+			}
 			n := newBusyNode(w, clientAt(proxy.Addr), opts...)
 			n.workUntilKeysAreTried()
 			n.excludes(w.NodeOn(clientAt(proxy.Addr), opts...))
