@@ -38,7 +38,8 @@ type sharedArgs struct {
 func (cmd *command) addCall(c *Call) {
 	if len(cmd.calls) == 1 {
 		cmd.shared = freeSharedArgs.Get().(*sharedArgs)
-		cmd.calls = append(cmd.shared.calls[:0], cmd.calls[0])
+		cmd.shared.calls = append(cmd.shared.calls[:0], cmd.calls[0])
+		cmd.calls = cmd.shared.calls
 	}
 	cmd.calls = append(cmd.calls, c)
 }

@@ -51,7 +51,8 @@ func (b *Batch) addArg(space []byte) *Arg {
 func (b *Batch) Add(op Op, at Attempt) {
 	switch op := op.(type) {
 	case *Acquire:
-		words := append(b.space, op.form(at)...)
+		words := b.space
+		words = append(words, op.form(at)...)
 		var echo int64
 		if op.Echo {
 			echo = 1
