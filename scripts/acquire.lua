@@ -66,12 +66,12 @@ if form == 'probe' then
     flags = '-s'
   end
 end
-if form == 'thin' then
+if form == 'thin' and now < not_after then
   --include thin_acquire
-  local answer, may_not_set = thin_acquire(key, now, token, params, ttl, not_after)
-  if answer and flags == NO_FLAGS then
-    return answer
-  elseif answer then
+  local granted, may_not_set = thin_acquire(key, token, thin_rest(now, ttl, params), ttl)
+  if granted and flags == NO_FLAGS then
+    return now
+  elseif granted then
     -- The short reply has no room for the flag of the probe.
     return format(REPLY_FORMAT, 'held', flags, now, now, now, now + ttl * 1000)
   elseif may_not_set then
@@ -93,18 +93,19 @@ local head_start = (ARGV[14] or 0) + 0
 if use_fast_paths and since == 0 and flags == NO_FLAGS and now < not_after then
   --include fast_acquire
   local simple = read_simple_lock(key, call('TYPE', key).ok, now, format(DIGITS, now), keeps_key)
-  local answer, waiting_client
+  local request = parse_request(now, ttl, params)
+  local answer, must_wait
   if simple then
-    answer, waiting_client = fast_acquire(simple, token, params, ttl)
+    answer, must_wait = fast_acquire(simple, token, request)
   end
   if answer and write_holders(simple) then
     return answer
   end
   -- Only the engine gives a waiter a rank of its own, and tests its channel.
   local joins_plainly = ticket == 0 and head_start == 0 and not echo and #key == key_length
-  if waiting_client and joins_plainly and simple.waiters < limit then
+  if must_wait and joins_plainly and simple.waiters < limit then
     --include fast_join
-    answer = join_queue(simple, token, params, waiting_client)
+    answer = join_queue(simple, token, params, request.client)
     if answer then
       return answer
     end

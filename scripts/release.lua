@@ -28,9 +28,9 @@ local is_plain = use_fast_paths and not wants_tombstone and not_before == 0
 local kind = is_plain and call('TYPE', key).ok
 if kind == 'string' then
   --include thin_release
-  local answer = thin_release(key, now, token, fence)
-  if answer then
-    return answer
+  if may_delete_thin_lock(redis.pcall('GET', key), token, format(DIGITS, fence), format(DIGITS, now)) then
+    call('DEL', key)
+    return 'done'
   end
 end
 

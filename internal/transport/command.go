@@ -65,8 +65,9 @@ func (cmd *command) encode() {
 		c.Op.Encode(&cmd.args, b.attemptOf(c))
 		args = cmd.args.List()
 	} else {
+		releases := cmd.putReleasesFirst()
 		values = cmd.appendHead(cmd.shared.values[:0], cmd.callsWithKeys())
-		cmd.shared.args.Reset(b.attemptOf(cmd.calls[0]).NotAfter())
+		cmd.shared.args.Reset(b.attemptOf(cmd.calls[0]).NotAfter(), releases)
 		for _, c := range cmd.calls {
 			cmd.shared.args.Add(c.Op, b.attemptOf(c))
 		}
@@ -82,6 +83,18 @@ func (cmd *command) encode() {
 		cmd.shared.values = values
 	}
 	cmd.StringCmd = *redis.NewStringCmd(context.Background(), values...)
+}
+
+// putReleasesFirst returns their number. The acquires keep their order.
+func (cmd *command) putReleasesFirst() (releases int) {
+	for i, c := range cmd.calls {
+		if _, ok := c.Op.(*wire.Release); ok {
+			copy(cmd.calls[releases+1:], cmd.calls[releases:i])
+			cmd.calls[releases] = c
+			releases++
+		}
+	}
+	return releases
 }
 
 // callsWithKeys returns only the first call if all have its key. Proxies, hooks and a Cluster then see a script with one key.

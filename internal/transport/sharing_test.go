@@ -26,9 +26,13 @@ func (r request) runs(script string) bool {
 // tokens returns those of the releases in a script.
 func (r request) tokens() (tokens []string) {
 	args := r.scriptArgs()
-	for i, arg := range args {
-		if arg == "release" {
-			tokens = append(tokens, args[i+1])
+	switch {
+	case r.runs("release"):
+		tokens = args[1:2]
+	case r.runs("batch"):
+		count, _ := strconv.Atoi(strings.TrimSuffix(args[2], " releases")) // The transport has written it.
+		for i := range count {
+			tokens = append(tokens, args[3+2*i])
 		}
 	}
 	return tokens

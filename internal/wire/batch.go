@@ -33,11 +33,16 @@ type Batch struct {
 // Script returns the script that runs a batch.
 func (*Batch) Script() *scripts.Script { return scripts.Batch }
 
-// Reset begins a batch whose acquires do nothing from the time notAfter.
-func (b *Batch) Reset(notAfter int64) {
+// Reset begins a batch whose acquires do nothing from the time notAfter. The first calls that are added must be its releases.
+func (b *Batch) Reset(notAfter int64, releases int) {
 	b.args = b.args[:0]
 	b.space = b.space[:0]
 	b.addArg(strconv.AppendInt(b.space, notAfter, 10))
+	words := strconv.AppendInt(b.space, int64(releases), 10)
+	if releases > 0 {
+		words = append(words, " releases"...) // For those who read MONITOR or SLOWLOG.
+	}
+	b.addArg(words)
 }
 
 // addArg takes b.space with one more argument appended. If append has moved it, the earlier arguments keep the old memory.
@@ -51,7 +56,9 @@ func (b *Batch) addArg(space []byte) *Arg {
 func (b *Batch) Add(op Op, at Attempt) {
 	switch op := op.(type) {
 	case *Acquire:
+		b.addArg(append(b.space, op.Token...))
 		words := b.space
+		words = append(words, "acquire "...)
 		words = append(words, op.form(at)...)
 		var echo int64
 		if op.Echo {
@@ -60,15 +67,21 @@ func (b *Batch) Add(op Op, at Attempt) {
 		for _, n := range [...]int64{op.TTL.Milliseconds(), int64(op.Limit), echo, int64(len(at.Key))} {
 			words = strconv.AppendInt(append(words, ' '), n, 10)
 		}
-		b.addArg(append(words, " acquire"...))
-		b.addArg(append(b.space, op.Token...))
 		params := op.Params + at.shardNote()
-		b.addArg(append(b.space, params...)).hidden = privateLength(params)
+		words = append(words, ' ')
+		b.addArg(append(words, params...)).hidden = privateLength(params)
 	case *Release:
-		b.addArg(append(b.space, "release"...))
 		b.addArg(append(b.space, op.Token...))
-		b.addArg(strconv.AppendInt(b.space, op.Fence, 10))
+		b.addArg(appendTime(b.space, op.Fence))
 	}
+}
+
+// appendTime appends a time with 16 digits, as the scripts compare it.
+func appendTime(text []byte, t int64) []byte {
+	for smallest := int64(1e15); smallest > max(t, 1); smallest /= 10 {
+		text = append(text, '0')
+	}
+	return strconv.AppendInt(text, t, 10)
 }
 
 // List returns the arguments that follow the script's name.

@@ -31,6 +31,23 @@ func (l *lab) drawPlain(t *rapid.T, modes []wire.Mode) wire.Op {
 	return op
 }
 
+// drawBatch returns the calls of a batch. A token has only one release in flight.
+func (l *lab) drawBatch(t *rapid.T, modes []wire.Mode) (releases, acquires []wire.Op) {
+	released := map[string]bool{}
+	for range rapid.IntRange(2, 6).Draw(t, "calls") {
+		switch op := l.drawPlain(t, modes).(type) {
+		case *wire.Acquire:
+			acquires = append(acquires, op)
+		case *wire.Release:
+			if !released[op.Token] {
+				releases = append(releases, op)
+			}
+			released[op.Token] = true
+		}
+	}
+	return releases, acquires
+}
+
 // stepBatch runs a batch. The result must be the model's for the same calls one after another.
 func (l *lab) stepBatch(t *rapid.T, modes []wire.Mode) {
 	l.pass(t, pick(t, "pause", 0, time.Microsecond, time.Millisecond, time.Millisecond))
@@ -39,12 +56,12 @@ func (l *lab) stepBatch(t *rapid.T, modes []wire.Mode) {
 	if rarely(t, "late") && rarely(t, "late, second draw") {
 		notAfter = l.now
 	}
+	releases, acquires := l.drawBatch(t, modes)
+	ops := append(releases, acquires...)
 	var batch wire.Batch
-	batch.Reset(notAfter)
-	var ops []wire.Op
-	for range rapid.IntRange(2, 6).Draw(t, "calls") {
-		ops = append(ops, l.drawPlain(t, modes))
-		batch.Add(ops[len(ops)-1], at)
+	batch.Reset(notAfter, len(releases))
+	for _, op := range ops {
+		batch.Add(op, at)
 	}
 	args := []any{batch.Script().Name}
 	for _, arg := range batch.List() {
@@ -57,7 +74,7 @@ func (l *lab) stepBatch(t *rapid.T, modes []wire.Mode) {
 	after.InGrace = l.epoch.InGrace
 	lingering := l.lingering
 	// The limit on steps is so high that no call stops at it. The other steps of the check test that.
-	replies := l.eval(t, batch.Script(), args, 10_000)
+	replies := l.eval(t, batch.Script(), pick(t, "keys", 1, len(ops)), args, 10_000)
 	l.load(t)
 	var published []model.Message
 	for i, op := range ops {

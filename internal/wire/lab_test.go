@@ -147,11 +147,11 @@ func (l *lab) encode(op wire.Op) request {
 	return r
 }
 
-// eval runs a script, and returns its reply as text.
-func (l *lab) eval(t *rapid.T, script *scripts.Script, args []any, steps int) string {
+// eval runs a script with the lock's key, given that many times, and returns its reply as text.
+func (l *lab) eval(t *rapid.T, script *scripts.Script, keys int, args []any, steps int) string {
 	all := slices.Concat(args, []any{l.now / 1e6, l.now % 1e6, steps, l.fast, l.epoch.InGrace, l.epoch.KeepsKeys})
 	isNew := l.rdb.Exists(background, labKey).Val() == 0
-	value, err := instrumented[script].Run(background, l.rdb, []string{labKey}, all...).Result()
+	value, err := instrumented[script].Run(background, l.rdb, slices.Repeat([]string{labKey}, keys), all...).Result()
 	if err != nil {
 		t.Fatalf("%q: %v", args, err)
 	}
@@ -165,7 +165,7 @@ func (l *lab) eval(t *rapid.T, script *scripts.Script, args []any, steps int) st
 }
 
 func (l *lab) run(t *rapid.T, req request, steps int) wire.Reply {
-	return l.parse(t, req.op, l.eval(t, req.op.Script(), req.args, steps))
+	return l.parse(t, req.op, l.eval(t, req.op.Script(), 1, req.args, steps))
 }
 
 func (l *lab) parse(t *rapid.T, op wire.Op, text string) wire.Reply {

@@ -28,6 +28,8 @@ local function read_simple_lock(key, kind, now, now_text, keeps_key)
     first_holder_member = false,
     third_member = false,
     tombstones_end = 0,
+    -- The members of all holders, by the prefix of their tokens, if a batch has read them.
+    by_prefix = false,
     -- What write_holders has still to write: the arguments of ZADD and of ZREM.
     added = false,
     removed = false,

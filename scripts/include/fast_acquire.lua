@@ -1,30 +1,46 @@
 --include fast
 
--- The fast path of an acquire on a simple lock. acquire.lua explains the arguments.
+-- Reports whether a lock has an entry whose token begins as this one does.
+local function has_token_prefix(lock, token)
+  local prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
+  if lock.by_prefix then
+    return lock.by_prefix[prefix]
+  end
+  return lock.header and call('ZLEXCOUNT', lock.key, '[t' .. prefix, '(t' .. prefix .. '~') > 0
+end
+
+-- Returns what the fast path needs of a request's params. The calls of a batch can share it.
+local function parse_request(now, ttl, params)
+  local mode, permits, capacity, _, _, client = match(params, PARAMS_PATTERN)
+  return {
+    params = params,
+    mode = mode,
+    permits = tonumber(permits),
+    capacity = tonumber(capacity),
+    client = client,
+    deadline = format(DIGITS, now + ttl * 1000),
+  }
+end
+
+-- The fast path of an acquire on a simple lock.
 --
 -- If the lock can be granted at once, it returns the reply, and the caller must then call write_holders.
--- If the request has to wait, it returns nil and the request's client. If the engine must decide, it returns nothing.
-local function fast_acquire(lock, token, params, ttl)
+-- If the request has to wait, it returns nil and true. If the engine must decide, it returns nothing.
+local function fast_acquire(lock, token, request)
   -- The engine handles a repeat, a second token of one Majority, and a token with a tombstone.
-  local key = lock.key
-  if lock.header then
-    local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
-    if call('ZLEXCOUNT', key, '[t' .. token_prefix, '(t' .. token_prefix .. '~') > 0 then
-      return nil
-    end
+  if has_token_prefix(lock, token) then
+    return nil
   end
-  if lock.tombstones_end > 0 and find_member(key, 'v' .. token) then
+  if lock.tombstones_end > 0 and find_member(lock.key, 'v' .. token) then
     return nil
   end
 
-  local mode, permits, capacity, _, _, client = match(params, PARAMS_PATTERN)
-  permits = tonumber(permits)
-  if lock.waiters > 0 or not has_room(lock, mode, permits, tonumber(capacity)) then
-    return nil, client
+  if lock.waiters > 0 or not has_room(lock, request.mode, request.permits, request.capacity) then
+    return nil, true
   end
 
   local now = lock.now
-  local deadline = format(DIGITS, now + ttl * 1000)
+  local deadline = request.deadline
   local reply = now
   local stamp = lock.now_text
   if lock.last < now then
@@ -35,10 +51,10 @@ local function fast_acquire(lock, token, params, ttl)
     stamp = format(DIGITS, lock.last)
     reply = 'held - ' .. lock.now_text .. ' ' .. stamp .. ' ' .. stamp .. ' ' .. deadline
   end
-  local member = holder_member(deadline, token, HOLDING, stamp, stamp, '0', params)
-  lock.exclusive = mode == EXCLUSIVE
+  local member = holder_member(deadline, token, HOLDING, stamp, stamp, '0', request.params)
+  lock.exclusive = request.mode == EXCLUSIVE
   lock.holders = lock.holders + 1
-  lock.permits = lock.permits + permits
+  lock.permits = lock.permits + request.permits
   lock.first_holder_member = lock.holders == 1 and member
 
   local added = lock.added

@@ -7,7 +7,7 @@ local function take_holder(lock, token, fence)
   if fence >= lock.now then
     return nil
   end
-  local member = lock.first_holder_member
+  local member = lock.by_prefix and lock.by_prefix[sub(token, 1, TOKEN_PREFIX_LENGTH)] or lock.first_holder_member
   local pointer
   if not member or sub(member, TOKEN_START, TOKEN_END) ~= token then
     pointer = find_member(lock.key, 't' .. token)

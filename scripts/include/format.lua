@@ -44,10 +44,12 @@ local PARAMS_PATTERN = '^(.) (%d+) (%d+) (%d+) (%d+) (%S+) (%S*) '
 local SESSION_PATTERN = '^%S+ (%d+) %d+ (%d+)'
 local TRAILER_FORMAT = 'u %d %d %d %d %d'
 local TRAILER_PATTERN = '^u (%d+) (%d+) (%d+) (%d+) (%d+)'
--- The params are appended to this.
-local THIN_FORMAT = '#interlock 2 %s %016d %016d '
+-- A thin lock is THIN_START, the token, THIN_TIMES_FORMAT and the params.
 local THIN_START = '#interlock 2 '
--- The position of the stamp in a thin lock.
+local THIN_TIMES_FORMAT = ' %016d %016d '
+-- The positions of the token and the stamp in a thin lock.
+local THIN_TOKEN_START = 14
+local THIN_TOKEN_END = 35
 local THIN_STAMP_START = 37
 local THIN_STAMP_END = 52
 local THIN_PATTERN = '^#interlock 2 (%S+) (%d+) (%d+) (x .*)'

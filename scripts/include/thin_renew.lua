@@ -24,7 +24,7 @@ local function thin_renew(key, now, token, extension, stamp, start, max_hold, of
   -- The TTL is 0 here, because a thin lock got its full TTL with its grant.
   deadline = renewed_deadline(now, deadline, start > 0 and start or granted, 0, extension, max_hold)
   local new_params, is_news = with_office(params, office_notes)
-  local new_value = format(THIN_FORMAT, token, granted, deadline) .. new_params
+  local new_value = THIN_START .. token .. format(THIN_TIMES_FORMAT, granted, deadline) .. new_params
   local milliseconds = format('%d', math.ceil((deadline - now) / 1000))
   if not redis.pcall('SET', key, new_value, 'PX', milliseconds).ok then
     return nil

@@ -124,10 +124,9 @@ func TestManyNamesOnTwoConnections(t *testing.T) {
 func BenchmarkUncontendedPair(b *testing.B) {
 	locks := interlock.New(redistest.Start(b).Admin)
 	defer locks.Close()
-	mutex := locks.Mutex("job")
 	b.ReportAllocs()
 	for b.Loop() {
-		lease, err := mutex.Lock(b.Context())
+		lease, err := locks.Mutex("job").Lock(b.Context())
 		if err == nil {
 			err = lease.Unlock(b.Context())
 		}
