@@ -25,6 +25,10 @@ import (
 // connection and a few goroutines, until [Client.Close] or [Client.Shutdown]. On a
 // Cluster it has another connection to each primary on which it waits.
 type Client struct {
+	// freeWakers has only wakers whose signal has been received, so no task can still name one of them.
+	// Each client has its own, because a channel that was made inside a synctest bubble cannot be used outside it.
+	freeWakers *sync.Pool
+
 	defaults settings
 	prefix   string
 	id       string // names the client's session in each lock
@@ -66,6 +70,7 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		invalid = withReason(ErrInvalid, err.Error())
 	}
 	c := &Client{
+		freeWakers:    newWakerPool(),
 		defaults:      s.defaults,
 		prefix:        s.prefix,
 		id:            wire.NewToken(),

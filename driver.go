@@ -3,6 +3,7 @@ package interlock
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/interlock/interlock/internal/hold"
@@ -31,22 +32,25 @@ func (c *Client) update(fn func(*hold.Table)) {
 		c.shards.Restart()
 	}
 	c.setTimerLocked()
+	wakers := append(make([]hold.Waker, 0, 4), effects.Wake...) // The table uses that slice again.
 	c.mu.Unlock()
 
 	// A lease that stops may be a part of a combined lease, which then updates the clients of its other parts.
 	for _, stop := range effects.Stop {
 		stop.Holder.Stop(stop.Cause)
 	}
-	for _, waker := range effects.Wake {
+	for _, waker := range wakers {
 		waker.Wake()
 	}
 }
 
-// A waker wakes the goroutine that waits for one task.
+// A waker wakes the goroutine that waits for one task. It has room for that one signal.
 type waker chan struct{}
 
 // Wake implements [hold.Waker].
-func (w waker) Wake() { close(w) }
+func (w waker) Wake() { w <- struct{}{} }
+
+func newWakerPool() *sync.Pool { return &sync.Pool{New: func() any { return make(waker, 1) }} }
 
 // await runs start as update does, and waits until the task that it returns is done or ctx ends.
 func (c *Client) await(ctx context.Context, start func(*hold.Table) *hold.Task) (task *hold.Task, done bool) {
@@ -54,7 +58,7 @@ func (c *Client) await(ctx context.Context, start func(*hold.Table) *hold.Task) 
 	c.update(func(t *hold.Table) {
 		task = start(t)
 		if !task.Done() {
-			finished = make(waker)
+			finished = c.freeWakers.Get().(waker)
 			task.WakeWhenDone(finished)
 		}
 	})
@@ -63,6 +67,7 @@ func (c *Client) await(ctx context.Context, start func(*hold.Table) *hold.Task) 
 	}
 	select {
 	case <-finished:
+		c.freeWakers.Put(finished)
 		return task, true
 	case <-ctx.Done():
 		c.update(func(*hold.Table) { done = task.Done() }) // It may have finished at the same time.
@@ -217,12 +222,6 @@ func (c *Client) needsMessages() (needed bool) {
 func (c *Client) watchesEpochs() (watches bool) {
 	c.update(func(t *hold.Table) { watches = t.WatchesEpochs() })
 	return watches
-}
-
-// listening reports whether the subscription seems to work.
-func (c *Client) listening() (listening bool) {
-	c.update(func(t *hold.Table) { listening = t.Listening() })
-	return listening
 }
 
 // interruptible runs a go-redis call on another goroutine, because go-redis does not

@@ -45,9 +45,9 @@ type Lease struct {
 	place         *place // nil unless it is Waiting
 	placePosition int
 	ticket        int64 // the rank to ask for, or 0
-	toldToWait    bool  // it knows that others have the lock
-	queued        bool  // it has had an EventQueued
-	expiredGrants int
+	expiredGrants int32
+	toldToWait    bool // it knows that others have the lock
+	queued        bool // it has had an EventQueued
 
 	// These are for the time from the offer on.
 	turn        *turn
@@ -64,7 +64,7 @@ type reentryGroup struct {
 	holder      Holder
 	fence       int64
 	since       time.Time // zero until the caller has taken the lease
-	leases      int
+	leases      int32
 	endReported bool
 	// upgradeBegan is for the event that an upgrade ends with.
 	upgradeBegan time.Time
@@ -184,8 +184,8 @@ func (l *Lease) Unlock(timeout time.Duration) *Task {
 	if l.unlockErr != nil {
 		return finished(l.unlockErr)
 	}
-	task := l.table.newTask()
-	task.err = l.loss()
+	l.task = Task{table: l.table, err: l.loss()} // The call that waited for it has returned.
+	task := &l.task
 	if task.err != nil {
 		timeout = min(timeout, CleanupWait) // The lease may have been lost because Redis does not answer.
 	}

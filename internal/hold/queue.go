@@ -12,7 +12,6 @@ import (
 type Call struct {
 	Spec   *Spec
 	Holder Holder
-	Wait   Wait
 	// Deadline, unless zero, is when the caller will stop waiting. WorkDeadline is the same for the work under the lease.
 	Deadline, WorkDeadline time.Time
 	// Note names the locks that the caller holds while it waits. Redis stores it, so that deadlocks can be found.
@@ -20,6 +19,7 @@ type Call struct {
 	// The parts of a Majority have the same start of their tokens, and the same rank, on every server.
 	TokenPrefix string
 	Ticket      int64
+	Wait        Wait
 	// InBackground means that Drain lets the work under the lease go on. Only Close stops it.
 	InBackground bool
 	// MayTakeOver lets a call that waits take the lock over from an equal one of this client: see queue_takeover.go.
@@ -112,7 +112,7 @@ func (q *localQueue) sharesPlaces() bool { return q.places != nil }
 func (q *localQueue) add(l *Lease) *place {
 	p := q.places[l.call.Note]
 	if p == nil {
-		p = &place{queue: q, note: l.call.Note}
+		p = q.newPlace(l.call.Note)
 		if q.sharesPlaces() {
 			q.places[p.note] = p
 		}

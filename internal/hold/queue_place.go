@@ -31,10 +31,13 @@ type place struct {
 	calls indexedHeap[*placeMember]
 	// unqueued has those of the calls that have had no EventQueued. It may also have calls that have left.
 	unqueued []*Lease
+	// These are the memory of those two while there is only one call, as there usually is.
+	oneCall     [1]*placeMember
+	oneUnqueued [1]*Lease
 
 	// refusal is Redis's latest answer that others have the lock.
 	refusal       error
-	expiredGrants int
+	expiredGrants int32
 }
 
 // A placeMember is a call as an item of its place's heap. The call is in its queue's heap too, at another position.
@@ -42,6 +45,13 @@ type placeMember Lease
 
 func (m *placeMember) before(other *placeMember) bool { return (*Lease)(m).before((*Lease)(other)) }
 func (m *placeMember) setPosition(position int)       { m.placePosition = position }
+
+func (q *localQueue) newPlace(note string) *place {
+	p := &place{queue: q, note: note}
+	p.calls = p.oneCall[:0]
+	p.unqueued = p.oneUnqueued[:0]
+	return p
+}
 
 func (p *place) first() *Lease { return (*Lease)(p.calls[0]) }
 
@@ -159,7 +169,7 @@ func (p *place) onFailed(f failure) {
 func (p *place) onExpired() error { return countExpiredGrant(p.hold, &p.expiredGrants) }
 
 // countExpiredGrant adds one to a count. It returns nil if another try is allowed, and otherwise the error.
-func countExpiredGrant(h holdControl, count *int) error {
+func countExpiredGrant(h holdControl, count *int32) error {
 	*count++
 	view := h.view()
 	switch {

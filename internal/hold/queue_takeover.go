@@ -18,10 +18,13 @@ const takeOverTime = time.Millisecond
 // takeOverNote tells Break that the holder may have any of the next fences.
 var takeOverNote = wire.Note(wire.NoteTurn, strconv.FormatInt(takeOverTime.Microseconds(), 10))
 
+// allowsTakeOver reports whether the calls share the queue for take-overs, and not for a Once or for turns that the user has asked for.
+func (q *localQueue) allowsTakeOver() bool { return q.shared && !q.sharesPlaces() }
+
 // expectsTakeOver reports whether the next hold should be ready for a take-over: other calls want the lock, or have it.
 // So a lock that this client does not contend for pays nothing.
 func (q *localQueue) expectsTakeOver() bool {
-	if !q.shared || q.sharesPlaces() {
+	if !q.allowsTakeOver() {
 		return false
 	}
 	return len(q.calls) > 1 || q.turn != nil

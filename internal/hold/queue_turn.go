@@ -25,6 +25,8 @@ type turn struct {
 
 	// leases have been offered to their callers, or taken.
 	leases []*Lease
+	// oneLease is the memory of leases while there is only one, as there usually is.
+	oneLease [1]*Lease
 	// leader is the lease that has taken office in an election, if any.
 	leader *Lease
 	// lastEvent is reported when the outcome of the release is known.
@@ -42,6 +44,7 @@ const (
 // beginTurn serves the first call from a hold that was granted to a place.
 func (q *localQueue) beginTurn(h holdControl, winner *place) {
 	u := &turn{table: q.table, queue: q, hold: h, phase: turnOver}
+	u.leases = u.oneLease[:0]
 	h.use(u)
 	first := winner.first()
 	switch {
@@ -78,8 +81,10 @@ func (u *turn) isOpen() bool {
 	if u.phase != turnOpen || !u.table.now.Before(u.closesAt) {
 		return false
 	}
-	mayBeIdle := u.queue.spec.Turn > 0
-	return mayBeIdle || len(u.leases) > 0 || u.hasSuccessor()
+	if u.queue.allowsTakeOver() { // Such a turn is never idle.
+		return len(u.leases) > 0 || u.hasSuccessor()
+	}
+	return true
 }
 
 func (u *turn) isIdle() bool { return u.phase == turnOpen && len(u.leases) == 0 }

@@ -9,7 +9,7 @@ import (
 // A Request is a call to Redis, and the handler of its results.
 type Request struct {
 	call    wire.Call
-	carrier Carrier
+	carrier Carrier // nil until it is sent, and after its final result
 	handler handler // nil once no further result is of interest
 	task    *Task   // of the caller that waits for the request, if there is one
 	// canWait means that the transport may put it last: it is a poll, or its caller is about to give up.
@@ -26,7 +26,7 @@ type handlerFunc func(*wire.Result)
 
 func (f handlerFunc) onResult(r *wire.Result) { f(r) }
 
-// A Carrier takes one request to Redis, and passes its results to [Table.OnResult].
+// A Carrier takes one request to Redis, and passes its results to [Table.OnResult]. It is not used after the final one.
 type Carrier interface {
 	// Withdraw stops further attempts, and returns how far the request got.
 	Withdraw() wire.Result
@@ -91,13 +91,15 @@ func (t *Table) flushOutbox(send func(*Request) Carrier) {
 		req := out.withdraw[withdrawn]
 		withdrawn++
 		if req.carrier == nil {
-			continue // It was waiting for a reclaim, and has never been sent.
+			continue // It was waiting for a reclaim.
 		}
 		result := req.carrier.Withdraw()
 		t.OnResult(req, &result)
 	}
 	for _, req := range out.promote {
-		req.carrier.Promote()
+		if req.carrier != nil {
+			req.carrier.Promote()
+		}
 	}
 	*out = outbox{send: slices.Delete(out.send, 0, len(out.send))}
 }
@@ -110,6 +112,7 @@ func (t *Table) OnResult(req *Request, r *wire.Result) {
 	handler := req.handler
 	if r.Final {
 		req.handler = nil
+		req.carrier = nil
 	} else if req.task != nil {
 		req.task.lastErr = r.Err
 	}

@@ -67,7 +67,7 @@ type Effects struct {
 	Resubscribe bool
 	// Stop has the leases under which work must stop. A lease may be named more than once.
 	Stop []Stop
-	// Wake has those who waited for a task that has finished.
+	// Wake has those who waited for a task that has finished. The slice is valid until the next input.
 	Wake []Waker
 }
 
@@ -92,7 +92,7 @@ func (t *Table) warn(message string, err error) {
 func (t *Table) Flush(send func(*Request) Carrier) Effects {
 	t.flushOutbox(send)
 	effects := t.effects
-	t.effects = Effects{}
+	t.effects = Effects{Wake: effects.Wake[:0]}
 	return effects
 }
 

@@ -32,7 +32,7 @@ type hold struct {
 	// reclaimedAt is when it last was. The replies to earlier requests say nothing about it.
 	reclaimedAt time.Time
 	upgrade     *upgrade // from the state upgrading on, until the upgrade has been accepted or canceled
-	ending      ending   // from the states recording and withdrawing on
+	ending      ending   // from the states lost, recording and withdrawing on
 }
 
 // entry is what the hold may have put into Redis, and so must release.

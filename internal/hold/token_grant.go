@@ -16,7 +16,6 @@ type grant struct {
 	expires    int64     // on the server's clock
 	arrived    time.Time // when the client learned of the grant
 	validUntil time.Time // until when this process may act on it
-	stopEnds   time.Time // of a lost hold: until when its work may still be stopping
 	leases     int64     // how many have had a fence from it
 	delivered  bool      // a caller has had a lease, so the minimum hold applies
 	hasWritten bool      // a lease has used a guarded write
@@ -147,7 +146,7 @@ func (h *hold) lose(cause error) {
 	if h.state.isHeld() {
 		h.stopRenewing(cause)
 		h.setState(lost)
-		h.grant.stopEnds = h.now().Add(h.spec.StopTime)
+		h.ending.began = h.now()
 		h.setTimer(h.giveUpAt())
 	}
 	if h.state == lost {

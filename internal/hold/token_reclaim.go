@@ -167,7 +167,7 @@ func (h *hold) loseMissing(r *wire.Result) {
 
 // reclaimStopTime puts a lost hold back as a broken one, which keeps others out while its work stops.
 func (h *hold) reclaimStopTime() {
-	left := h.grant.stopEnds.Sub(h.now())
+	left := h.spec.StopTime - h.now().Sub(h.ending.began)
 	if h.state != lost || left <= 0 {
 		return
 	}

@@ -8,7 +8,7 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// ending is what a hold needs while it is recorded or released.
+// ending is what a hold needs while it is lost, recorded or released.
 type ending struct {
 	began   time.Time
 	request *Request

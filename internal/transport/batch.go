@@ -54,6 +54,8 @@ const (
 type callResult struct {
 	call   *Call
 	result wire.Result
+	// isOnly means that it is the reply to the call's only attempt. So nothing else in the transport refers to the call.
+	isOnly bool
 }
 
 // sent is no later than the moment at which Redis ran any command of the batch.
@@ -81,6 +83,7 @@ func (b *batch) add(c *Call, cmd *command) {
 	b.calls++
 	c.state = sent
 	c.latest = b
+	c.attempts++
 	c.inFlight++
 	b.bytes += c.size()
 	if c.Replicas.Count > 0 {

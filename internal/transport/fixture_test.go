@@ -72,8 +72,13 @@ func (s setup) run(t *testing.T, test func(*fixture)) {
 		}
 		f.transport = transport.New(target)
 		defer func() {
+			synctest.Wait()
 			for _, c := range f.calls {
-				c.Withdraw()
+				select {
+				case <-c.done:
+				default:
+					c.Withdraw()
+				}
 			}
 			f.transport.Close()
 			time.Sleep(2 * hang) // The attempts that are in flight end.

@@ -89,7 +89,8 @@ func (c *Call) finishWith(b *batch, r wire.Result) {
 	c.finish()
 	r.Final = true
 	r.MayHaveRun = c.mayHaveRun || c.inFlight > 0
-	b.results = append(b.results, callResult{call: c, result: r})
+	isOnly := r.Err == nil && c.attempts == 1 && c.timeouts == 0
+	b.results = append(b.results, callResult{call: c, result: r, isOnly: isOnly})
 }
 
 // needsAnotherAttempt reports whether to retry at once, without telling the caller: after

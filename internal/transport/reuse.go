@@ -18,8 +18,16 @@ var freeBatches = sync.Pool{New: func() any { return new(batch) }}
 
 var freeSharedArgs = sync.Pool{New: func() any { return new(sharedArgs) }}
 
+var freeCalls = sync.Pool{New: func() any { return new(Call) }}
+
 // recycle is called when go-redis has returned, and the callers have had their results.
 func (t *Transport) recycle(b *batch) {
+	for i := range b.results {
+		if r := &b.results[i]; r.isOnly {
+			*r.call = Call{}
+			freeCalls.Put(r.call)
+		}
+	}
 	clear(b.results) // Also if it is not used again, so that a caller that keeps a result fails with any client.
 	if !t.hooks.none() {
 		return

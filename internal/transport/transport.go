@@ -53,6 +53,7 @@ type Call struct {
 	// unreplicated is the reply "done" of an attempt that lacked its replicas.
 	unreplicated *wire.Result
 
+	attempts     int
 	inFlight     int // attempts without an outcome
 	timeouts     int // attempts that were sent because another got no reply in time
 	failures     int
@@ -130,7 +131,7 @@ func (t *Transport) locked(fn func(now time.Time)) {
 }
 
 // Send queues a call and returns at once. onResult gets each error, and then the final result.
-// It must not block, and it must copy a result that it wants to keep.
+// It must not block, and it must copy a result that it wants to keep. After the final result, the Call must not be used.
 func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
 	c := t.newCall(call, time.Now(), onResult)
 	t.locked(c.enqueue)
@@ -138,7 +139,8 @@ func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
 }
 
 func (t *Transport) newCall(call *wire.Call, now time.Time, onResult func(*wire.Result)) *Call {
-	return &Call{
+	c := freeCalls.Get().(*Call)
+	*c = Call{
 		Call:      call,
 		transport: t,
 		onResult:  onResult,
@@ -147,6 +149,7 @@ func (t *Transport) newCall(call *wire.Call, now time.Time, onResult func(*wire.
 		deadline:  call.Deadline,
 		replySize: call.ReplySize,
 	}
+	return c
 }
 
 // enqueue queues the next attempt.

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/interlock/interlock/internal/wire"
 )
 
 func TestWithdrawnCallsLeaveTheLaneAndTheOthersKeepTheirOrder(t *testing.T) {
@@ -73,9 +75,13 @@ func TestACallWithdrawnDuringItsBackOffEndsAtOnce(t *testing.T) {
 
 func TestWithdrawingAFinishedCallGivesNoSecondFinalResult(t *testing.T) {
 	setup{}.run(t, func(f *fixture) {
-		c := f.send(acquire)
-		f.succeed(c)
+		// A caller may withdraw a call until it has handled the final result.
+		handled := make(chan struct{})
+		spec := acquire
+		c := f.transport.Send(&spec, func(*wire.Result) { <-handled })
+		synctest.Wait()
 		expectOutcome(f, c.Withdraw(), outcome{failed: true})
+		close(handled)
 	})
 }
 

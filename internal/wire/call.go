@@ -9,7 +9,7 @@ type Replicas struct {
 }
 
 // Priority is the class of a call. On a busy server the classes take turns, unless renewals have become urgent.
-type Priority int
+type Priority uint8
 
 // The priorities, in their order within a batch.
 const (
@@ -21,7 +21,7 @@ const (
 )
 
 // RetryPolicy says after which errors a call is sent again.
-type RetryPolicy int
+type RetryPolicy uint8
 
 // The retry policies.
 const (
@@ -42,6 +42,8 @@ type Call struct {
 	Replicas Replicas
 	Priority Priority
 	Retry    RetryPolicy
+	// Background means that no caller waits for this renewal, so that on a busy server it may be delayed.
+	Background bool
 	// AttemptTimeout, unless 0, is the longest that the call can wait for a reply before another attempt is sent.
 	AttemptTimeout time.Duration
 	// ReplySize, unless 0, is about how long the reply is expected to be.
@@ -50,8 +52,6 @@ type Call struct {
 	Deadline time.Time
 	// Expires, unless zero, is when the hold ends if this renewal has not been answered.
 	Expires time.Time
-	// Background means that no caller waits for this renewal, so that on a busy server it may be delayed.
-	Background bool
 }
 
 // A Result is what has become of a call so far.

@@ -51,7 +51,10 @@ func (r Params) Encode() string {
 	for _, n := range []int64{r.Permits, r.Capacity, r.TTL.Milliseconds(), int64(r.Prefix)} {
 		text = strconv.AppendInt(append(text, ' '), n, 10)
 	}
-	return string(text) + " " + r.Client + " " + r.Owner + " " + r.Metadata
+	for _, word := range [...]string{r.Client, r.Owner, r.Metadata} {
+		text = append(append(text, ' '), word...)
+	}
+	return string(text)
 }
 
 // WithSize returns encoded params with the permits and capacity from the reply to a [Transfer].
