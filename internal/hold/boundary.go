@@ -10,7 +10,11 @@ import (
 //
 // A hold works for a requester until Redis grants it the lock, and for a user from then on. It tells them what
 // happens through the two interfaces below. They steer it through the interface holdControl.
-// Each call may cause calls in the other direction before it returns.
+// Each call may cause calls in the other direction before it returns. In particular, a requester releases its
+// hold when its last call ends, which may happen inside onRefused, onFailed or onRecord.
+//
+// The callers' half uses only two things that are declared in token*.go: Table.newHold with its holdConfig,
+// which returns a hold that has sent nothing yet, and the [State] in a holdView.
 
 // A requester is the calls for which a hold asks Redis.
 type requester interface {
@@ -18,7 +22,7 @@ type requester interface {
 	demand() demand
 	// onGranted says that the hold has the lock. The requester must call use.
 	onGranted()
-	// onRefused says that others have the lock.
+	// onRefused says that others have the lock. The hold goes on waiting or asks again, unless the requester releases it.
 	onRefused(refusal)
 	// onFailed says that a request has failed. The hold asks again, unless the requester releases it.
 	onFailed(failure)
@@ -27,6 +31,7 @@ type requester interface {
 	// onRecord says that a Once has completed, so that nobody needs the lock.
 	onRecord(record)
 	// onEnded says that the hold is being released, and will ask no more.
+	// A hold may release itself, so the requester needs a new one if it has calls left.
 	onEnded()
 	// drain fails the calls, because the client is closing.
 	drain()
@@ -40,9 +45,10 @@ type user interface {
 	onLost(cause error)
 	// onRecord says that Redis has stored the outcome of the user's Once.
 	onRecord(record)
-	// onEnded says that the hold is being released.
+	// onEnded says that the hold is being released. It is not called for a hold that ends without
+	// a release: one that has become a record, or has expired after it was lost.
 	onEnded()
-	// onReleased gives the outcome of that: EventReleased, or EventLost if Redis no longer had the hold.
+	// onReleased gives the outcome of a release or a record: EventReleased, or EventLost if Redis no longer had the hold.
 	// Only the first call counts.
 	onReleased(kind EventKind, err error)
 	// onDone says that nothing is left of the hold.
@@ -62,7 +68,7 @@ type holdControl interface {
 	// join is called when a further call comes to depend on the hold. It reports whether Redis has
 	// recently said that the hold must wait. If not, it makes sure that a fresh answer will come.
 	join(waits bool) (known bool)
-	// position is the hold's place in Redis's queue, from 1. It is 0 if the hold has no place there.
+	// position is the hold's position in Redis's queue, from 1. It is 0 while the hold has yet to join that queue.
 	position() int
 	// use makes the hold work for a user. It is the answer to onGranted.
 	use(user)
@@ -75,17 +81,22 @@ type holdControl interface {
 	lose(cause error)
 	// loseMissing does so after a reply that did not find the hold.
 	loseMissing(*wire.Result)
-	// takeFence returns the fence for a further lease. It must not be called before nextFenceAt.
+	// takeFence returns the fence for a new lease. The first lease and all readers get the fence of the grant.
+	// Each further exclusive lease gets a higher one, and must wait until nextFenceAt, so that
+	// its fence stays below that of Redis's next grant.
 	takeFence() int64
 	nextFenceAt() time.Time
 	// settleFence says that no further fence will be taken. Redis is then told of the last one.
 	settleFence()
-	// markTaken says that a caller has taken a lease. markDelivered says that the minimum hold applies.
+	// markTaken says that a caller has taken a lease. Until then, release gives a resumed hold back to its handle.
 	markTaken()
+	// markDelivered says that the application has received a lease, so that release must respect the minimum hold.
 	markDelivered()
 	// markWritten says that the hold has data in Redis. If Redis loses the hold, it has lost that too.
 	markWritten()
+	// extend sends a renewal now. With a length of 0, its purpose is only to bring Redis up to date.
 	extend(time.Duration) *Task
+	// setOffice sets what Redis shows of the hold's part in an election, from the next renewal on.
 	setOffice(notes string)
 	// refuseWrites makes Redis refuse the guarded writes up to a number, from the next renewal on.
 	refuseWrites(upTo int64)
@@ -98,12 +109,15 @@ type holdControl interface {
 	downgrade() *Task
 	// detach renews the hold for a handle. If that succeeds, it calls commit, which may still refuse.
 	detach(commit func() error) *Task
-	// record turns the hold of a Once into a record that lasts for ttl.
+	// record turns the hold of a Once into a record that lasts for ttl. The hold must be valid.
+	// If recording fails, the hold releases itself.
 	record(outcome Outcome, ttl time.Duration) *Task
 
 	// These are for both.
 
-	// release gives up the lock or the place in the queue. The task, which may be nil, waits for that.
+	// release gives up the lock or the entry in Redis's queue. The task, which may be nil, waits for that.
+	// release calls onEnded before it returns. If the hold is being released already or is done,
+	// it does nothing, and does not finish the task.
 	// If the user believed that it had the lock, expectsEntry makes the task report that Redis did not have it.
 	release(task *Task, expectsEntry bool)
 	view() holdView
@@ -113,6 +127,11 @@ type holdControl interface {
 type holdView struct {
 	spec  *Spec
 	token string
+	// These values of state matter to the callers' half:
+	//   - isHeld: leases may act on the hold. Unlike checkValid, this does not look at the time.
+	//   - upgrading, detaching: it is held, and an Upgrade or a Detach has not finished.
+	//   - isReleasing: its release has begun, and has not finished.
+	//   - done: nothing is left to release. A lost hold gets there by itself, even if it still has leases.
 	state State
 	// grant has the mode that the hold asks for. mode is the one that its leases may rely on.
 	grant      wire.Grant

@@ -12,7 +12,18 @@
 //     They decide who gets a lease, and send no request themselves.
 //
 // A local queue has the equal calls of one client for one lock, and outlives its holds. A place is one hold that
-// such a queue has in Redis, with the calls that wait for it. docs/design.md explains the other words.
+// such a queue has in Redis, with the calls that wait for it. A turn is a hold that has been granted, with
+// its leases: usually one, but it may serve several calls. docs/design.md explains the other words.
+//
+// An uncontended Lock and Unlock take these steps:
+//
+//  1. [Table.Acquire] puts the call into a queue and a place. The place makes a hold, and calls hold.acquire.
+//  2. The reply leads to hold.onGrant and place.onGranted. A turn begins, and turn.offer wakes the caller.
+//  3. The caller gets its lease with [Lease.Take].
+//  4. [Lease.Unlock] takes the last lease out of the turn, and so calls hold.release.
+//  5. The reply leads to hold.finishRelease, which wakes the caller.
+//
+// A Once ends with [Lease.Record] and hold.record instead. That reply also gives the outcome to the calls that wait in the queue.
 //
 // boundary.go lists all that one half may use of the other. The scripts in testdata show each rule as a series of events.
 package hold

@@ -116,7 +116,7 @@ func (l *Lease) waits() bool { return l.call.Wait != NoWait }
 func (l *Lease) outlastsOutage() bool { return l.toldToWait || l.call.Wait == WaitThroughOutage }
 
 // tellToWait tells a call that others have the lock. If it does not wait, it fails.
-// position is its place in Redis's queue, or 0 behind another library's lock, which has no queue.
+// position is where it is in Redis's queue, or 0 behind another library's lock, which has no queue.
 func (l *Lease) tellToWait(refusal error, position int) {
 	if !l.waits() {
 		l.fail(refusal)
@@ -141,8 +141,8 @@ func (l *Lease) fail(err error) {
 	}
 }
 
-// deliver ends a call with the outcome of another call's run of a Once.
-func (l *Lease) deliver(outcome Outcome) {
+// endWithOutcome ends a call with the outcome of another call's run of a Once.
+func (l *Lease) endWithOutcome(outcome Outcome) {
 	if outcome.Failed {
 		l.state = Ended
 		l.err = fmt.Errorf("%w: %q", lockerr.ErrRunFailed, outcome.Text)
@@ -184,7 +184,9 @@ func (l *Lease) Unlock(timeout time.Duration) *Task {
 	if l.unlockErr != nil {
 		return finished(l.unlockErr)
 	}
-	l.task = Task{table: l.table, err: l.loss()} // The call that waited for it has returned.
+	// The task of the acquire is used again, which saves an allocation. Its caller no longer waits for it.
+	// If the lease was lost, the task keeps that error, whatever the release returns.
+	l.task = Task{table: l.table, err: l.loss()}
 	task := &l.task
 	if task.err != nil {
 		timeout = min(timeout, CleanupWait) // The lease may have been lost because Redis does not answer.
@@ -214,18 +216,23 @@ func (l *Lease) leaveTurn(task *Task, timeout time.Duration) {
 	u := l.turn
 	u.remove(l)
 	g := l.group
-	groupEnded := g.leases == 0 && !g.endReported && !g.since.IsZero()
+	// A group gets one last event, unless its caller never took the lease or has had EventLost.
+	wasTaken := !g.since.IsZero()
+	needsLastEvent := g.leases == 0 && wasTaken && !g.endReported
 
-	if state := u.hold.view().state; len(u.leases) == 0 && !u.isOpen() && state != done {
-		if groupEnded {
+	state := u.hold.view().state
+	holdUnused := len(u.leases) == 0 && !u.isOpen()
+	if holdUnused && state != done {
+		if needsLastEvent {
 			u.deferEvent(g)
 		}
-		u.hold.release(task, groupEnded && state.isHeld())
+		expectsEntry := needsLastEvent && state.isHeld()
+		u.hold.release(task, expectsEntry)
 		task.limit(timeout)
 		return
 	}
 
-	if groupEnded {
+	if needsLastEvent {
 		u.report(g, Event{Kind: EventReleased})
 	}
 	task.finish(nil)

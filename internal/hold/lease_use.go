@@ -63,6 +63,7 @@ func (l *Lease) Record(outcome Outcome, ttl time.Duration) *Task {
 		return finished(lockerr.Join(errEndedBeforeRecord, l.err))
 	}
 	u := l.turn
+	// onLost does not change a lease that is Ending, because an Unlock no longer needs the lock. A record does need it.
 	if !u.hold.checkValid() && l.state == Ending {
 		l.state = Lost
 		l.err = errEndedBeforeRecord
@@ -70,9 +71,10 @@ func (l *Lease) Record(outcome Outcome, ttl time.Duration) *Task {
 	if l.loss() != nil {
 		return l.Unlock(CleanupWait)
 	}
-	for _, nested := range u.leases {
-		nested.markEnded(lockerr.ErrNotHeld)
-		nested.stop(lockerr.ErrNotHeld)
+	// The record replaces the hold, so the nested leases end together with this one.
+	for _, lease := range u.leases {
+		lease.markEnded(lockerr.ErrNotHeld)
+		lease.stop(lockerr.ErrNotHeld)
 	}
 	u.leases = nil
 	u.deferEvent(l.group)

@@ -68,6 +68,7 @@ func (t *Table) Resume(call Call, handle wire.Handle) *Lease {
 
 // enqueue puts a call into its queue.
 func (l *Lease) enqueue() {
+	// A call comes here a second time if its hold was lost before it took the lease. That offer is undone.
 	l.state = Waiting
 	l.task.done = false
 	l.turn = nil
@@ -77,14 +78,15 @@ func (l *Lease) enqueue() {
 	}
 	q := l.table.queueFor(l)
 	p := q.add(l)
-	asking := p.hold != nil
+	hadHold := p.hold != nil
 	if p.paused {
 		q.untold = append(q.untold, l)
-	} else if !asking {
+	} else if !hadHold {
 		q.askOrPause(p)
 	}
 	q.serve()
-	if asking && l.state == Waiting {
+	// The call joins the hold last, because it needs no answer from Redis if the turn has just served it.
+	if hadHold && l.state == Waiting {
 		p.join(l)
 	}
 }
@@ -150,7 +152,7 @@ func (l *Lease) before(other *Lease) bool {
 	switch {
 	case !l.call.Spec.Once || mine.Equal(theirs):
 		return l.serial < other.serial
-	case mine.IsZero() || theirs.IsZero():
+	case mine.IsZero() || theirs.IsZero(): // A call without a deadline has the most time.
 		return mine.IsZero()
 	}
 	return mine.After(theirs)
@@ -213,11 +215,11 @@ func (q *localQueue) dropIfUnused() {
 	}
 }
 
-// deliver ends the calls that may have the record of a Once.
-func (q *localQueue) deliver(r record) {
+// shareRecord ends the calls that may have the record of a Once.
+func (q *localQueue) shareRecord(r record) {
 	for _, l := range slices.Clone(q.calls) {
 		if r.isFor(l.serial, l.started) {
-			l.deliver(r.outcome)
+			l.endWithOutcome(r.outcome)
 		}
 	}
 }

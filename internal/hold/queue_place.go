@@ -31,7 +31,7 @@ type place struct {
 	calls indexedHeap[*placeMember]
 	// unqueued has those of the calls that have had no EventQueued. It may also have calls that have left.
 	unqueued []*Lease
-	// These are the memory of those two while there is only one call, as there usually is.
+	// These are the first backing arrays of calls and unqueued. A place usually has one call, and then allocates neither.
 	oneCall     [1]*placeMember
 	oneUnqueued [1]*Lease
 
@@ -99,8 +99,14 @@ func (p *place) join(l *Lease) {
 
 func (p *place) demand() demand {
 	unqueued := p.pruneUnqueued()
-	d := demand{hadPlace: len(p.calls) > len(unqueued), allTold: true, duringRelease: p.queue.isReleasingTurn()}
-	d.waits = d.hadPlace
+	// A call that has had an EventQueued waits, and has been told to. So only the others need to be looked at.
+	someQueued := len(p.calls) > len(unqueued)
+	d := demand{
+		waits:         someQueued,
+		hadPlace:      someQueued,
+		allTold:       true,
+		duringRelease: p.queue.isReleasingTurn(),
+	}
 	for _, l := range unqueued {
 		d.waits = d.waits || l.waits()
 		d.allTold = d.allTold && l.toldToWait
@@ -135,12 +141,16 @@ func (p *place) onGranted() {
 func (p *place) onRefused(r refusal) {
 	p.refusal = r.err
 	position := p.hold.position()
-	if first := p.first(); first.queued && position > 0 && r.waiting && !p.queue.sharesPlaces() {
-		first.reportQueued(position) // It has taken its rank again. For a shared place that would cost time for each call.
+	// A call that has joined Redis's queue again gets another event. A shared place
+	// leaves that out, because it would take time for each of its calls.
+	inRedisQueue := r.waiting && position > 0
+	if first := p.first(); first.queued && inRedisQueue && !p.queue.sharesPlaces() {
+		first.reportQueued(position)
 	}
 	for _, l := range slices.Clone(p.pruneUnqueued()) {
 		answered := r.waiting
 		if !l.waits() {
+			// tellToWait fails a TryLock, so the reply must not be older than the call.
 			answered = l.serial <= r.asked
 		}
 		if answered {
@@ -181,7 +191,7 @@ func countExpiredGrant(h holdControl, count *int32) error {
 	return nil
 }
 
-func (p *place) onRecord(r record) { p.queue.deliver(r) }
+func (p *place) onRecord(r record) { p.queue.shareRecord(r) }
 
 // onEnded goes on with another hold, unless this one has ended because the last call left.
 func (p *place) onEnded() {

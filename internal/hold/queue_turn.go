@@ -25,7 +25,7 @@ type turn struct {
 
 	// leases have been offered to their callers, or taken.
 	leases []*Lease
-	// oneLease is the memory of leases while there is only one, as there usually is.
+	// oneLease is the first backing array of leases, so that the usual single lease needs no allocation.
 	oneLease [1]*Lease
 	// leader is the lease that has taken office in an election, if any.
 	leader *Lease
@@ -43,6 +43,7 @@ const (
 
 // beginTurn serves the first call from a hold that was granted to a place.
 func (q *localQueue) beginTurn(h holdControl, winner *place) {
+	// A turn that serves only one call is in the phase turnOver from the start, because no other call waits for it.
 	u := &turn{table: q.table, queue: q, hold: h, phase: turnOver}
 	u.leases = u.oneLease[:0]
 	h.use(u)
@@ -50,19 +51,19 @@ func (q *localQueue) beginTurn(h holdControl, winner *place) {
 	switch {
 	case q.spec.Once:
 		u.phase = turnRunning
-		first = q.calls[0]
+		first = q.calls[0] // The call with the most time left runs, whichever place it belongs to.
 	case winner.turnLength > 0:
 		u.phase = turnOpen
 		u.closesAt = q.table.now.Add(winner.turnLength)
 	}
-	earlier := q.turn
+	previous := q.turn
 	q.turn = u
 	u.offer(first)
-	if earlier != nil { // It has ended in Redis, or it is a reader's and need not serve any more.
-		earlier.endIfOpen()
-		earlier.onEnded()
+	if previous != nil { // It has ended in Redis, or it is a reader's and need not serve any more.
+		previous.endIfOpen()
+		previous.onEnded()
 	}
-	q.askOrPause(winner)
+	q.askOrPause(winner) // The place has given its hold to the turn, and may have calls left.
 	q.serve()
 }
 
@@ -94,8 +95,10 @@ func (u *turn) serve() {
 	if u.phase == turnOver {
 		return
 	}
-	// If the hold has expired, this ends the turn.
-	if !u.hold.checkValid() || u.phase != turnOpen {
+	if !u.hold.checkValid() {
+		return // If the hold has just expired, checkValid has called onLost, which ends the turn.
+	}
+	if u.phase != turnOpen {
 		return
 	}
 	left := u.table.timeUntil(u.hold.view().validUntil)
@@ -176,7 +179,7 @@ func (u *turn) onDone() {
 	}
 }
 
-func (u *turn) onRecord(r record) { u.queue.deliver(r) }
+func (u *turn) onRecord(r record) { u.queue.shareRecord(r) }
 
 func (u *turn) onExtended() { u.reportToAll(Event{Kind: EventExtended}) }
 

@@ -28,8 +28,8 @@ type hold struct {
 	renewal renewal
 	notes   notes
 	seen    whereabouts
-	reclaim *reclaim // nil unless it is being reclaimed
-	// reclaimedAt is when it last was. The replies to earlier requests say nothing about it.
+	reclaim *reclaim // nil unless it is being restored after a restart or a failover (token_reclaim.go)
+	// reclaimedAt is when it was last reclaimed. The replies to requests that were sent before then are out of date.
 	reclaimedAt time.Time
 	upgrade     *upgrade // from the state upgrading on, until the upgrade has been accepted or canceled
 	ending      ending   // from the states lost, recording and withdrawing on
@@ -58,10 +58,12 @@ type holdConfig struct {
 
 // newHold returns a hold that has sent nothing yet.
 func (t *Table) newHold(r requester, config holdConfig) holdControl {
+	// The prefix replaces the start of the token, so that all tokens have the same length.
+	token := config.tokenPrefix + t.config.NewToken()[len(config.tokenPrefix):]
 	h := &hold{
 		table:     t,
 		spec:      config.spec,
-		token:     config.tokenPrefix + t.config.NewToken()[len(config.tokenPrefix):],
+		token:     token,
 		params:    config.spec.Params + config.note,
 		state:     acquiring,
 		requester: r,

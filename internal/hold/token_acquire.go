@@ -18,8 +18,9 @@ type acquireRequest struct {
 	op    wire.Acquire
 	hold  *hold
 	asked serial
-	// These are from the demand.
-	waits, duringRelease bool
+	// These are copies of the fields of the demand.
+	waits         bool
+	duringRelease bool
 }
 
 // acquire asks for the lock. If the token has an entry already, Redis only reports its state.
@@ -39,6 +40,7 @@ func (h *hold) acquire() {
 		Since:     h.wait.firstSeen,
 		AsSet:     t.waiters[spec.Key] != nil,
 	}
+	// Limit is the number of waiters at which Redis's queue is full. If it stays 0, the token does not join the queue.
 	if demand.hadPlace {
 		req.op.Limit = math.MaxInt32
 	} else if demand.waits {
@@ -51,10 +53,13 @@ func (h *hold) acquire() {
 	}
 	switch {
 	case h.wait.foreign && demand.allTold:
+		// This only polls another library's lock, and no call needs the answer soon.
 		req.call.Priority = wire.PriorityPoll
 	case h.wait.firstSeen > 0:
-		req.call.Priority = wire.PriorityRelease // The lock may have been handed to it, and then everybody waits for it.
+		// The token has been in the queue, so Redis may have handed the lock to it. All other waiters then wait for this request.
+		req.call.Priority = wire.PriorityRelease
 	case demand.waits:
+		// A waiter learns of its grant from a message. An echo is an empty message that shows whether messages arrive.
 		req.op.Echo = t.subscription.takeEcho()
 	}
 
@@ -78,7 +83,8 @@ func (h *hold) acquireAgain(pause time.Duration) {
 	}
 }
 
-// updateEntry learns from a result of an acquire or a transfer what that may have left in Redis.
+// updateEntry notes what an acquire or a transfer may have left in Redis.
+// If the hold was given up while that request was in flight, it continues the release.
 // It reports whether the result is final and the hold is still wanted.
 func (h *hold) updateEntry(r *wire.Result) (proceed bool) {
 	if r.Final {
@@ -121,7 +127,8 @@ func (req *acquireRequest) onResult(r *wire.Result) {
 	case r.IsRecord():
 		h.onRecordFound(req.asked, r)
 	case r.Status == wire.Gone:
-		// Its turn was broken, and keeps the lock until it is released. The requester goes on with another hold.
+		// The token had a grant for a turn, and that was broken. Its entry keeps the lock until it is released.
+		// The requester goes on with another hold.
 		h.release(nil, false)
 	case r.More:
 		h.acquire() // Redis has not finished removing expired entries, so the lock may be free.
@@ -143,13 +150,16 @@ func (h *hold) onRefusal(req *acquireRequest, r *wire.Result) {
 		h.acquireAgain(min(pollInterval, untilExpiry))
 		h.requester.onRefused(refusal{asked: req.asked, err: lockedError(r), waiting: true})
 	case req.duringRelease:
+		// The holder may be this client's own turn, whose release is on its way. So the calls are not refused yet.
 		h.acquireAgain(ownReleasePause)
 	default:
 		h.requester.onRefused(refusal{asked: req.asked, err: lockedError(r)})
 		if req.waits && h.requester != nil {
-			h.fail(failure{asked: req.asked, err: fmt.Errorf("%w: the limit is %d waiters", lockerr.ErrQueueFull, h.spec.MaxWaiters)})
+			// The request asked to join the queue and was not queued, so the queue is full.
+			err := fmt.Errorf("%w: the limit is %d waiters", lockerr.ErrQueueFull, h.spec.MaxWaiters)
+			h.fail(failure{asked: req.asked, err: err})
 		} else {
-			h.acquireAgain(0)
+			h.acquireAgain(0) // This is for the calls that started after the request was sent, if there are any.
 		}
 	}
 }

@@ -11,7 +11,8 @@ import (
 // grant is what Redis has given to the token.
 type grant struct {
 	info wire.Grant
-	// start is the server's time of the grant. That is its stamp, unless stamps are ahead of the clock after a step back.
+	// start is the server's time of the grant. It equals info.Stamp, which identifies the grant,
+	// except after the server's clock has been set back: stamps are then ahead of the clock.
 	start      int64
 	expires    int64     // on the server's clock
 	arrived    time.Time // when the client learned of the grant
@@ -65,7 +66,8 @@ func (h *hold) needsConfirming(start, expires int64, until time.Time) bool {
 	if spec.Replicas.Count > 0 || h.table.timeUntil(until) < spec.MinUsableTTL() {
 		return true
 	}
-	// A grant that was handed over is short, and the stop time must not take anything from the lease.
+	// When Redis hands the lock to a waiter, that grant has less than the full TTL. The stop time
+	// is subtracted from it too, so a hold with a stop time also needs the renewal first.
 	needsFullTTL := spec.FullTTL || spec.StopTime > 0
 	return needsFullTTL && expires < start+spec.FirstTTL().Microseconds()
 }
@@ -108,8 +110,8 @@ func (h *hold) lastFence() int64 {
 	return h.grant.info.Fence
 }
 
-// nextFenceAt keeps the fences behind the server's clock in microseconds, because Redis takes
-// the next grant's fence from that clock. 2% is for drift.
+// nextFenceAt allows one fence for each microsecond since the grant. Redis takes the next grant's fence
+// from its clock in microseconds, and that fence must be higher than all of these. 2% is for drift.
 func (h *hold) nextFenceAt() time.Time {
 	d := time.Duration(h.grant.leases) * time.Microsecond
 	return h.grant.arrived.Add(d + d/50)

@@ -8,14 +8,15 @@ import (
 	"github.com/interlock/interlock/internal/wire"
 )
 
-// maxRecordFailures is after how many failed attempts to record a hold is no longer renewed.
+// maxRecordFailures is the number of failed attempts to record after which the hold is no longer renewed.
 const maxRecordFailures = 3
 
-// record is retried for as long as the hold is valid.
+// record asks Redis to replace the hold with the outcome of its Once. The request is retried for as long as the hold is valid.
 func (h *hold) record(outcome Outcome, ttl time.Duration) *Task {
 	t := h.table
 	task := t.newTask()
 	h.ending = ending{began: h.now(), task: task}
+	// The renewals in flight are withdrawn. continueRecording sends new ones if the record takes long.
 	h.stopRenewing(lockerr.ErrNotHeld)
 	h.setState(recording)
 	h.renewal.background = nil
@@ -35,9 +36,11 @@ func (h *hold) record(outcome Outcome, ttl time.Duration) *Task {
 	req := &Request{call: call, task: task}
 	var onResult handlerFunc
 	onResult = func(r *wire.Result) {
-		if !r.Final || !h.delayForReclaim(req, onResult, r, r.Status == wire.Gone) {
-			h.onRecordReply(made, r)
+		missing := r.Status == wire.Gone
+		if r.Final && h.delayForReclaim(req, onResult, r, missing) {
+			return // The request will be sent again.
 		}
+		h.onRecordReply(made, r)
 	}
 	req.handler = onResult
 	h.ending.request = req
@@ -64,12 +67,16 @@ func (h *hold) continueRecording() {
 
 // onRenewReplyWhileRecording ignores every outcome but a success. The reply "gone" may mean that the record has been made.
 func (h *hold) onRenewReplyWhileRecording(op *wire.Renew, r *wire.Result) {
-	if h.reclaim == nil && !r.Sent.Before(h.reclaimedAt) && r.Holds() && r.Replicated {
-		h.renewal.background = nil
-		h.renewal.inFlight = nil
-		h.onRenewed(op, r)
-		h.continueRecording()
+	if h.reclaim != nil || r.Sent.Before(h.reclaimedAt) {
+		return // A reclaim makes the reply out of date.
 	}
+	if !r.Holds() || !r.Replicated {
+		return
+	}
+	h.renewal.background = nil
+	h.renewal.inFlight = nil
+	h.onRenewed(op, r)
+	h.continueRecording()
 }
 
 func (h *hold) onRecordReply(made record, r *wire.Result) {
@@ -109,7 +116,7 @@ func (h *hold) failRecord(err error) {
 // onRecordFound handles an acquire that has found the record of a Once.
 func (h *hold) onRecordFound(asked serial, r *wire.Result) {
 	found := record{outcome: Outcome{Text: r.Text, Failed: r.Status == wire.RunFailed}, asked: asked}
-	if r.RecordedAt != 0 {
+	if r.RecordedAt != 0 { // The record has expired, and is only for some of the calls: see the type record.
 		age := -r.Until(r.RecordedAt)
 		found.expired = true
 		found.madeAfterCall = h.wait.firstAsked

@@ -49,7 +49,8 @@ func (h *hold) release(task *Task, expectsEntry bool) {
 	}
 }
 
-// giveUpAt is when nothing of the token can be in Redis any more, or when a closed client stops trying.
+// giveUpAt is when a release is no longer needed, because all that the token may have in Redis has expired.
+// A closed client gives up sooner.
 func (h *hold) giveUpAt() time.Time {
 	if h.table.closing.phase == closed {
 		return h.now().Add(CloseTimeout)
@@ -126,7 +127,8 @@ func (h *hold) wasLostBefore(r *wire.Result) bool {
 	return missing && h.ending.expectsEntry && !r.MayHaveRun && h.timeLeft() > 0
 }
 
-// mayHaveHadRival reports whether only a restart or a failover puts in doubt that the holder had the lock until it let go.
+// mayHaveHadRival reports whether another client may have had the lock before this release, and the only
+// reason for that doubt is a restart or a failover.
 func (h *hold) mayHaveHadRival(r *wire.Result) bool {
 	unproven := h.ending.expectsEntry && h.ending.wasReclaiming
 	return (unproven || h.wasLostBefore(r)) && h.needsReclaim(r)
