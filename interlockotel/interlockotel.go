@@ -27,7 +27,7 @@
 // Names and the texts of errors are cut at 1 KiB, and bytes that are not UTF-8 are replaced.
 //
 // This package records no results. But go-redis's redisotel puts the arguments of each command into its span,
-// and those include the results of a Once and the tokens. Give it redisotel.WithDBStatement(false).
+// and those include the tokens and the data of guarded writes. Give it redisotel.WithDBStatement(false).
 //
 // Close the interlock client before the providers, so that its last events reach them.
 package interlockotel

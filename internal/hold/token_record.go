@@ -65,17 +65,19 @@ func (h *hold) continueRecording() {
 	h.setTimer(at)
 }
 
-// onRenewReplyWhileRecording ignores every outcome but a success. The reply "gone" may mean that the record has been made.
+// onRenewReplyWhileRecording never loses the hold, because the reply "gone" may mean that the record has been made.
 func (h *hold) onRenewReplyWhileRecording(op *wire.Renew, r *wire.Result) {
-	if h.reclaim != nil || r.Sent.Before(h.reclaimedAt) {
-		return // A reclaim makes the reply out of date.
-	}
-	if !r.Holds() || !r.Replicated {
+	isOutdated := h.reclaim != nil || r.Sent.Before(h.reclaimedAt)
+	if !r.Final || (!r.Holds() && !isOutdated) {
 		return
 	}
 	h.renewal.background = nil
 	h.renewal.inFlight = nil
-	h.onRenewed(op, r)
+	if isOutdated || !r.Replicated {
+		h.planRenewal()
+	} else {
+		h.onRenewed(op, r)
+	}
 	h.continueRecording()
 }
 
