@@ -111,7 +111,7 @@ func (s *Server) judgeRestarts(missing gap) {
 			"for an unused one, and grant a lock before its holder is back. %s Or give WithGracePeriod, which then applies in full.",
 			s.signalGap.cause, s.signalGap.remedy)
 	default:
-		s.Add(slog.LevelInfo, "grace", "Holders keep their locks through a restart or a failover. New locks then pause for %v.", s.Grace.Period)
+		s.Add(slog.LevelInfo, "grace", "Holders keep their locks through a restart or a failover. New locks then pause for up to %v.", s.Grace.Period)
 	}
 }
 

@@ -12,7 +12,7 @@ var (
 	errBroken              = lockerr.WithReason(lockerr.ErrLeaseLost, "it was broken")
 	errNotInRedis          = lockerr.WithReason(lockerr.ErrLeaseLost, "Redis no longer has it")
 	errReclaimedLate       = lockerr.WithReason(lockerr.ErrLeaseLost, "Redis lost it in a restart or a failover, and may have granted the lock since")
-	errForgottenWithWrites = lockerr.WithReason(lockerr.ErrLeaseLost, "Redis lost it in a restart or a failover, and its guarded writes with it")
+	errForgottenWithWrites = lockerr.WithReason(lockerr.ErrLeaseLost, "Redis lost it in a restart or a failover, and perhaps the data that it used through Do or Eval")
 	errHandleExpired       = lockerr.WithReason(lockerr.ErrLeaseLost, "the handle has expired or been used")
 	errDetached            = lockerr.WithReason(lockerr.ErrNotHeld, "it was detached")
 	errShared              = lockerr.WithReason(lockerr.ErrInvalid, "another lease shares the hold")

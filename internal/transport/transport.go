@@ -132,9 +132,11 @@ func (t *Transport) locked(fn func(now time.Time)) {
 
 // Send queues a call and returns at once. onResult gets each error, and then the final result.
 // It must not block, and it must copy a result that it wants to keep. After the final result, the Call must not be used.
-func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) *Call {
-	c := t.newCall(call, time.Now(), onResult)
-	t.locked(c.enqueue)
+func (t *Transport) Send(call *wire.Call, onResult func(*wire.Result)) (c *Call) {
+	t.locked(func(now time.Time) {
+		c = t.newCall(call, now, onResult)
+		c.enqueue(now)
+	})
 	return c
 }
 
