@@ -18,7 +18,8 @@ local function parse_request(now, ttl, params)
     permits = tonumber(permits),
     capacity = tonumber(capacity),
     client = client,
-    deadline = format(DIGITS, now + ttl * 1000),
+    deadline = now + ttl * 1000,
+    deadline_text = false, -- A request that has to wait does not need it.
   }
 end
 
@@ -40,7 +41,8 @@ local function fast_acquire(lock, token, request)
   end
 
   local now = lock.now
-  local deadline = request.deadline
+  request.deadline_text = request.deadline_text or format(DIGITS, request.deadline)
+  local deadline = request.deadline_text
   local reply = now
   local stamp = lock.now_text
   if lock.last < now then
