@@ -30,9 +30,11 @@ type Client struct {
 	freeWakers *sync.Pool
 
 	defaults settings
-	prefix   string
-	id       string // names the client's session in each lock
-	channel  string
+	// hasValidDefaults saves a lock without options the time to check them.
+	hasValidDefaults bool
+	prefix           string
+	id               string // names the client's session in each lock
+	channel          string
 	// holdersChannel is joined after a lost connection. A subscriber tells new clients that the server has been used before.
 	holdersChannel string
 	grace          grace.Config
@@ -70,16 +72,17 @@ func New(rdb redis.UniversalClient, opts ...ClientOption) *Client {
 		invalid = withReason(ErrInvalid, err.Error())
 	}
 	c := &Client{
-		freeWakers:    newWakerPool(),
-		defaults:      s.defaults,
-		prefix:        s.prefix,
-		id:            wire.NewToken(),
-		owner:         url.QueryEscape(s.owner),
-		invalid:       invalid,
-		transport:     transport.New(target),
-		reporter:      reporter{logger: s.logger, observers: s.observers, queues: make([]jobQueue, len(s.observers))},
-		watches:       watches{byKey: map[string]*watch{}},
-		closeReturned: make(chan struct{}),
+		freeWakers:       newWakerPool(),
+		defaults:         s.defaults,
+		hasValidDefaults: s.defaults.validate() == nil,
+		prefix:           s.prefix,
+		id:               wire.NewToken(),
+		owner:            url.QueryEscape(s.owner),
+		invalid:          invalid,
+		transport:        transport.New(target),
+		reporter:         reporter{logger: s.logger, observers: s.observers, queues: make([]jobQueue, len(s.observers))},
+		watches:          watches{byKey: map[string]*watch{}},
+		closeReturned:    make(chan struct{}),
 	}
 	c.channel = c.prefix + c.id
 	c.transport.KeyPrefix = c.prefix

@@ -1,7 +1,6 @@
 package interlock
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -98,7 +97,13 @@ func (k *lock) init(c *Client, name string, mode Mode, opts []Option) {
 		}
 		opt.applyToLock(&k.settings)
 	}
-	k.invalid = cmp.Or(k.invalid, checkName(name), k.validate())
+	if k.invalid == nil {
+		k.invalid = checkName(name)
+	}
+	isKnownValid := len(opts) == 0 && c.hasValidDefaults
+	if k.invalid == nil && !isKnownValid {
+		k.invalid = k.validate()
+	}
 	if k.invalid == nil { // A name that is too long is not copied.
 		k.key = c.prefix + name
 	}

@@ -47,7 +47,7 @@ func memoryHeld(t trial) []float64 {
 	defer closeAll()
 	// A new connection's buffers, and the first call of a command, cost a few hundred KB in all.
 	// Measuring only the second half of the locks excludes that.
-	const half = 1000
+	const half = 10_000
 	var unlocks []func() error
 	usedAfterMore := func() float64 {
 		for range half {

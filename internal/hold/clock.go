@@ -15,23 +15,25 @@ const (
 
 // SetTime begins the handling of one input.
 func (t *Table) SetTime(now time.Time) {
-	slept := wallOnly(now).Sub(wallOnly(t.now)) - now.Sub(t.now)
+	slept := wallTimeBetween(t.now, now) - now.Sub(t.now)
 	t.now = now
 	if slept >= minSleep {
 		t.onWaking()
 	}
 }
 
-func wallOnly(t time.Time) time.Time { return t.Round(0) }
+func wallTimeBetween(from, to time.Time) time.Duration {
+	return time.Duration(to.UnixNano() - from.UnixNano())
+}
 
 // timeUntil returns the time until a deadline, by the clock that gives less.
 func (t *Table) timeUntil(deadline time.Time) time.Duration {
-	return min(deadline.Sub(t.now), wallOnly(deadline).Sub(wallOnly(t.now)))
+	return min(deadline.Sub(t.now), wallTimeBetween(t.now, deadline))
 }
 
 // wakeBy limits the time of the next tick. The clocks of tests have one reading, and cannot sleep.
 func (t *Table) wakeBy(at time.Time) time.Time {
-	if t.now == wallOnly(t.now) { //nolint:staticcheck // Only == tells whether a time has a monotonic reading.
+	if t.now == t.now.Round(0) { //nolint:staticcheck // Only == tells whether a time has a monotonic reading.
 		return at
 	}
 	return earlier(at, t.now.Add(sleepCheckInterval))

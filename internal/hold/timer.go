@@ -17,6 +17,9 @@ func (tm *timer) before(other *timer) bool { return tm.at.Before(other.at) }
 func (tm *timer) setPosition(position int) { tm.position = position }
 
 func (t *Table) setTimer(tm *timer, owner timerOwner, at time.Time) {
+	if tm.isSet() && tm.at.Equal(at) {
+		return
+	}
 	t.stopTimer(tm)
 	tm.at = at
 	tm.owner = owner
