@@ -34,7 +34,7 @@ func (s *Server) needOf(command string) need {
 		return need{level: slog.LevelWarn, topic: "pubsub", consequence: "waiters may have to poll"}
 	case "SPUBLISH", "SSUBSCRIBE", "SUNSUBSCRIBE":
 		return inCluster(need{level: slog.LevelWarn, topic: "pubsub", consequence: "messages go to every node, which is slower"})
-	case "SET", "GET":
+	case "SET", "GET", "MGET":
 		return need{level: slog.LevelWarn, topic: "commands", consequence: "locks are slower"}
 	case "PERSIST":
 		return need{level: slog.LevelWarn, topic: "commands", consequence: "locks cannot be protected from eviction"}

@@ -77,8 +77,7 @@ func TestWithdrawingAFinishedCallGivesNoSecondFinalResult(t *testing.T) {
 	setup{}.run(t, func(f *fixture) {
 		// A caller may withdraw a call until it has handled the final result.
 		handled := make(chan struct{})
-		spec := acquire
-		c := f.transport.Send(&spec, func(*wire.Result) { <-handled })
+		c := f.transport.Send(&wire.Call{Key: "job", Op: &wire.Advance{}}, func(*wire.Result) { <-handled })
 		synctest.Wait()
 		expectOutcome(f, c.Withdraw(), outcome{failed: true})
 		close(handled)

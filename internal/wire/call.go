@@ -9,7 +9,7 @@ type Replicas struct {
 }
 
 // Priority is the class of a call. On a busy server the classes take turns, unless renewals have become urgent.
-type Priority uint8
+type Priority int8
 
 // The priorities, in their order within a batch.
 const (

@@ -129,7 +129,7 @@ func TestCheckNamesEachMissingPermission(t *testing.T) {
 	t.Parallel()
 	w := aclWorld(t)
 	rule := aclRule(w)
-	harmless := strings.Fields("+set +get +unsubscribe +spublish +ssubscribe +sunsubscribe " +
+	harmless := strings.Fields("+set +get +mget +unsubscribe +spublish +ssubscribe +sunsubscribe " +
 		"+persist +wait +scan +info +select +asking +readonly +command +cluster|slots &interlock:*")
 	for i, word := range rule {
 		permission := word.(string)

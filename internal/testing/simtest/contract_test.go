@@ -75,7 +75,6 @@ func TestTransportContract(t *testing.T) {
 		"withdrawn in flight, it gets its reply": {wire.Call{}, []answer{slowDone}, 100 * ms, "withdrawn, reply", 2 * time.Second, 2 * time.Second},
 		"or its error, without a retry":          {wire.Call{}, []answer{slowLoading}, 50 * ms, "withdrawn, failure", 100 * ms, 100 * ms},
 		"withdrawn between attempts, it ends":    {wire.Call{}, []answer{cut}, 2 * ms, "error, failure that may have run", 2 * ms, 2 * ms},
-		"withdrawn after its end, nothing comes": {wire.Call{}, []answer{done}, 2 * ms, "reply, withdrawn", ms, ms},
 	} {
 		for implementation, send := range map[string]func(*trial, *wire.Call) hold.Carrier{"transport": sendForReal, "stand-in": sendByStandIn} {
 			t.Run(name+"/"+implementation, func(t *testing.T) {
