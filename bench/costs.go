@@ -47,7 +47,7 @@ func memoryHeld(t trial) []float64 {
 	defer closeAll()
 	// A new connection's buffers, and the first call of a command, cost a few hundred KB in all.
 	// Measuring only the second half of the locks excludes that.
-	const half = 10_000
+	half := int(t.length / (50 * time.Microsecond))
 	var unlocks []func() error
 	usedAfterMore := func() float64 {
 		for range half {
@@ -61,7 +61,7 @@ func memoryHeld(t trial) []float64 {
 	for _, unlock := range unlocks {
 		check(unlock())
 	}
-	return []float64{(second - first) / half}
+	return []float64{(second - first) / float64(half)}
 }
 
 // pairCost returns the server's CPU time, the allocations and the bytes allocated for a pair.

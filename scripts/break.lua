@@ -10,6 +10,7 @@
 --include admission
 --include record
 --include broken
+--include grant_name
 --include tombstones
 
 local key = KEYS[1]

@@ -19,6 +19,7 @@
 --include late
 --include record
 --include broken
+--include grant_name
 
 local key = KEYS[1]
 local token = ARGV[2]

@@ -3,11 +3,6 @@
 
 local BROKEN_NOTE = '&!broken='
 
--- Names the tombstone of a broken grant. The token would not do: if no caller has had the grant yet, it asks for the lock again.
-local function grant_name(entry)
-  return format('!%016d', entry.stamp)
-end
-
 -- Returns the length of an exclusive entry's turn, or 0. Readers share a fence, so theirs does not matter.
 local function turn_length(entry)
   if entry.mode ~= EXCLUSIVE then

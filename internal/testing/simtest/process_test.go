@@ -3,6 +3,7 @@ package simtest
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -165,6 +166,7 @@ func (c *client) newToken() string {
 // carryOut reports whether a lease was stopped.
 func (c *client) carryOut() (stopped bool) {
 	effects := c.table.Flush(c.send)
+	effects.Wake = slices.Clone(effects.Wake) // A holder that is stopped may give the table another input.
 	for _, warning := range effects.Warnings {
 		if errors.Is(warning.Err, hold.ErrIllegalTransition) {
 			c.w.fail("%s: %v", c.name, warning.Err)
