@@ -23,7 +23,7 @@ var (
 	errRecordUnknown     = lockerr.WithReason(lockerr.ErrLeaseLost, "Redis no longer has it, and the result may or may not have been recorded")
 	errRecordExpired     = lockerr.WithReason(lockerr.ErrLeaseLost, "it expired, and the result may or may not have been recorded")
 
-	// These are for warnings. An illegal transition is a bug in this package.
+	// ErrIllegalTransition is a bug in this package. It and the errors after it are for warnings.
 	ErrIllegalTransition = errors.New("illegal transition")
 	errMessageMissed     = errors.New("a published message did not arrive")
 	errPublishFailed     = errors.New("scripts may not publish to the client's channel, or a hook rewrites its keys")

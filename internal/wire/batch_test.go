@@ -1,6 +1,7 @@
 package wire_test
 
 import (
+	"slices"
 	"time"
 
 	"pgregory.net/rapid"
@@ -57,7 +58,7 @@ func (l *lab) stepBatch(t *rapid.T, modes []wire.Mode) {
 		notAfter = l.now
 	}
 	releases, acquires := l.drawBatch(t, modes)
-	ops := append(releases, acquires...)
+	ops := slices.Concat(releases, acquires)
 	var batch wire.Batch
 	batch.Reset(notAfter, len(releases))
 	for _, op := range ops {
