@@ -108,7 +108,7 @@ func TestOnceWithTwentyThousandWaitingBlocksNoServer(t *testing.T) {
 			longest, slow := map[string]time.Duration{}, 0
 			for _, e := range entries {
 				if strings.HasPrefix(e.Args[0], "eval") {
-					script := e.Args[4]
+					script := strings.Join(e.Args[4:min(5, len(e.Args))], "") // A marker has no name.
 					longest[script] = max(longest[script], e.Duration)
 					if e.Duration > limit {
 						slow++

@@ -221,8 +221,10 @@ func (k *lock) checkGrants(before []model.Entry) {
 		if isOld {
 			continue
 		}
-		isGrant := h.Fence >= k.server.clock()-int64(k.server.tick/us) && !h.Reclaimed
-		if h.Reclaimed {
+		// A hold that was reclaimed earlier has a new fence after an upgrade.
+		wasReclaimed := slices.ContainsFunc(before, func(old model.Entry) bool { return old.Stamp == h.Stamp && old.Reclaimed })
+		isGrant := h.Fence >= k.server.clock()-int64(k.server.tick/us)
+		if h.Reclaimed && !wasReclaimed {
 			k.w.note(h.Token, "reclaims its hold")
 			if !k.server.isInGrace() {
 				k.lateReclaims[h.Stamp] = k.server.epoch.number
@@ -241,7 +243,10 @@ func (c *caller) checkSurvives(cause error) {
 	if !w.hasOnlyRestarts() || !w.grace.Explicit || mayExpire || c.onReturn != nil {
 		return
 	}
-	if errors.Is(cause, lockerr.ErrLeaseLost) && c.lock.canceled[c.status().Stamp] != broken {
+	// A hold that is broken in the grace period is missing at its end, and then counts as lost with the data.
+	stamp := c.status().Stamp
+	wasBroken := c.lock.canceled[stamp] == broken || c.lock.brokenAt[stamp] > 0
+	if errors.Is(cause, lockerr.ErrLeaseLost) && !wasBroken {
 		w.fail("%s does not survive a restart: %v", c.name, cause)
 	}
 }

@@ -41,7 +41,7 @@ var mutants = []struct{ name, file, right, wrong string }{
 	{"Close releases within the stop time", "hold/queue_turn.go", " && u.queue.spec.StopTime == 0", ""},
 	{"the stop time is not kept back", "hold/spec.go", "r.Deadline-s.StopTime.Microseconds()", "r.Deadline"},
 	{"a break ignores the stop time", "testing/model/operations.go", "ends = k.now + p.StopTime", "ends = k.now"},
-	{"a lost hold is never reclaimed", "hold/token_reclaim.go", "missing && h.isInNewEpoch(r) &&", "false &&"},
+	{"a lost hold is never reclaimed", "hold/token_reclaim.go", "missing && h.needsReclaim(r)", "false"},
 	{"a late reclaim counts", "hold/token_reclaim.go", "\tif !nothingGranted {\n\t\th.failReclaim", "\tif false {\n\t\th.failReclaim"},
 	{"holders wait for their next renewal", "hold/token_epoch.go", "\t\th.verify()\n", "\t\t_ = h\n"},
 	{"an epoch opens without its marker", "grace/epoch.go", "\tif !e.isShort() && isOver {\n\t\te.step = setOpenMarker", "\tif !e.isShort() && isOver {\n\t\te.step = open"},
@@ -53,9 +53,6 @@ var mutants = []struct{ name, file, right, wrong string }{
 }
 
 func TestSimulationFindsBugs(t *testing.T) {
-	if !*withMutants {
-		t.Skip("it needs -mutants")
-	}
 	for _, m := range mutants {
 		t.Run(m.name, func(t *testing.T) {
 			original, err := filepath.Abs(filepath.Join("..", "..", m.file))
@@ -64,6 +61,9 @@ func TestSimulationFindsBugs(t *testing.T) {
 			must(t, err)
 			if strings.Count(string(source), m.right) != 1 {
 				t.Fatalf("%s does not have %q exactly once", m.file, m.right)
+			}
+			if !*withMutants {
+				t.Skip("the rest needs -mutants")
 			}
 			mutant, overlay := filepath.Join(t.TempDir(), "mutant.go"), filepath.Join(t.TempDir(), "overlay.json")
 			must(t, os.WriteFile(mutant, []byte(strings.Replace(string(source), m.right, m.wrong, 1)), 0o600))
