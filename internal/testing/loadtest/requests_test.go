@@ -7,6 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/testing/locktest"
 )
 
@@ -28,7 +29,7 @@ func TestAPairIsTwoRequestsOnAnyLink(t *testing.T) {
 // countPairs starts with a client that has no connection, and a server that has no script.
 func countPairs(w *locktest.World, kind locktest.Kind, roundTrip time.Duration, pairs int64) {
 	var scripts atomic.Int64
-	n := w.Node(locktest.LongTTL)
+	n := w.Node(locktest.LongTTL, interlock.WithGracePeriod(0)) // A new server's grace period has calls of its own.
 	n.Redis.AddHook(scriptHook{before: func(redis.Cmder) { scripts.Add(1) }})
 	n.Proxy.Delay(roundTrip / 2)
 	for done := int64(1); done <= pairs; done++ {

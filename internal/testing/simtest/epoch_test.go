@@ -243,6 +243,10 @@ func (c *caller) checkSurvives(cause error) {
 	if !w.hasOnlyRestarts() || !w.grace.Explicit || mayExpire || c.onReturn != nil {
 		return
 	}
+	// A request that opens the former epoch may arrive after the restart. The server then looks as if it had kept its scripts.
+	if s := c.lock.server; s.epoch.markers[wire.OpenMarker(fmt.Sprint(s.number, ".", s.epoch.number-1))] {
+		return
+	}
 	// A hold that is broken in the grace period is missing at its end, and then counts as lost with the data.
 	stamp := c.status().Stamp
 	wasBroken := c.lock.canceled[stamp] == broken || c.lock.brokenAt[stamp] > 0
