@@ -50,6 +50,10 @@ func (b *bench) cluster() result {
 	clustered := make([][]float64, len(workloads))
 	for range b.rounds {
 		for i, w := range workloads {
+			// The calls that the last trial cancelled have left tombstones, which make their locks slower for 10 s.
+			for _, node := range append(three.Nodes(), server) {
+				node.Do("flushall")
+			}
 			alone[i] = append(alone[i], w.run(w.onServer))
 			clustered[i] = append(clustered[i], w.run(w.onCluster))
 		}
