@@ -163,7 +163,7 @@ local function run_fast(i, key)
   if request then
     reply = fast_acquire(lock, token, request)
   else
-    reply = fast_release(lock, token, fence_or_words + 0)
+    reply = fast_release(lock, token, tonumber(fence_or_words))
   end
   if reply then
     lock.tokens[token_prefix] = true

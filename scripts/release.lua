@@ -15,7 +15,7 @@ local use_fast_paths = true
 
 local key = KEYS[1]
 local token = ARGV[2]
-local fence = (ARGV[3] or 0) + 0
+local fence = tonumber(ARGV[3] or '0')
 local wants_tombstone = ARGV[4] == '1'
 local not_before = (ARGV[5] or 0) + 0
 
