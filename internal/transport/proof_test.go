@@ -239,3 +239,11 @@ func TestDoubtVoidsAProofThatIsBeingMade(t *testing.T) {
 		})
 	}
 }
+
+func TestGuardedScriptAsksForAProofAndUsesIt(t *testing.T) {
+	runProving(t, hookedClient, func(f *provingFixture) {
+		expect(f, "one server before the proof", f.transport.HasOneServer(), false)
+		time.Sleep(time.Second)
+		expect(f, "one server after it", f.transport.HasOneServer(), true)
+	})
+}
