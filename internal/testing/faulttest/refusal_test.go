@@ -3,7 +3,6 @@ package faulttest
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -50,39 +49,12 @@ func TestFaultErrorThatLastsIsReportedAsARefusal(t *testing.T) {
 	})
 }
 
-// prefixHook puts a prefix before the key of each script.
-type prefixHook struct{}
-
-func (prefixHook) rewrite(cmds ...redis.Cmder) {
-	for _, cmd := range cmds {
-		if strings.HasPrefix(cmd.Name(), "eval") {
-			cmd.Args()[3] = fmt.Sprint("tenant:", cmd.Args()[3])
-		}
-	}
-}
-
-func (prefixHook) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (h prefixHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		h.rewrite(cmd)
-		return next(ctx, cmd)
-	}
-}
-
-func (h prefixHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		h.rewrite(cmds...)
-		return next(ctx, cmds)
-	}
-}
-
 func TestHooksRunWhenReplicasMayTakeLongerThanTheReadTimeout(t *testing.T) {
 	t.Parallel()
 	w := locktest.RealWorld(t)
 	redistest.StartReplica(w, w.Server, w.Server.Port)
 	rdb := redis.NewClient(&redis.Options{Addr: w.Server.Addr, ReadTimeout: 1500 * ms})
-	rdb.AddHook(prefixHook{})
+	rdb.AddHook(keyPrefixer("tenant:"))
 	lease := w.Lock(w.NodeOn(rdb, longTTL).Mutex("job", interlock.WithReplicas(1, 10*time.Second)))
 	w.OK(lease.Extend(background, 2*time.Hour))
 	w.Assert(w.Admin.TTL(background, "tenant:interlock:job").Val() > time.Hour, "the extension missed the key")
