@@ -8,7 +8,7 @@ ignore = {
   '211/call', '211/format', '211/match', '211/sub', '211/tonumber', '211/min', '211/max',
   '211/get_entry', '211/live_entry', '211/unlink_entry', '211/replace', '211/advance', '211/remove_with_record',
   '211/has_room', '211/set_expiry', '211/publish', '211/header_member', '211/session_member',
-  '211/is_broken', '211/write_holders', '211/waiter_member', '211/grant_message',
+  '211/is_broken', '211/write_holders', '211/grant_message',
   -- Nor all that its frame gives it.
   '211/in_grace', '211/keeps_key', '211/evicts', '212/in_grace', '212/keeps_key', '212/evicts',
   -- A script reads its arguments before it includes functions, which have the same names for the same things.

@@ -40,7 +40,8 @@ local key = KEYS[1]
 local token = ARGV[2]
 local params = ARGV[3]
 local ttl = ARGV[4]
-local not_after = tonumber(ARGV[5])
+-- Adding 0 turns text into a number, and costs less than a call to tonumber.
+local not_after = ARGV[5] + 0
 -- A string without an expiry would not look like a lock to other libraries, or to earlier releases.
 local form = keeps_key and 'set' or ARGV[8] or 'thin'
 local once = ARGV[10] == '1'
@@ -80,7 +81,6 @@ if form == 'thin' and now < not_after then
 end
 
 -- The other arguments are read only now, because a thin lock does not need them.
--- Adding 0 turns text into a number, and costs less than a call to tonumber.
 local key_length = ARGV[6] + 0
 local echo = ARGV[7] == '1'
 local limit = (ARGV[9] or DEFAULT_LIMIT) + 0
@@ -89,10 +89,23 @@ local since = (ARGV[12] or 0) + 0
 local ticket = (ARGV[13] or 0) + 0
 local head_start = (ARGV[14] or 0) + 0
 
+--include fast_join
+local is_plain = use_fast_paths and since == 0 and flags == NO_FLAGS and now < not_after
+local members = is_plain and first_members(key, call('TYPE', key).ok)
+local is_exclusive = members and sub(members[1] or '', EXCLUSIVE_POSITION, EXCLUSIVE_POSITION) == '1'
+-- Only the engine gives a waiter a rank of its own, and tests its channel.
+local joins_plainly = ticket == 0 and head_start == 0 and not echo and #key == key_length
+if is_exclusive and joins_plainly then
+  local answer = fast_join(key, members, now, token, params, limit, nil)
+  if answer then
+    return answer
+  end
+end
+
 --include common
-if use_fast_paths and since == 0 and flags == NO_FLAGS and now < not_after then
+if members and not is_exclusive then
   --include fast_acquire
-  local simple = read_simple_lock(key, call('TYPE', key).ok, now, format(DIGITS, now), keeps_key)
+  local simple = read_simple_lock(key, members, now, format(DIGITS, now), keeps_key)
   local request = parse_request(now, ttl, params)
   local answer, must_wait
   if simple then
@@ -101,11 +114,13 @@ if use_fast_paths and since == 0 and flags == NO_FLAGS and now < not_after then
   if answer and write_holders(simple) then
     return answer
   end
-  -- Only the engine gives a waiter a rank of its own, and tests its channel.
-  local joins_plainly = ticket == 0 and head_start == 0 and not echo and #key == key_length
-  if must_wait and joins_plainly and simple.waiters < limit then
-    --include fast_join
-    answer = join_queue(simple, token, params, request.client)
+  if must_wait and joins_plainly then
+    --include fast_waiter
+    -- If the head of the queue is dead or can enter, the engine must serve the queue first.
+    local head = simple.waiters > 0 and blocked_waiter(simple, '0')
+    if head or simple.waiters == 0 then
+      answer = fast_join(key, members, now, token, params, limit, head and head.session_ends)
+    end
     if answer then
       return answer
     end

@@ -122,7 +122,8 @@ end
 
 -- Returns the lock at a key if it is simple and has no waiters.
 local function open_simple_lock(key)
-  local lock = read_simple_lock(key, call('TYPE', key).ok, now, now_text, keeps_key)
+  local members = first_members(key, call('TYPE', key).ok)
+  local lock = members and read_simple_lock(key, members, now, now_text, keeps_key)
   if not lock or lock.waiters > 0 then
     return nil
   end

@@ -34,10 +34,22 @@ if kind == 'string' then
   end
 end
 
+--include simple
+--include publish
+local members = kind == 'zset' and not in_grace and first_members(key, kind)
+-- After the header and a lone holder, the third member is the head of the queue.
+local serves_exclusive = members and sub(members[3] or '', TOKEN_END + 1, WAITER_PARAMS_START) == ' w 0 0 0 x'
+if serves_exclusive then
+  --include exclusive_hand_over
+  if exclusive_hand_over(key, members, now, token, fence, keeps_key) then
+    return 'done'
+  end
+end
+
 --include common
-if kind == 'zset' and not in_grace then
+if members and not serves_exclusive then
   --include fast_release
-  local simple = read_simple_lock(key, kind, now, format(DIGITS, now), keeps_key)
+  local simple = read_simple_lock(key, members, now, format(DIGITS, now), keeps_key)
   local answer
   if simple and simple.waiters > 0 then
     --include fast_hand_over

@@ -43,6 +43,7 @@ const (
 
 var constants = strings.NewReplacer(
 	"GO.SessionTTL", fmt.Sprint(SessionTTL.Microseconds()),
+	"GO.SessionMilliseconds", fmt.Sprintf("'%d'", SessionTTL.Milliseconds()),
 	"GO.HeartbeatInterval", fmt.Sprint(HeartbeatInterval.Microseconds()),
 	"GO.TombstoneTTL", fmt.Sprint(TombstoneTTL.Microseconds()),
 	"GO.TokenPrefixLength", fmt.Sprint(TokenPrefixLength),

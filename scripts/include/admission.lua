@@ -1,5 +1,6 @@
 -- The rules of a lock: who is alive, who may enter, and how the lock is handed over.
 --include store
+--include publish
 
 -- Fences and tickets come from one rising sequence that follows the clock.
 local function next_stamp(lock)

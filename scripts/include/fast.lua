@@ -1,18 +1,9 @@
--- The fast paths do exactly what the engine would do, for a simple lock and a call that serves at most the
--- head of the queue. In any other case they change nothing, and return nothing. They exist because Lua
--- creates all of the engine's functions and tables again in each call, which costs more than the commands do.
---
--- A lock is simple if nobody has expired, nobody upgrades, no stamp is ahead of the
--- clock, and its trailer, if it has one, is only there for tombstones that are still needed.
+-- A simple lock as a table, for the fast paths that count holders and permits.
+--include simple
 --include common
 
--- Returns the first member that begins with prefix.
-local function find_member(key, prefix)
-  return call('ZRANGEBYLEX', key, '[' .. prefix, '(' .. prefix .. '~')[1]
-end
-
--- Returns the lock if it is simple. kind is the type of the key.
-local function read_simple_lock(key, kind, now, now_text, keeps_key)
+-- Returns the lock if it is simple. members are its first ones.
+local function read_simple_lock(key, members, now, now_text, keeps_key)
   local lock = {
     key = key,
     now = now,
@@ -26,7 +17,6 @@ local function read_simple_lock(key, kind, now, now_text, keeps_key)
     waiters = 0,
     upgrader = false,
     first_holder_member = false,
-    third_member = false,
     tombstones_end = 0,
     -- The members of all holders, by the prefix of their tokens, if a batch has read them.
     by_prefix = false,
@@ -34,10 +24,9 @@ local function read_simple_lock(key, kind, now, now_text, keeps_key)
     added = false,
     removed = false,
   }
-  if kind ~= 'zset' then
-    return kind == 'none' and lock
+  if not members[1] then
+    return lock
   end
-  local members = call('ZRANGE', key, '0', '2')
   if not read_header(lock, members[1]) or lock.upgrader or lock.last >= now then
     return nil
   end
@@ -49,17 +38,8 @@ local function read_simple_lock(key, kind, now, now_text, keeps_key)
     end
     lock.first_holder_member = first
   end
-  lock.third_member = members[3]
-
-  local trailer = call('ZRANGEBYLEX', key, '[u', '(v')[1]
-  if trailer then
-    local tombstones_end, _, capacity_ends, overtaken = match(trailer, TRAILER_PATTERN)
-    if capacity_ends ~= '0' or overtaken ~= '0' or tonumber(tombstones_end) <= now then
-      return nil
-    end
-    lock.tombstones_end = tonumber(tombstones_end)
-  end
-  return lock
+  lock.tombstones_end = read_simple_trailer(key, now)
+  return lock.tombstones_end and lock
 end
 
 -- Writes the holders that have come and gone in a lock without waiters. A batch does that once for all of its calls on

@@ -11,13 +11,12 @@ end
 
 -- Returns what the fast path needs of a request's params. The calls of a batch can share it.
 local function parse_request(now, ttl, params)
-  local mode, permits, capacity, _, _, client = match(params, PARAMS_PATTERN)
+  local mode, permits, capacity = match(params, PARAMS_PATTERN)
   return {
     params = params,
     mode = mode,
     permits = tonumber(permits),
     capacity = tonumber(capacity),
-    client = client,
     deadline = now + ttl * 1000,
     deadline_text = false, -- A request that has to wait does not need it.
   }

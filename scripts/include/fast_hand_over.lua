@@ -1,13 +1,13 @@
 --include fast_release
 --include fast_waiter
+--include publish
 
--- The fast path of a release without a tombstone or a minimum hold, on a simple lock with waiters.
--- It serves the head of the queue if that fits. Returns the reply, or nil if the engine must run.
+-- The fast path of a release without a tombstone or a minimum hold, on a simple lock with waiters, in the cases
+-- that are not those of exclusive_hand_over. It serves the head of the queue if that fits. Returns the reply, or nil if the engine must run.
 local function fast_hand_over(lock, token, fence)
   local key = lock.key
   local holder, holder_pointer = take_holder(lock, token, fence)
-  -- After the header and a lone holder, the third member is the head of the queue.
-  local head = holder and live_waiter(lock, '0', lock.holders == 0 and lock.third_member)
+  local head = holder and live_waiter(lock, '0')
   if not head then
     return nil
   end
@@ -40,11 +40,8 @@ local function fast_hand_over(lock, token, fence)
   lock.first_holder_member = lock.holders == 1 and member
 
   -- If the next waiter is dead or fits too, there is more than one waiter to serve.
-  if lock.waiters > 0 and not lock.exclusive then
-    local next_waiter = live_waiter(lock, '1')
-    if not next_waiter or has_room(lock, next_waiter.mode, next_waiter.permits, next_waiter.capacity) then
-      return nil
-    end
+  if lock.waiters > 0 and not blocked_waiter(lock, '1') then
+    return nil
   end
 
   local header = header_member(lock)

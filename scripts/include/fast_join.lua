@@ -1,46 +1,69 @@
---include fast_waiter
+--include simple
 
--- Joins the queue behind everybody else. Returns the reply, or nil if the engine must run.
-local function join_queue(lock, token, params, client)
-  local key = lock.key
-  local now_text = lock.now_text
-  local holder = lock.first_holder_member or ''
-  local state, _, _, _, params_start = match(holder, ENTRY_PATTERN, TOKEN_END + 1)
-  if state ~= HOLDING then
+-- The captures are <last>, the text between that and <waiters>, and <waiters>, of a header with no upgrader.
+local NO_UPGRADER_PATTERN = '^#interlock 1 (%d+)( %d %d+ %d+ )(%d+) $'
+-- This matches what follows the token of a hold that has not been released.
+local HOLDER_OWNER_PATTERN = '^ h %d+ %d+ %d+ . %d+ %d+ %d+ %d+ %S+ (%S*) '
+local CLIENT_PATTERN = '^. %d+ %d+ %d+ %d+ (%S+)'
+local SESSION_WAITERS_PATTERN = '^%S+ %d+ %d+ (%d+)'
+
+-- The fast path of an acquire that joins the queue of a simple lock, behind everybody else. Returns the reply, or nil if the engine must run.
+--
+-- The caller has found that neither this request nor a waiter can enter. If that changes
+-- when the head of the queue dies, blocked_until is that time, as text. members are the first three.
+-- Like exclusive_hand_over, it works on the stored text to be fast.
+local function fast_join(key, members, now, token, params, limit, blocked_until)
+  local header = members[1]
+  local holder = members[2] or ''
+  local now_text = format(DIGITS, now)
+
+  local last, counts, waiters = match(header or '', NO_UPGRADER_PATTERN)
+  if not last or last >= now_text or waiters + 0 >= limit then
     return nil
   end
-  local next_change = sub(holder, 2, TIME_END)
-  -- Behind an exclusive holder nobody can enter. Otherwise the head must be alive and unable
-  -- to enter, and the end of its session is another time at which the queue could move.
-  if lock.waiters > 0 and not lock.exclusive then
-    local head = live_waiter(lock, '0')
-    if not head or has_room(lock, head.mode, head.permits, head.capacity) then
-      return nil
-    end
-    if head.session_ends < next_change then
-      next_change = head.session_ends
-    end
+  -- Holders sort by deadline, so if the first has not expired, none has.
+  local holder_ends = sub(holder, 2, TIME_END)
+  local owner = match(holder, HOLDER_OWNER_PATTERN, TOKEN_END + 1)
+  local tombstones_end = read_simple_trailer(key, now)
+  if not owner or holder_ends <= now_text or not tombstones_end then
+    return nil
   end
-  local _, _, _, _, _, _, owner = match(holder, PARAMS_PATTERN, params_start)
+  -- The engine handles a repeat, a second token of one Majority, and a token with a tombstone.
+  local token_prefix = sub(token, 1, TOKEN_PREFIX_LENGTH)
+  if call('ZLEXCOUNT', key, '[t' .. token_prefix, '(t' .. token_prefix .. '~') > 0 then
+    return nil
+  end
+  if tombstones_end > 0 and find_member(key, 'v' .. token) then
+    return nil
+  end
+  local client = match(params, CLIENT_PATTERN)
   local session = find_member(key, 's' .. client .. ' ')
   local session_waiters = 0
   if session then
-    _, session_waiters = match(session, SESSION_PATTERN)
+    session_waiters = match(session, SESSION_WAITERS_PATTERN)
   end
-  if not owner or not session_waiters then
+  if not session_waiters then
     return nil -- The engine reports the damage.
   end
 
-  local member = waiter_member(now_text, token, params)
-  local session_ends = format(DIGITS, lock.now + SESSION_TTL)
-  local new_session = session_member(client, session_ends, tonumber(session_waiters) + 1)
-  lock.last = lock.now
-  lock.waiters = lock.waiters + 1
-  call('ZADD', key, '0', header_member(lock), '0', member, '0', pointer_to(member), '0', new_session)
-  call('ZREM', key, lock.header, session or '')
-  -- The key already lasts as long as its holders, which is usually longer than the session.
-  if next_change < session_ends then
-    set_expiry(lock, lock.tombstones_end)
+  local position = format('%d', waiters + 1)
+  local session_ends = format(DIGITS, now + SESSION_TTL)
+  local new_header = HEADER_START .. now_text .. counts .. position .. ' '
+  local new_session = 's' .. client .. ' ' .. session_ends .. format(' 0 %d', session_waiters + 1)
+  local waiter = 'q' .. now_text .. token .. ' w 0 0 0 ' .. params
+  local pointer = 't' .. token .. ' q' .. now_text
+  call('ZADD', key, '0', new_header, '0', new_session, '0', waiter, '0', pointer)
+  call('ZREM', key, header, session or '')
+
+  -- The key lasts as long as its holders, which is usually longer than the session. A key without an expiry has a PTTL of -1, and stays so.
+  local key_lasts = holder_ends < session_ends and call('PTTL', key) or -1
+  if key_lasts >= 0 and key_lasts * 1000 < SESSION_TTL then
+    call('PEXPIRE', key, SESSION_MILLISECONDS)
   end
-  return 'queued - ' .. now_text .. ' ' .. now_text .. ' ' .. next_change .. format(' %d ', lock.waiters) .. owner
+
+  local next_change = holder_ends
+  if blocked_until and blocked_until < next_change then
+    next_change = blocked_until
+  end
+  return 'queued - ' .. now_text .. ' ' .. now_text .. ' ' .. next_change .. ' ' .. position .. ' ' .. owner
 end

@@ -29,8 +29,11 @@ local sub = string.sub
 local tonumber = tonumber
 
 local DIGITS = '%016d'
+local HEADER_START = '#interlock 1 '
 local HEADER_FORMAT = '#interlock 1 %016d %s %d %d %d %s'
 local HEADER_PATTERN = '^#interlock 1 (%d+) (%d) (%d+) (%d+) (%d+) (%S*)$'
+-- The position of <exclusive> in the header.
+local EXCLUSIVE_POSITION = 31
 -- An entry's member begins with a letter, a time and a token. These are their positions.
 local TIME_END = 17
 local TOKEN_START = 18
@@ -73,3 +76,5 @@ local HEARTBEAT_INTERVAL = GO.HeartbeatInterval
 local TOMBSTONE_TTL = GO.TombstoneTTL
 local TOKEN_PREFIX_LENGTH = GO.TokenPrefixLength
 local DEFAULT_LIMIT = GO.DefaultLimit
+-- This is SESSION_TTL in milliseconds, and as text, which a command need not convert.
+local SESSION_MILLISECONDS = GO.SessionMilliseconds

@@ -162,7 +162,7 @@ end
 local function put_entry(lock, entry)
   local params = entry.mode .. ' ' .. entry.params
   if entry.state == WAITING then
-    entry.member = waiter_member(format(DIGITS, entry.stamp), entry.token, params)
+    entry.member = 'q' .. format(DIGITS, entry.stamp) .. entry.token .. ' w 0 0 0 ' .. params
   else
     entry.member = holder_member(format(DIGITS, entry.deadline), entry.token, entry.state,
       format(DIGITS, entry.stamp), format(DIGITS, entry.fence), format('%d', entry.sequence), params)
