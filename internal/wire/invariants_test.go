@@ -72,7 +72,7 @@ func (l *lab) checkInvariants(t *rapid.T, before *model.Lock, op wire.Op, r wire
 }
 
 // checkExpiry checks that the key stays for as long as it is needed, and no longer. It reports whether the key has no expiry.
-func (l *lab) checkExpiry(t *rapid.T) (isKept bool) {
+func (l *lab) checkExpiry(t rapid.TB) (isKept bool) {
 	k := l.lock
 	if k.Last > 0 && k.Needed() > max(l.expires, l.now) {
 		t.Fatalf("the key expires at %d, but is needed until %d", l.expires, k.Needed())

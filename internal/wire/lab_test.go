@@ -126,7 +126,7 @@ type request struct {
 	notAfter int64
 }
 
-func newLab(t *rapid.T, rdb *redis.Client, thin bool) *lab {
+func newLab(t rapid.TB, rdb *redis.Client, thin bool) *lab {
 	if err := rdb.FlushAll(background).Err(); err != nil {
 		t.Fatal(err)
 	}
@@ -149,7 +149,7 @@ func (l *lab) encode(op wire.Op) request {
 }
 
 // eval runs a script with the lock's key, given that many times, and returns its reply as text.
-func (l *lab) eval(t *rapid.T, script *scripts.Script, keys int, args []any, steps int) string {
+func (l *lab) eval(t rapid.TB, script *scripts.Script, keys int, args []any, steps int) string {
 	timeLeft := (l.expires - l.now) / 1000 // as PTTL gives it
 	if l.expires == never {
 		timeLeft = -1
@@ -169,11 +169,11 @@ func (l *lab) eval(t *rapid.T, script *scripts.Script, keys int, args []any, ste
 	return fmt.Sprint(value)
 }
 
-func (l *lab) run(t *rapid.T, req request, steps int) wire.Reply {
+func (l *lab) run(t rapid.TB, req request, steps int) wire.Reply {
 	return l.parse(t, req.op, l.eval(t, req.op.Script(), 1, req.args, steps))
 }
 
-func (l *lab) parse(t *rapid.T, op wire.Op, text string) wire.Reply {
+func (l *lab) parse(t rapid.TB, op wire.Op, text string) wire.Reply {
 	reply, err := wire.ParseReply(op, text, nil)
 	if err != nil {
 		t.Fatal(err)
@@ -182,7 +182,7 @@ func (l *lab) parse(t *rapid.T, op wire.Op, text string) wire.Reply {
 	return reply
 }
 
-func (l *lab) pass(t *rapid.T, d time.Duration) {
+func (l *lab) pass(t rapid.TB, d time.Duration) {
 	l.now += d.Microseconds()
 	if l.now >= l.expires {
 		l.rdb.Del(background, labKey)
@@ -203,7 +203,7 @@ func (l *lab) messages() (messages []model.Message) {
 }
 
 // load reads the key as docs/format.md describes it, and checks that its members add up.
-func (l *lab) load(t *rapid.T) {
+func (l *lab) load(t rapid.TB) {
 	k := &model.Lock{Sessions: map[string]int64{}, Tombstones: map[string]int64{}}
 	l.lock = k
 	l.lingering = map[string]bool{}
@@ -256,7 +256,7 @@ func (l *lab) load(t *rapid.T) {
 	}
 }
 
-func (l *lab) loadMember(t *rapid.T, member string, members []string) {
+func (l *lab) loadMember(t rapid.TB, member string, members []string) {
 	k := l.lock
 	words := strings.SplitN(member, " ", 6)
 	switch member[0] {
