@@ -37,6 +37,8 @@ const (
 //   - Every key of a script arrives as it was sent. A hook that rewrites keys may know only of the first.
 type proof struct {
 	until time.Time
+	// seen starts again with each proof, from the keys that it has tried.
+	seen seenKeys
 	// epoch is the latest that a proof or a reply has shown.
 	epoch string
 	// epochKeys are the keys of the last two replies that showed a change of epoch. Each proof tries them again,
@@ -73,7 +75,18 @@ func (p *proof) onEpoch(epoch, key string, now time.Time) {
 	}
 }
 
-func (p *proof) onProven(epoch string, asked time.Time) {
+// onRan is called for each script that has run in a known epoch. key is its first one, by which it was routed.
+func (p *proof) onRan(epoch, key string, now time.Time) {
+	if p.holds(now) && epoch == p.epoch {
+		p.seen.add(key)
+	}
+}
+
+func (p *proof) onProven(epoch string, keys []string, asked time.Time) {
+	p.seen = newSeenKeys()
+	for _, key := range keys {
+		p.seen.add(key)
+	}
 	p.epoch = epoch
 	p.until = asked.Add(proofLifetime)
 	p.pause = 0
@@ -119,7 +132,7 @@ func (t *Transport) wantProof(calls []*Call, now time.Time) {
 		epoch, ok := t.prove(keys)
 		t.locked(func(later time.Time) {
 			if ok && p.drops == drops {
-				p.onProven(epoch, now)
+				p.onProven(epoch, keys, now)
 			} else {
 				p.onFailed(later)
 			}

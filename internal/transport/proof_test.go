@@ -20,14 +20,19 @@ type provingFixture struct {
 	losesEcho bool
 }
 
+func newProvingFixture(plain *fixture) *provingFixture {
+	f := &provingFixture{fixture: plain, epoch: "first", alter: func(request, *reply) {}}
+	f.transport.KeyPrefix = "locks:"
+	f.transport.EchoChannel = "echo"
+	f.answerWith(f.answerProving)
+	return f
+}
+
 func runProving(t *testing.T, kind clientKind, test func(*provingFixture)) {
 	t.Helper()
 	runSharing(t, kind, func(plain *fixture) {
-		f := &provingFixture{fixture: plain, epoch: "first", alter: func(request, *reply) {}}
-		f.transport.KeyPrefix = "locks:"
-		f.transport.EchoChannel = "echo"
+		f := newProvingFixture(plain)
 		f.transport.Epochs = grace.NewTracker(grace.Config{Period: time.Second})
-		f.answerWith(f.answerProving)
 		f.warmUp()
 		time.Sleep(time.Second) // The epoch opens.
 		f.reset()
@@ -88,6 +93,32 @@ func (f *provingFixture) workFor(d time.Duration) (unshared int) {
 		<-next
 	}
 	return unshared
+}
+
+// scriptsFor sends a release on each key in one batch, and returns the tokens of each script.
+func (f *provingFixture) scriptsFor(keys ...string) []string {
+	before := len(f.releaseScripts())
+	f.succeed(f.sendInOneBatch(plainReleases(keys...))...)
+	return f.releaseScripts()[before:]
+}
+
+func TestKeySharesOnlyAfterItsOwnScriptHasRunOnTheServer(t *testing.T) {
+	runProving(t, hookedClient, func(f *provingFixture) {
+		f.prove()
+		expectList(f, "scripts with new keys", f.scriptsFor("x", "new", "y", "other", "other"), "0 2", "1", "3 4")
+		expectList(f, "scripts after that", f.scriptsFor("x", "new", "y", "other"), "0 1 2 3")
+
+		f.workFor(time.Minute)
+		expectList(f, "scripts under the next proof", f.scriptsFor("x", "new", "y"), "0 2", "1")
+	})
+}
+
+func TestWithoutAGracePeriodTheProofCoversAllKeys(t *testing.T) {
+	runSharing(t, hookedClient, func(plain *fixture) {
+		f := newProvingFixture(plain)
+		f.prove()
+		expectList(f, "scripts with new keys", f.scriptsFor("x", "new", "other"), "0 1 2")
+	})
 }
 
 func TestIdleClientAsksForNoProof(t *testing.T) {

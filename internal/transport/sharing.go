@@ -8,7 +8,8 @@ import (
 
 // This file decides which calls of a batch share one command. That halves what they cost Redis.
 //
-// Calls on one key may always share. Calls on several keys may do so only with the proof of proof.go.
+// Calls on one key may always share. Calls on several keys may do so only with the proof of proof.go,
+// and only if each key has been seen on that server (proof_keys.go).
 
 // A group is the calls of a batch that may share a command.
 type group struct {
@@ -19,20 +20,31 @@ type group struct {
 
 // sharing is a lane's plan for the batch that it is filling. It is kept so that its map is used again.
 type sharing struct {
-	// groups are by key. With the proof there is only one, for the empty key.
+	// groups are by key. The calls that may share with any key are in the group of the empty key.
 	groups map[string]group
-	// allKeys means that the proof holds, and forbidden that each call gets a command of its own.
-	allKeys, forbidden bool
+	scope  sharingScope
 }
+
+// A sharingScope says which calls of a batch may share a command.
+type sharingScope uint8
+
+const (
+	noSharing sharingScope = iota
+	sameKey
+	seenKeysOnly // and calls on the same key
+	allKeys
+)
 
 // plan counts the groups of the calls, and returns how many commands they need.
 func (ln *lane) plan(calls []*Call, now time.Time) (commands int) {
 	s := &ln.sharing
-	s.forbidden = len(calls) < 2 || !ln.mayShare(now)
-	if s.forbidden {
+	s.scope = noSharing
+	if len(calls) > 1 {
+		s.scope = ln.sharingScope(now)
+	}
+	if s.scope == noSharing {
 		return len(calls)
 	}
-	s.allKeys = ln.transport.proof.holds(now)
 	for _, c := range calls {
 		key, ok := ln.groupKey(c, now)
 		if !ok {
@@ -46,29 +58,39 @@ func (ln *lane) plan(calls []*Call, now time.Time) (commands int) {
 		g.size++
 		s.groups[key] = g
 	}
-	if s.allKeys || len(s.groups) >= worthProving {
+	if s.scope != sameKey || len(s.groups) >= worthProving {
 		ln.transport.wantProof(calls, now)
 	}
 	return commands
 }
 
-// mayShare reports whether any calls of the lane may share a command.
-func (ln *lane) mayShare(now time.Time) bool {
+func (ln *lane) sharingScope(now time.Time) sharingScope {
+	t := ln.transport
 	// waitInCluster repeats a command, and compares one status to learn whether the WAIT covers it. Each call would need its own.
-	if ln.transport.cluster != nil && ln.replicas.Count > 0 {
-		return false
+	if t.cluster != nil && ln.replicas.Count > 0 {
+		return noSharing
 	}
 	// Until the epoch is known to be open, an acquire may have to wait for it, which its own script finds out.
 	trust := &ln.server.unchecked.trust
-	return ln.transport.Epochs == nil || trust.IsHidden(now) || trust.IsOpen()
+	if t.Epochs != nil && !trust.IsHidden(now) && !trust.IsOpen() {
+		return noSharing
+	}
+	switch {
+	case !t.proof.holds(now):
+		return sameKey
+	case t.Epochs == nil: // Without a grace period, replies do not show where a script has run.
+		return allKeys
+	}
+	return seenKeysOnly
 }
 
 // groupKey returns the key of a call's group. ok is false if the call needs a command of its own.
 func (ln *lane) groupKey(c *Call, now time.Time) (key string, ok bool) {
-	if ln.sharing.forbidden || c.goesAlone || !wire.CanBatch(c.Op, &ln.server.ServerInfo, now) {
+	scope := ln.sharing.scope
+	if scope == noSharing || c.goesAlone || !wire.CanBatch(c.Op, &ln.server.ServerInfo, now) {
 		return "", false
 	}
-	if ln.sharing.allKeys {
+	if scope == allKeys || (scope == seenKeysOnly && ln.transport.proof.seen.has(c.Key)) {
 		return "", true
 	}
 	return c.Key, true

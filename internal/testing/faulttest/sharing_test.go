@@ -231,6 +231,26 @@ func TestBusyClientRemembersAKeyOfAnotherShard(t *testing.T) {
 	w.Assert(n.severalKeys.Load() == 0, "%d scripts had several keys", n.severalKeys.Load())
 }
 
+// The proof's keys do not find such a shard either if the first name of its rule is used later, on a client that is busy already.
+func TestBusyClientTakesANewNameOnItsOwnShard(t *testing.T) {
+	t.Parallel()
+	for range 3 { // The name is at risk only if its call is not the first of a batch.
+		w, proxy := behindShardingProxy(t, func(key string) int { return strings.Count(key, "eu:") })
+		n := newBusyNode(w, clientAt(proxy.Addr))
+		rival := w.NodeOn(clientAt(proxy.Addr))
+		w.Free(rival.Mutex("eu:job"))
+		n.workUntil("calls on several keys share a script", &n.severalKeys)
+
+		withNewName := func(i int) interlock.Locker {
+			if i == busyLocks/2 {
+				return n.Mutex("eu:job")
+			}
+			return n.mutex(i)
+		}
+		n.hold(withNewName, func() { w.Taken(rival.Mutex("eu:job")) })
+	}
+}
+
 func TestBusyClientNoticesThatItsServerHasGotShards(t *testing.T) {
 	t.Parallel()
 	for name, opts := range map[string][]interlock.ClientOption{"default": nil, "no grace period": {interlock.WithGracePeriod(0)}} {
@@ -298,7 +318,11 @@ func TestOneCallsErrorFailsNoOther(t *testing.T) {
 				}
 			}))
 			n := newBusyNode(w, rdb)
-			n.workUntil("calls on several keys share a script", &n.severalKeys)
+			prove := func() {
+				n.workUntil("calls on several keys share a script", &n.severalKeys)
+				w.Free(n.Mutex("bad")) // A key shares a script only after it has had one of its own.
+			}
+			prove()
 			spoil(w.Server)
 			w.Until("the bad call has shared a script", func() bool {
 				w.Together(busyLocks, func(i int) error {
@@ -312,7 +336,7 @@ func TestOneCallsErrorFailsNoOther(t *testing.T) {
 				})
 				if !shared.Load() && name == "a key that is denied" { // The error has ended the proof, and the next one needs all keys.
 					w.Server.Do("acl", "setuser", "default", "allkeys")
-					n.workUntil("calls on several keys share a script again", &n.severalKeys)
+					prove()
 					spoil(w.Server)
 				}
 				return shared.Load()
