@@ -35,9 +35,7 @@ func (k *lock) runAcquire(ctx context.Context, maxWait time.Duration) (*singleLe
 		if maxWait > 0 && nesting == notNested {
 			call.Wait = s.part.waitFor(maxWait)
 			call.MayTakeOver = k.allowsTakeOver && s.part == nil
-			if !s.part.isCandidate() { // Any can go on with another lock, so this wait is no part of a deadlock.
-				call.Note = s.deadlockNote()
-			}
+			call.Note = s.deadlockNote()
 		}
 		err = s.take(wait, func(t *hold.Table) *hold.Lease { return t.Acquire(call) })
 	}

@@ -261,25 +261,6 @@ func TestAnyOfSemaphoresUsesEveryPermit(t *testing.T) {
 	})
 }
 
-func TestDeadlocksDoesNotCountTheWaitsOfAny(t *testing.T) {
-	locktest.OnBothServers(t, func(w *locktest.World) {
-		n := w.Node(longTTL)
-		locks := mutexes(n, 3)
-		held := lockEach(w, locks)
-		waiter := w.Begin(func(context.Context) (*interlock.Lease, error) {
-			return interlock.Any(locks[1], locks[2]).Lock(held[0].Context())
-		})
-		rival := w.Begin(func(context.Context) (*interlock.Lease, error) { return locks[0].Lock(held[1].Context()) })
-		awaitWaiters(w, n, 1, locks...)
-		deadlocks, err := n.Deadlocks(background)
-		w.OK(err)
-		w.Assert(len(deadlocks) == 0, "got %v", deadlocks)
-		w.Unlock(held[2])
-		w.Unlock(waiter.Granted(), held[0])
-		rival.Granted()
-	})
-}
-
 func TestAnyRefusesBadArguments(t *testing.T) {
 	locktest.InVirtualTime(t, func(w *locktest.World) {
 		n := w.Node()

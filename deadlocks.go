@@ -29,7 +29,7 @@ type Wait struct {
 // A caller counts as holding the leases of its own client that its context descends from,
 // the innermost 16. So pass on the context of WithLock, or of [Lease.Context]. One that waits
 // to upgrade counts as holding its read lease, and what it held when it asked for that.
-// A cycle is reported even if a time limit on a wait or a hold would end it.
+// The waits of an [Any] do not count. A cycle is reported even if a time limit on a wait or a hold would end it.
 func (c *Client) Deadlocks(ctx context.Context) ([]Deadlock, error) {
 	cycles, err := c.findCycles(ctx)
 	if err != nil {
@@ -124,6 +124,9 @@ const maxNotedHolds = 16
 
 // deadlockNote names the holds that the caller cannot release while it waits, the latest first.
 func (s *singleLease) deadlockNote() string {
+	if s.part.isCandidate() {
+		return deadlock.AnyNote
+	}
 	var ids []string
 	note := func(l *Lease) {
 		for held := range l.singles {

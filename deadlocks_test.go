@@ -243,3 +243,46 @@ func TestDeadlocksRefusesBadInputAndAClosedClient(t *testing.T) {
 		w.Assert(n.Commands.Load() == 0, "a refused call reached Redis")
 	})
 }
+
+func TestDeadlocksDoesNotCountTheWaitsOfAny(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Node(longTTL)
+		locks := mutexes(n, 3)
+		held := lockEach(w, locks)
+		waiter := w.Begin(func(context.Context) (*interlock.Lease, error) {
+			return interlock.Any(locks[1], locks[2]).Lock(held[0].Context())
+		})
+		rival := w.Begin(func(context.Context) (*interlock.Lease, error) { return locks[0].Lock(held[1].Context()) })
+		awaitWaiters(w, n, 1, locks...)
+		deadlocks, err := n.Deadlocks(background)
+		w.OK(err)
+		w.Assert(len(deadlocks) == 0, "got %v", deadlocks)
+		w.Unlock(held[2])
+		w.Unlock(waiter.Granted(), held[0])
+		rival.Granted()
+	})
+}
+
+// The reader waits only for the writer in front of it, which leaves the queue when its Any gets the other lock.
+func TestDeadlocksDoesNotCountAnAnyThatIsAheadInAQueue(t *testing.T) {
+	locktest.OnBothServers(t, func(w *locktest.World) {
+		n := w.Node(longTTL)
+		data := n.RWMutex("data")
+		spare := n.Mutex("spare")
+		index := n.Mutex("index")
+		held := lockEach(w, []interlock.Locker{data.RLocker(), spare, index})
+		writer := w.Begin(interlock.Any(data, spare).Lock)
+		awaitWaiters(w, n, 1, data, spare)
+		reader := w.Begin(func(context.Context) (*interlock.Lease, error) { return data.RLocker().Lock(held[2].Context()) })
+		indexer := w.Begin(func(context.Context) (*interlock.Lease, error) { return index.Lock(held[0].Context()) })
+		awaitWaiters(w, n, 2, data)
+		awaitWaiters(w, n, 1, index)
+
+		deadlocks, err := n.Deadlocks(background)
+		w.OK(err)
+		w.Assert(len(deadlocks) == 0, "got %v", deadlocks)
+		w.Unlock(held[1])
+		w.Unlock(writer.Granted(), reader.Granted(), held[2])
+		indexer.Granted()
+	})
+}

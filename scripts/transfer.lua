@@ -6,7 +6,7 @@
 --   not_after   the time from which this attempt does nothing, or 0 if the hold is going back to its handle
 --   tombstone   1 to refuse late transfers to the first source
 --
--- Replies held <stamp> <fence> <deadline> <permits> <capacity>, gone, late, foreign or wrong.
+-- Replies held <stamp> <fence> <deadline> <the params as stored>, gone, late, foreign or wrong.
 -- A repeat finds the new token, and replies held. Cost: O(log n) for each source.
 
 --include clock
@@ -65,4 +65,4 @@ end
 entry.token = token
 entry.params = with_counter(size .. ' ' .. holder .. ' ' .. metadata .. notes, 'detachment', going_back and GIVEN_BACK or 0)
 put_entry(lock, entry)
-return finish(lock, 'held', entry.stamp, entry.fence, entry.deadline, size)
+return finish(lock, 'held', entry.stamp, entry.fence, entry.deadline, entry.mode .. ' ' .. entry.params)

@@ -25,6 +25,9 @@ func HoldID(key string, stamp int64) string {
 // Note encodes the note of a waiter whose caller has the holds with these IDs.
 func Note(ids []string) string { return wire.Note(wire.NoteHolds, strings.Join(ids, "-")) }
 
+// AnyNote is the note of a waiter that leaves the queue if it gets another lock. So it blocks nobody for ever.
+var AnyNote = wire.Note(wire.NoteAny, "1")
+
 // A Lock is the state of a lock that has waiters.
 type Lock struct {
 	Key     string
@@ -96,7 +99,9 @@ func build(all []*Lock) (locks []*lock) {
 		k := &lock{Lock: given}
 		for _, e := range k.Entries {
 			if e.State == wire.StateWaiting {
-				k.queue = append(k.queue, &waiter{Entry: e, lock: k})
+				if e.Notes[wire.NoteAny] == "" {
+					k.queue = append(k.queue, &waiter{Entry: e, lock: k})
+				}
 				continue
 			}
 			h := &holder{Entry: e, lock: k}

@@ -14,7 +14,7 @@ type Call struct {
 	Holder Holder
 	// Deadline, unless zero, is when the caller will stop waiting. WorkDeadline is the same for the work under the lease.
 	Deadline, WorkDeadline time.Time
-	// Note names the locks that the caller holds while it waits. Redis stores it, so that deadlocks can be found.
+	// Note describes the caller's wait, such as the locks that it holds meanwhile. Redis stores it, so that deadlocks can be found.
 	Note string
 	// The parts of a Majority have the same start of their tokens, and the same rank, on every server.
 	TokenPrefix string

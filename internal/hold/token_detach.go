@@ -72,7 +72,7 @@ func (h *hold) onTransferReply(r *wire.Result) {
 	case r.Err != nil:
 		h.fail(failure{asked: h.table.lastSerial, err: r.Err})
 	case r.Holds():
-		h.params = wire.WithSize(h.params, r.Text) // A reclaim needs them, and a handle does not have them.
+		h.params = r.Text // A reclaim needs the permits and the metadata, and a handle does not have them.
 		h.confirm()
 	default:
 		h.fail(failure{asked: h.table.lastSerial, err: errHandleExpired})

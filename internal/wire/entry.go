@@ -57,13 +57,6 @@ func (r Params) Encode() string {
 	return string(text)
 }
 
-// WithSize returns encoded params with the permits and capacity from the reply to a [Transfer].
-func WithSize(params, size string) string {
-	mode, rest, _ := strings.Cut(params, " ")
-	rest, _ = cutNumbers(rest, new(int64), new(int64))
-	return mode + " " + size + " " + rest
-}
-
 // A NoteName names something that the library itself keeps in an entry's metadata.
 // It is written after a bare "!", which the encoding of users' text never has.
 type NoteName string
@@ -75,6 +68,7 @@ const (
 	NoteBroken     NoteName = "broken"     // the hold was broken, and stays while its work stops
 	NoteLeader     NoteName = "leader"     // a candidate's value
 	NoteHolds      NoteName = "holds"      // the holds that a waiter's caller has
+	NoteAny        NoteName = "any"        // the waiter is a part of an Any, which may take another lock instead
 	NoteDone       NoteName = "done"       // the entry is the record of a Once
 	NoteFailed     NoteName = "failed"     // the entry is the record of a Once whose run has failed
 	NoteOffice     NoteName = "office"     // whether a candidate is in office

@@ -135,6 +135,19 @@ func TestRestartKeepsThePermitsOfAResumedLease(t *testing.T) {
 	s.Unlock(lease)
 }
 
+func TestRestartKeepsTheMetadataOfAResumedLease(t *testing.T) {
+	t.Parallel()
+	s := serverSite(t).with(oneSecond)
+	holder := s.knownClient()
+	detached := s.Lock(holder.Mutex("job", interlock.WithMetadata(map[string]string{"order": "4 & 2"})))
+	lease := s.Must(holder.Resume(background, s.Detach(detached)))
+	s.Server.Restart()
+	s.OK(lease.Extend(background, time.Minute)) // This waits until the lease has been reclaimed.
+	state, err := holder.Inspect(background, "job")
+	s.OK(err)
+	s.Assert(state.Holders[0].Metadata["order"] == "4 & 2", "the metadata is %v", state.Holders[0].Metadata)
+}
+
 func TestRestartTwiceInOneGracePeriod(t *testing.T) {
 	t.Parallel()
 	s := serverSite(t).with(oneSecond)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 
 	"github.com/interlock/interlock/internal/wire"
 )
@@ -262,7 +263,11 @@ func (k *Lock) transfer(op *wire.Transfer, notAfter int64) wire.Reply {
 		p.Detachment = givenBack
 	}
 	r := p.reply(wire.Held)
-	r.Text = fmt.Sprint(p.Permits, p.Capacity)
+	// The model has no metadata, so the entry inherits only its mode and its size.
+	r.Text = fmt.Sprintf("%c %d %d %s", p.Mode, p.Permits, p.Capacity, strings.SplitN(op.Params, " ", 4)[3])
+	if op.Back {
+		r.Text += wire.Note(wire.NoteDetachment, fmt.Sprint(givenBack))
+	}
 	slices.SortFunc(k.Holders, ByStamp)
 	return r
 }
