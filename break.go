@@ -15,6 +15,9 @@ import (
 // that wait. Without a stop time the queue is served at once: for a moment two holders may be working,
 // and only their fences tell them apart. Another library's lock is never broken.
 //
+// Redis sees one holder for all leases of a turn, and for those of a [Mutex] that was taken over within 1 ms.
+// So while the turn lasts, and for about 10 ms after it, the fence of any of those leases ends the latest one.
+//
 // The stop time counts from the break. A holder that is cut off or suspended does not hear of it, and may
 // work beside the next one until its lease ends. Let such a lease run out instead.
 func (c *Client) Break(ctx context.Context, name string, fence int64) (bool, error) {

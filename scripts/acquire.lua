@@ -25,6 +25,8 @@
 --           duplicate, late, foreign or wrong
 -- The flag s says that the probe passed. A repeat reports what the first attempt got.
 -- Cost: O(log n), or O(clients) if the queue looks full.
+--
+-- scripts.go explains in_grace and keeps_key, and why each include comes as late as it can.
 
 --include format
 --include clock
@@ -90,12 +92,12 @@ local ticket = (ARGV[13] or 0) + 0
 local head_start = (ARGV[14] or 0) + 0
 
 --include fast_join
-local is_plain = use_fast_paths and since == 0 and flags == NO_FLAGS and now < not_after
-local members = is_plain and first_members(key, call('TYPE', key).ok)
+local may_be_fast = use_fast_paths and since == 0 and flags == NO_FLAGS and now < not_after
+local members = may_be_fast and first_members(key, call('TYPE', key).ok)
 local is_exclusive = members and sub(members[1] or '', EXCLUSIVE_POSITION, EXCLUSIVE_POSITION) == '1'
--- Only the engine gives a waiter a rank of its own, and tests its channel.
-local joins_plainly = ticket == 0 and head_start == 0 and not echo and #key == key_length
-if is_exclusive and joins_plainly then
+-- Only the engine gives a waiter a rank of its own, sends an echo, and reports a key that a hook has rewritten.
+local may_join_fast = ticket == 0 and head_start == 0 and not echo and #key == key_length
+if is_exclusive and may_join_fast then
   local answer = fast_join(key, members, now, token, params, limit, nil)
   if answer then
     return answer
@@ -114,7 +116,7 @@ if members and not is_exclusive then
   if answer and write_holders(simple) then
     return answer
   end
-  if must_wait and joins_plainly then
+  if must_wait and may_join_fast then
     --include fast_waiter
     -- If the head of the queue is dead or can enter, the engine must serve the queue first.
     local head = simple.waiters > 0 and blocked_waiter(simple, '0')

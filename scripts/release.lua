@@ -1,11 +1,13 @@
 -- Gives up a hold or a place in the queue, and serves the queue.
 --
 --   token
---   fence        the last one that the holder used, or 0. In a turn it is above the grant's.
+--   fence        the last one that the holder used, or 0. It is above the grant's if the hold has served several callers.
 --   tombstone    1 to refuse the token's late acquires
 --   not_before   a hold keeps others out until this time, but can no longer be renewed
 --
 -- Replies done, gone, foreign or wrong. A repeat changes nothing, and may reply gone. Cost: O(log n).
+--
+-- scripts.go explains in_grace and keeps_key, and why each include comes as late as it can.
 
 --include format
 --include clock
@@ -38,8 +40,8 @@ end
 --include publish
 local members = kind == 'zset' and not in_grace and first_members(key, kind)
 -- After the header and a lone holder, the third member is the head of the queue.
-local serves_exclusive = members and sub(members[3] or '', TOKEN_END + 1, WAITER_PARAMS_START) == ' w 0 0 0 x'
-if serves_exclusive then
+local next_is_exclusive = members and sub(members[3] or '', TOKEN_END + 1, WAITER_PARAMS_START) == EXCLUSIVE_WAITER
+if next_is_exclusive then
   --include exclusive_hand_over
   if exclusive_hand_over(key, members, now, token, fence, keeps_key) then
     return 'done'
@@ -47,7 +49,7 @@ if serves_exclusive then
 end
 
 --include common
-if members and not serves_exclusive then
+if members and not next_is_exclusive then
   --include fast_release
   local simple = read_simple_lock(key, members, now, format(DIGITS, now), keeps_key)
   local answer
@@ -56,7 +58,9 @@ if members and not serves_exclusive then
     answer = fast_hand_over(simple, token, fence)
   elseif simple then
     answer = fast_release(simple, token, fence)
-    answer = answer and write_holders(simple) and answer
+    if answer and not write_holders(simple) then
+      answer = nil
+    end
   end
   if answer then
     return answer

@@ -12,6 +12,7 @@
 // each time that its definition runs, so a script includes a file only just before it needs it.
 //
 // Most scripts run inside one of the frames under frame/, which gives them the variables in_grace, keeps_key and evicts.
+// They say that the server is in its grace period, that the key of a held lock must have no expiry, and that any key may be evicted.
 //
 // It is public only so that the Lua is easy to find in the repository. It is not
 // part of the API.

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// worthProving is how many keys must be in one batch before the client asks for a proof.
+	// worthProving is how many keys must be in one batch before that makes the client ask for a first proof.
 	worthProving = 4
 	// probeKeys is so large that a proxy with two equal shards passes once in 10^19 tries.
 	probeKeys = 64
@@ -29,7 +29,7 @@ const (
 // A proof shows that one server has all keys, so that a script may name several.
 //
 // A sharding proxy sends a script to the server of its first key. The other keys would be locked there too, where no other
-// client looks for them, so each would have a second holder. A server's own word is no proof, since a proxy may pass it on.
+// client looks for them, so each would have a second holder. HELLO and INFO prove nothing, since a proxy may forward them to one shard.
 // All of these must be true:
 //
 //   - A message arrives on the subscription. Most such proxies have no pub/sub.
@@ -75,8 +75,8 @@ func (p *proof) onEpoch(epoch, key string, now time.Time) {
 	}
 }
 
-// onRan is called for each script that has run in a known epoch. key is its first one, by which it was routed.
-func (p *proof) onRan(epoch, key string, now time.Time) {
+// markSeen is called for each script that has run in a known epoch. key is its first one, by which it was routed.
+func (p *proof) markSeen(epoch, key string, now time.Time) {
 	if p.holds(now) && epoch == p.epoch {
 		p.seen.add(key)
 	}
@@ -98,7 +98,7 @@ func (p *proof) onFailed(now time.Time) {
 	p.askFrom = now.Add(p.pause)
 }
 
-// HasOneServer reports whether it is proven that one server has all keys, the user's own too. If not, it may ask for a proof in the background.
+// HasOneServer reports whether it is proven that one server has all keys, the user's own too. It asks for a proof in the background if one is due.
 func (t *Transport) HasOneServer() (proven bool) {
 	// A hash tag in the prefix puts all locks on one shard, and the proof tries only the keys of locks.
 	if strings.Contains(t.KeyPrefix, "{") {

@@ -8,8 +8,8 @@ import (
 
 // This file decides which calls of a batch share one command. That halves what they cost Redis.
 //
-// Calls on one key may always share. Calls on several keys may do so only with the proof of proof.go,
-// and only if each key has been seen on that server (proof_keys.go).
+// Calls on one key need no proof. Calls on several keys need that of proof.go. With a
+// grace period, each of those keys must also have been seen on that server (proof_keys.go).
 
 // A group is the calls of a batch that may share a command.
 type group struct {
@@ -66,11 +66,12 @@ func (ln *lane) plan(calls []*Call, now time.Time) (commands int) {
 
 func (ln *lane) sharingScope(now time.Time) sharingScope {
 	t := ln.transport
-	// waitInCluster repeats a command, and compares one status to learn whether the WAIT covers it. Each call would need its own.
+	// waitInCluster repeats a command, and compares one status to learn whether the WAIT covers it. A shared command has a status for each call.
 	if t.cluster != nil && ln.replicas.Count > 0 {
 		return noSharing
 	}
-	// Until the epoch is known to be open, an acquire may have to wait for it, which its own script finds out.
+	// Until the server's grace period is known to be over, an acquire may have to wait, which only its own script finds out.
+	// A server that hides its epoch has no such period.
 	trust := &ln.server.unchecked.trust
 	if t.Epochs != nil && !trust.IsHidden(now) && !trust.IsOpen() {
 		return noSharing
@@ -113,7 +114,8 @@ func (b *batch) addAll(calls []*Call) {
 		b.add(c, g.cmd)
 	}
 	clear(ln.sharing.groups)
-	// Nothing is encoded before all calls have their commands, because encoding an acquire can change what groupKey says of the next.
+	// Nothing is encoded before all calls have their commands, because an acquire that is encoded
+	// may become the probe for thin locks. groupKey would then let the next acquire share, against the plan.
 	for i := range b.commands {
 		b.commands[i].encode()
 	}

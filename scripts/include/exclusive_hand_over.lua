@@ -11,7 +11,7 @@ local EXCLUSIVE_PARAMS_PATTERN = '^x 0 0 (%d+) (%d+) (%S+)'
 -- The fast path of a release without a tombstone or a minimum hold, by the only holder of a simple lock, when the head
 -- of the queue asks for exclusive access. members are the first three. It reports false if the engine must run.
 --
--- This and fast_join are all that a hot Queue runs, and they limit its rate. So both work on the
+-- Under heavy contention only this and fast_join run, and they limit a lock's rate. So both work on the
 -- stored text, without the tables and functions of include/common, which would add 40% to their cost.
 local function exclusive_hand_over(key, members, now, token, fence, keeps_key)
   local header = members[1]
@@ -45,9 +45,12 @@ local function exclusive_hand_over(key, members, now, token, fence, keeps_key)
     length = ttl * 1000
     deadline = format(DIGITS, now + length)
   end
-  -- The engine handles a waiter that is dead, and a hold that ends so soon that the next waiter must be told.
-  -- A hold is longer than a session only after the clock has stepped back, and the expiry below would not cover it.
-  if length < HEARTBEAT_INTERVAL or length > SESSION_TTL then
+  -- The waiter is dead if the length is not above 0. After a hold that ends before the next heartbeat, the engine tells the next waiter when.
+  if length < HEARTBEAT_INTERVAL then
+    return false
+  end
+  -- This happens only after the clock has stepped back. The expiry below would not cover such a hold.
+  if length > SESSION_TTL then
     return false
   end
 

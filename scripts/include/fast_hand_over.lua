@@ -2,8 +2,8 @@
 --include fast_waiter
 --include publish
 
--- The fast path of a release without a tombstone or a minimum hold, on a simple lock with waiters, in the cases
--- that are not those of exclusive_hand_over. It serves the head of the queue if that fits. Returns the reply, or nil if the engine must run.
+-- The fast path of a release without a tombstone or a minimum hold, on a simple lock that has several holders, or whose first
+-- waiter asks for a read or for permits. It grants the lock to that waiter if it fits. Returns the reply, or nil if the engine must run.
 local function fast_hand_over(lock, token, fence)
   local key = lock.key
   local holder, holder_pointer = take_holder(lock, token, fence)
@@ -39,7 +39,7 @@ local function fast_hand_over(lock, token, fence)
   lock.waiters = lock.waiters - 1
   lock.first_holder_member = lock.holders == 1 and member
 
-  -- If the next waiter is dead or fits too, there is more than one waiter to serve.
+  -- The engine must remove the next waiter if that is dead, or admit it if it fits too.
   if lock.waiters > 0 and not blocked_waiter(lock, '1') then
     return nil
   end

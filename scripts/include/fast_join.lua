@@ -9,8 +9,8 @@ local SESSION_WAITERS_PATTERN = '^%S+ %d+ %d+ (%d+)'
 
 -- The fast path of an acquire that joins the queue of a simple lock, behind everybody else. Returns the reply, or nil if the engine must run.
 --
--- The caller has found that neither this request nor a waiter can enter. If that changes
--- when the head of the queue dies, blocked_until is that time, as text. members are the first three.
+-- The caller has found that neither this request nor a waiter can enter. members are the lock's first three.
+-- blocked_until, if given, is when the session of the first waiter ends, as text. Those behind it might enter then.
 -- Like exclusive_hand_over, it works on the stored text to be fast.
 local function fast_join(key, members, now, token, params, limit, blocked_until)
   local header = members[1]
@@ -52,13 +52,16 @@ local function fast_join(key, members, now, token, params, limit, blocked_until)
   local new_session = 's' .. client .. ' ' .. session_ends .. format(' 0 %d', session_waiters + 1)
   local waiter = 'q' .. now_text .. token .. ' w 0 0 0 ' .. params
   local pointer = 't' .. token .. ' q' .. now_text
+  -- If memory is full, this raises the error that a new request must get.
   call('ZADD', key, '0', new_header, '0', new_session, '0', waiter, '0', pointer)
   call('ZREM', key, header, session or '')
 
-  -- The key lasts as long as its holders, which is usually longer than the session. A key without an expiry has a PTTL of -1, and stays so.
-  local key_lasts = holder_ends < session_ends and call('PTTL', key) or -1
-  if key_lasts >= 0 and key_lasts * 1000 < SESSION_TTL then
-    call('PEXPIRE', key, SESSION_MILLISECONDS)
+  -- The key must last as long as the new session. It does already if the holder does, or if it has no expiry, which PTTL gives as -1.
+  if holder_ends < session_ends then
+    local milliseconds_left = call('PTTL', key)
+    if milliseconds_left >= 0 and milliseconds_left * 1000 < SESSION_TTL then
+      call('PEXPIRE', key, SESSION_MILLISECONDS)
+    end
   end
 
   local next_change = holder_ends

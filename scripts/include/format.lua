@@ -13,6 +13,7 @@
 --   x<time><result>                                                            the result of a Once
 --   y<time><text>                                                              the failure of a Once
 --
+-- A stamp is a number that follows the clock, but always rises. Tickets and fences are stamps, and <last> is the latest.
 -- <params> are <mode> <permits> <capacity> <ttl> <prefix> <client> <owner> <metadata>. A thin
 -- lock, with one exclusive holder and nothing else, is a string instead:
 --
@@ -39,6 +40,8 @@ local TIME_END = 17
 local TOKEN_START = 18
 local TOKEN_END = 39
 local WAITER_PARAMS_START = 49
+-- This follows the token of a waiter that asks for exclusive access.
+local EXCLUSIVE_WAITER = ' w 0 0 0 x'
 -- This matches what follows the token. Its last capture is the position of the params.
 local ENTRY_PATTERN = '^ (.) (%d+) (%d+) (%d+) ()'
 -- This matches what follows the token of a hold that has not been released.
@@ -70,7 +73,7 @@ local DONE_NOTE = '&!done='
 local REPLY_FORMAT = '%s %s %d %d %d %d '
 local NO_FLAGS = '-'
 
--- Times are in microseconds. scripts.go explains the values that begin with GO, and fills them in.
+-- These times are in microseconds. scripts.go explains the values that begin with GO, and fills them in.
 local SESSION_TTL = GO.SessionTTL
 local HEARTBEAT_INTERVAL = GO.HeartbeatInterval
 local TOMBSTONE_TTL = GO.TombstoneTTL

@@ -1,8 +1,8 @@
--- The fast paths do exactly what the engine would do, for a simple lock and a call that serves at most the
--- head of the queue. In any other case they change nothing, and return nothing. They exist because Lua
--- creates all of the engine's functions and tables again in each call, which costs more than the commands do.
+-- The engine is the general code in include/store and include/admission. The fast paths do what it would do, for a simple
+-- lock and a call that grants it to at most one token. In any other case they change nothing, and the engine runs. They
+-- exist because Lua creates all of the engine's functions and tables again in each call, which costs more than the commands do.
 --
--- A lock is simple if nobody has expired, nobody upgrades, no stamp is ahead of the
+-- A lock is simple if no holder has expired, nobody upgrades, no stamp is ahead of the
 -- clock, and its trailer, if it has one, is only there for tombstones that are still needed.
 --include format
 
