@@ -42,6 +42,7 @@ type trial struct {
 	server    *redistest.Server
 	length    time.Duration
 	work      time.Duration // done under each lock
+	newNames  bool          // no name is used twice
 }
 
 var speedWorkloads = []workload{
@@ -56,6 +57,13 @@ var speedWorkloads = []workload{
 	{
 		name: "64 goroutines, own names", charted: true, quick: true, figures: []figure{{name: "pairs/s"}},
 		run: func(t trial) []float64 { return t.lockInLoop(1, 64, ownName)[:1] },
+	},
+	{
+		name: "64 goroutines, new names", quick: true, figures: []figure{{name: "pairs/s"}},
+		run: func(t trial) []float64 {
+			t.newNames = true
+			return t.lockInLoop(1, 64, ownName)[:1]
+		},
 	},
 	{
 		name: "16 contenders", charted: true, waits: true, turns: true, run: contend,
@@ -158,10 +166,14 @@ func (t trial) loop(clients []client, goroutines int, name func(int) string) []f
 	var wg sync.WaitGroup
 	for i := range pairs {
 		wg.Go(func() {
-			c, name := clients[i/goroutines], name(i)
+			c := clients[i/goroutines]
+			lockName := name(i)
 			for ctx.Err() == nil {
+				if t.newNames {
+					lockName = name(i + pairs[i]*len(pairs))
+				}
 				started := time.Now()
-				unlock, err := c.lock(ctx, name)
+				unlock, err := c.lock(ctx, lockName)
 				worst[i] = max(worst[i], time.Since(started)) // A wait that is cut off counts too.
 				if err == nil {
 					spin(t.work)

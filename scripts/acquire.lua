@@ -98,7 +98,7 @@ local is_exclusive = members and sub(members[1] or '', EXCLUSIVE_POSITION, EXCLU
 -- Only the engine gives a waiter a rank of its own, sends an echo, and reports a key that a hook has rewritten.
 local may_join_fast = ticket == 0 and head_start == 0 and not echo and #key == key_length
 if is_exclusive and may_join_fast then
-  local answer = fast_join(key, members, now, token, params, limit, nil)
+  local answer = fast_join(key, members, now, token, params, limit, keeps_key, nil)
   if answer then
     return answer
   end
@@ -121,7 +121,7 @@ if members and not is_exclusive then
     -- If the head of the queue is dead or can enter, the engine must serve the queue first.
     local head = simple.waiters > 0 and blocked_waiter(simple, '0')
     if head or simple.waiters == 0 then
-      answer = fast_join(key, members, now, token, params, limit, head and head.session_ends)
+      answer = fast_join(key, members, now, token, params, limit, keeps_key, head and head.session_ends)
     end
     if answer then
       return answer

@@ -89,7 +89,7 @@ func (ln *lane) finishCommand(cmd *command, o *outcome, now time.Time) {
 			ranIn = report.Epoch
 			epoch = ln.onChecked(cmd, report, now)
 		}
-		ln.transport.proof.markSeen(ranIn.ID, cmd.calls[0].Key, now)
+		ln.transport.proof.markSeen(ranIn.ID, cmd.sentKey(), now)
 	} else if v.kind == unchecked && isNoScript(cmd.Err()) {
 		ln.onUncheckedMissing(now)
 	}

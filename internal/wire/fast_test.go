@@ -66,6 +66,18 @@ var fastCases = map[string]func(h *fastHistory){
 		h.do(&wire.Release{Token: fastToken(0)})
 		h.acquire(2, wire.Exclusive, time.Minute)
 	},
+	"joining behind a short hold when memory fills and empties": func(h *fastHistory) {
+		h.acquire(0, wire.Exclusive, 2*time.Second)
+		h.epoch.KeepsKeys = true
+		h.acquire(1, wire.Exclusive, time.Minute)
+		h.epoch.KeepsKeys = false
+		h.acquire(2, wire.Exclusive, time.Minute)
+	},
+	"joining behind a short hold and a long one": func(h *fastHistory) {
+		h.acquire(0, wire.Read, 2*time.Second)
+		h.acquire(1, wire.Read, time.Minute)
+		h.acquire(2, wire.Exclusive, time.Minute)
+	},
 	"a release by an upgrader that has become the only reader in the grace period": func(h *fastHistory) {
 		h.fill(wire.Read, wire.Read, wire.Exclusive)
 		h.upgrade()

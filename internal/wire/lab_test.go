@@ -21,7 +21,6 @@ import (
 // records its expiries and messages instead of letting the server act on them. Its string.format
 // behaves like that of Lua 5.4, which raises an error on a fraction.
 const scriptPrelude = `
-local lab_time_left = table.remove(ARGV)
 local lab_keeps_key = table.remove(ARGV) == '1'
 local lab_in_grace = table.remove(ARGV) == '1'
 local fast = table.remove(ARGV) == '1'
@@ -36,7 +35,7 @@ local function intercept(run)
     -- A batch may delete the key and write it again. It then has no expiry, unless it is given one.
     if command == 'DEL' then run('SET', 'expiry', '-1') end
     if command == 'PERSIST' then return run('SET', 'expiry', '-1') and 1 end
-    if command == 'PTTL' then return tonumber(run('GET', 'expiry') or lab_time_left) end
+    if command == 'PTTL' then return 1000 end
     if command == 'PUBLISH' then return run('RPUSH', 'messages', ...) end
     if command == 'SET' then
       if args[3] == 'NX' and run('EXISTS', args[1]) == 1 then return false end
@@ -150,11 +149,7 @@ func (l *lab) encode(op wire.Op) request {
 
 // eval runs a script with the lock's key, given that many times, and returns its reply as text.
 func (l *lab) eval(t rapid.TB, script *scripts.Script, keys int, args []any, steps int) string {
-	timeLeft := (l.expires - l.now) / 1000 // as PTTL gives it
-	if l.expires == never {
-		timeLeft = -1
-	}
-	all := slices.Concat(args, []any{l.now / 1e6, l.now % 1e6, steps, l.fast, l.epoch.InGrace, l.epoch.KeepsKeys, timeLeft})
+	all := slices.Concat(args, []any{l.now / 1e6, l.now % 1e6, steps, l.fast, l.epoch.InGrace, l.epoch.KeepsKeys})
 	isNew := l.rdb.Exists(background, labKey).Val() == 0
 	value, err := instrumented[script].Run(background, l.rdb, slices.Repeat([]string{labKey}, keys), all...).Result()
 	if err != nil {

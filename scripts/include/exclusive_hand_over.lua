@@ -1,4 +1,5 @@
 --include simple
+--include fast_expiry
 --include publish
 
 -- The captures are <last> and <waiters>, of a header with one holder and no upgrader.
@@ -66,13 +67,7 @@ local function exclusive_hand_over(key, members, now, token, fence, keeps_key)
   local holder_pointer = 't' .. token .. ' ' .. holder_place
   local head_pointer = 't' .. next_token .. ' ' .. sub(head, 1, TIME_END)
   call('ZREM', key, header, holder, holder_pointer, head, head_pointer, session)
-
-  -- set_expiry in include/common explains this.
-  local is_kept = keeps_key and type(redis.pcall('PERSIST', key)) == 'number'
-  if not is_kept then
-    local for_tombstones = tombstones_end > now + SESSION_TTL and format('%d', math.ceil((tombstones_end - now) / 1000))
-    call('PEXPIRE', key, for_tombstones or SESSION_MILLISECONDS)
-  end
+  set_expiry_while_held(key, now, tombstones_end, keeps_key)
   publish(key, prefix, client, params, next_token .. ' held ' .. now_text .. ' ' .. now_text .. ' ' .. now_text .. ' ' .. deadline)
   return true
 end

@@ -1,4 +1,5 @@
 --include simple
+--include fast_expiry
 
 -- The captures are <last>, the text between that and <waiters>, and <waiters>, of a header with no upgrader.
 local NO_UPGRADER_PATTERN = '^#interlock 1 (%d+)( %d %d+ %d+ )(%d+) $'
@@ -12,7 +13,7 @@ local SESSION_WAITERS_PATTERN = '^%S+ %d+ %d+ (%d+)'
 -- The caller has found that neither this request nor a waiter can enter. members are the lock's first three.
 -- blocked_until, if given, is when the session of the first waiter ends, as text. Those behind it might enter then.
 -- Like exclusive_hand_over, it works on the stored text to be fast.
-local function fast_join(key, members, now, token, params, limit, blocked_until)
+local function fast_join(key, members, now, token, params, limit, keeps_key, blocked_until)
   local header = members[1]
   local holder = members[2] or ''
   local now_text = format(DIGITS, now)
@@ -56,12 +57,15 @@ local function fast_join(key, members, now, token, params, limit, blocked_until)
   call('ZADD', key, '0', new_header, '0', new_session, '0', waiter, '0', pointer)
   call('ZREM', key, header, session or '')
 
-  -- The key must last as long as the new session. It does already if the holder does, or if it has no expiry, which PTTL gives as -1.
+  -- The key lasts as long as its holders already, which is usually longer than the new session.
   if holder_ends < session_ends then
-    local milliseconds_left = call('PTTL', key)
-    if milliseconds_left >= 0 and milliseconds_left * 1000 < SESSION_TTL then
-      call('PEXPIRE', key, SESSION_MILLISECONDS)
+    local deadline = tombstones_end
+    local has_more_holders = sub(members[3] or '', 1, 1) == 'd'
+    if has_more_holders then
+      local last_holder = call('ZREVRANGEBYLEX', key, '(d:', '[d', 'LIMIT', '0', '1')[1]
+      deadline = math.max(deadline, tonumber(sub(last_holder, 2, TIME_END)))
     end
+    set_expiry_while_held(key, now, deadline, keeps_key)
   end
 
   local next_change = holder_ends

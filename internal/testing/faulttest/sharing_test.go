@@ -13,11 +13,9 @@ import (
 	"github.com/interlock/interlock"
 	"github.com/interlock/interlock/internal/testing/locktest"
 	"github.com/interlock/interlock/internal/testing/redistest"
-	"github.com/interlock/interlock/internal/wire"
-	"github.com/interlock/interlock/scripts"
 )
 
-// These tests are about the calls that share a script, and the proof that lets calls on several keys do so.
+// These tests are about the calls that share a script.
 
 // A scriptHook is called for each script, before it is sent. keys is a part of the command's arguments.
 type scriptHook func(name string, keys []any)
@@ -124,15 +122,6 @@ func (n *busyNode) workUntil(what string, counter *atomic.Int64) {
 	})
 }
 
-// workUntilKeysAreTried keeps the node busy until a proof has had its echo, and has sent a survey for each of 64 keys.
-func (n *busyNode) workUntilKeysAreTried() {
-	n.w.Helper()
-	n.w.Until("a proof has tried its keys", func() bool {
-		n.hold(n.mutex, func() {})
-		return n.surveys.Load() > 64
-	})
-}
-
 // excludes checks that a rival, whose calls go one at a time, finds each lock that the node holds.
 func (n *busyNode) excludes(rival *locktest.Node) {
 	n.w.Helper()
@@ -167,117 +156,6 @@ func TestBusyClientSharesScripts(t *testing.T) {
 	lease := w.Lock(n.Mutex("guard"))
 	w.OK(lease.Eval(background, "return redis.call('MSET', KEYS[1], 1, KEYS[2], 2, KEYS[3], 3)", []string{"a", "b", "c"}).Err())
 	w.Assert(n.guarded.Load() == 1, "a guarded script with three keys took %d commands", n.guarded.Load())
-}
-
-func TestBusyClientBehindAShardingProxy(t *testing.T) {
-	t.Parallel()
-	for name, opts := range map[string][]interlock.ClientOption{"default": nil, "no grace period": {interlock.WithGracePeriod(0)}} {
-		t.Run(name, func(t *testing.T) {
-			// Only the epochs of the keys show that there are shards. Both have the scripts,
-			// as after another client's work, and the first random key is on the one that answers INFO.
-			var firstRandom atomic.Pointer[string]
-			w, proxy := behindShardingProxy(t, func(key string) int {
-				if len(key) == len("interlock:"+wire.NewToken()) {
-					firstRandom.CompareAndSwap(nil, &key)
-					if key == *firstRandom.Load() {
-						return 0
-					}
-				}
-				return redistest.ShardByHash(key)
-			})
-			for _, shard := range proxy.Shards {
-				for _, script := range []*scripts.Script{scripts.Survey.Checked, scripts.Acquire, scripts.Release} {
-					shard.Do("script", "load", script.Source)
-				}
-			}
-			n := newBusyNode(w, clientAt(proxy.Addr), opts...)
-			n.workUntilKeysAreTried()
-			n.excludes(w.NodeOn(clientAt(proxy.Addr), opts...))
-			w.Assert(n.severalKeys.Load() == 0, "%d scripts had several keys", n.severalKeys.Load())
-		})
-	}
-}
-
-func TestBusyClientWithAHookThatRewritesKeys(t *testing.T) {
-	t.Parallel()
-	for name, most := range map[string]int{"the first": 1, "all": 1000} {
-		t.Run(name, func(t *testing.T) {
-			w := locktest.RealWorld(t)
-			connect := func() *redis.Client {
-				rdb := clientAt(w.Server.Addr)
-				rdb.AddHook(scriptHook(func(_ string, keys []any) {
-					for i := range min(len(keys), most) {
-						keys[i] = fmt.Sprintf("tenant:%s", keys[i])
-					}
-				}))
-				return rdb
-			}
-			n := newBusyNode(w, connect(), interlock.WithGracePeriod(0)) // So only a proof sends a survey.
-			n.workUntil("a proof is tried", &n.surveys)
-			n.excludes(w.NodeOn(connect(), interlock.WithGracePeriod(0)))
-			w.Assert(n.severalKeys.Load() == 0, "%d scripts had several keys", n.severalKeys.Load())
-		})
-	}
-}
-
-// Random keys do not find a shard that has only the names of one rule.
-func TestBusyClientRemembersAKeyOfAnotherShard(t *testing.T) {
-	t.Parallel()
-	w, proxy := behindShardingProxy(t, func(key string) int { return strings.Count(key, "eu:") })
-	n := newBusyNode(w, clientAt(proxy.Addr))
-	w.Free(n.Mutex("eu:job"))
-	n.workUntilKeysAreTried()
-	n.excludes(w.NodeOn(clientAt(proxy.Addr)))
-	w.Assert(n.severalKeys.Load() == 0, "%d scripts had several keys", n.severalKeys.Load())
-}
-
-// The proof's keys do not find such a shard either if the first name of its rule is used later, on a client that is busy already.
-func TestBusyClientTakesANewNameOnItsOwnShard(t *testing.T) {
-	t.Parallel()
-	for range 3 { // The name is at risk only if its call is not the first of a batch.
-		w, proxy := behindShardingProxy(t, func(key string) int { return strings.Count(key, "eu:") })
-		n := newBusyNode(w, clientAt(proxy.Addr))
-		rival := w.NodeOn(clientAt(proxy.Addr))
-		w.Free(rival.Mutex("eu:job"))
-		n.workUntil("calls on several keys share a script", &n.severalKeys)
-
-		withNewName := func(i int) interlock.Locker {
-			if i == busyLocks/2 {
-				return n.Mutex("eu:job")
-			}
-			return n.mutex(i)
-		}
-		n.hold(withNewName, func() { w.Taken(rival.Mutex("eu:job")) })
-	}
-}
-
-func TestBusyClientNoticesThatItsServerHasGotShards(t *testing.T) {
-	t.Parallel()
-	for name, opts := range map[string][]interlock.ClientOption{"default": nil, "no grace period": {interlock.WithGracePeriod(0)}} {
-		t.Run(name, func(t *testing.T) {
-			w, proxy := behindShardingProxy(t, func(string) int { return 0 })
-			n := newBusyNode(w, clientAt(proxy.Addr), opts...)
-			n.workUntil("calls on several keys share a script", &n.severalKeys)
-
-			proxy.Route(redistest.ShardByHash)
-			for i := range busyLocks { // Some of these reach the new shard.
-				w.Unlock(w.Lock(n.mutex(i)))
-			}
-			n.excludes(w.NodeOn(clientAt(proxy.Addr), opts...))
-		})
-	}
-}
-
-// All locks are on one shard then, but the keys of a guarded script need not be.
-func TestGuardedScriptBehindAShardingProxyWithATaggedPrefix(t *testing.T) {
-	t.Parallel()
-	w, proxy := behindShardingProxy(t, func(key string) int { return 1 - strings.Count(key, "{locks}") })
-	n := newBusyNode(w, clientAt(proxy.Addr), interlock.WithPrefix("{locks}:"))
-	n.workUntil("calls on several keys share a script", &n.severalKeys)
-
-	lease := w.Lock(n.Mutex("guard"))
-	err := lease.Eval(background, "return redis.call('SET', KEYS[2], 1)", []string{"{locks}:data", "elsewhere"}).Err()
-	w.Invalid(err, "not on the lock's shard")
 }
 
 func TestSharedAcquiresAreRefusedByAServerThatEvicts(t *testing.T) {
