@@ -97,13 +97,15 @@ func (t *Table) queueFor(l *Lease) *localQueue {
 	if !sharesPlaces && !l.call.MayTakeOver {
 		return &localQueue{table: t, spec: spec}
 	}
-	q := t.queues[*spec]
-	if q == nil {
+	hash := spec.hash()
+	q := t.queues[hash]
+	// If another spec has the same hash, its queue goes on with the calls that it has, but no later call joins it.
+	if q == nil || *q.spec != *spec {
 		q = &localQueue{table: t, spec: spec, shared: true}
 		if sharesPlaces {
 			q.places = map[string]*place{}
 		}
-		t.queues[*spec] = q
+		t.queues[hash] = q
 	}
 	return q
 }
@@ -210,8 +212,11 @@ func (q *localQueue) onTurnOver() {
 }
 
 func (q *localQueue) dropIfUnused() {
-	if q.shared && len(q.calls) == 0 && q.turn == nil && q.table.queues[*q.spec] == q {
-		delete(q.table.queues, *q.spec)
+	if !q.shared || len(q.calls) > 0 || q.turn != nil {
+		return
+	}
+	if hash := q.spec.hash(); q.table.queues[hash] == q {
+		delete(q.table.queues, hash)
 	}
 }
 

@@ -1,6 +1,7 @@
 package hold
 
 import (
+	"hash/maphash"
 	"math"
 	"time"
 
@@ -29,6 +30,11 @@ type Spec struct {
 	// FullTTL means that a caller gets a lease only when that has its full TTL. One that was handed over has less at first.
 	FullTTL bool
 }
+
+var specSeed = maphash.MakeSeed()
+
+// hash stands for the spec as the key of a map. The spec itself would add nearly 200 bytes to each lease of a Mutex.
+func (s *Spec) hash() uint64 { return maphash.Comparable(specSeed, *s) }
 
 // FirstTTL is the length of a new grant.
 func (s *Spec) FirstTTL() time.Duration {

@@ -39,8 +39,8 @@ type Table struct {
 	subscription subscription
 
 	// The callers' half.
-	queues     map[Spec]*localQueue // those that calls share
-	unreported map[string][]*turn   // by key: those whose release has not been reported as an event yet
+	queues     map[uint64]*localQueue // those that calls share, by the hash of their spec
+	unreported map[string][]*turn     // by key: those whose release has not been reported as an event yet
 }
 
 // NewTable returns a table without holds.
@@ -51,7 +51,7 @@ func NewTable(config Config) *Table {
 		waiters:    map[string]*waiters{},
 		givingBack: map[string][]*hold{},
 		epochs:     map[string]*epochGroup{},
-		queues:     map[Spec]*localQueue{},
+		queues:     map[uint64]*localQueue{},
 		unreported: map[string][]*turn{},
 	}
 	t.subscription.table = t
