@@ -325,13 +325,13 @@ func (l *lab) outcome(r wire.Reply, k *model.Lock, messages []model.Message, lin
 	}
 	slices.Sort(told)
 	k.Tidy(l.now)
+	maps.DeleteFunc(k.Tombstones, func(token string, _ int64) bool { return lingering[token] })
 	if k.Needed() <= l.now {
 		k = &model.Lock{} // Whether the key is still there makes no difference.
 	}
 	for i := range k.Holders {
 		k.Holders[i].Reclaimed = false // Only the model knows that.
 	}
-	maps.DeleteFunc(k.Tombstones, func(token string, _ int64) bool { return lingering[token] })
 	return fmt.Sprintf("%+v\n%q\n%+v", r, told, []any{
 		max(k.Last+1, l.now), k.Holders, k.Waiters, k.Upgrader, k.Sessions, k.Tombstones, k.Capacity, k.CapacityEnds, k.Overtaken, k.OvertakenAt, k.Result, k.Failure,
 	})
