@@ -11,8 +11,9 @@
 --
 -- It saves the cost of a script for each call. It also reads the clock once, deletes thin locks together, and
 -- reads and writes a lock once for all of the holders that come and go. Any other call runs its own script.
+-- That takes several times as long, and a batch blocks the server. So after MAX_SLOW_CALLS of those, it skips the rest of them.
 --
--- Replies with a line for each call: its own reply, or "!" and its error.
+-- Replies with a line for each call: its own reply, "skipped", or "!" and its error.
 -- To repeat it is to repeat each call. Cost: that of the calls.
 
 --include clock
@@ -29,6 +30,8 @@ local function run_release(KEYS, ARGV)
   --script release
 end
 
+local MAX_SLOW_CALLS = 16
+
 local keys = KEYS
 local args = ARGV
 local not_after = tonumber(args[2])
@@ -42,6 +45,7 @@ end
 local now_text = format(DIGITS, now)
 
 local replies = {}
+local slow_calls = 0
 -- The simple locks whose changes have not been written yet, by key. Each also lists the calls that have changed it.
 local open_locks = {}
 -- Most acquires of a batch differ only in their token, so the rest is parsed once. That has times, so it lasts as long as now does.
@@ -66,6 +70,11 @@ end
 
 -- Runs call i by its own script.
 local function run_alone(i)
+  slow_calls = slow_calls + 1
+  if slow_calls > MAX_SLOW_CALLS then
+    replies[i] = 'skipped'
+    return
+  end
   local key = { keys[i] or keys[1] }
   local token = args[2 * i + 2]
   local fence_or_words = args[2 * i + 3]

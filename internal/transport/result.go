@@ -126,6 +126,8 @@ func (ln *lane) onReply(r *wire.Result, now time.Time) {
 	switch r.Status {
 	case wire.Late:
 		r.Err = errLate
+	case wire.Skipped:
+		r.Err = errSkipped
 	case wire.Large:
 		r.Err = errLarge
 	case wire.InGrace, wire.UnknownEpoch:

@@ -22,8 +22,9 @@ const (
 )
 
 var (
-	errLate  = errors.New("the request reached Redis too late to count")
-	errLarge = errors.New("the reply was too long for its lane")
+	errLate    = errors.New("the request reached Redis too late to count")
+	errSkipped = errors.New("the script that it shared had too much other work")
+	errLarge   = errors.New("the reply was too long for its lane")
 )
 
 func isNoScript(err error) bool { return redis.HasErrorPrefix(err, "NOSCRIPT") }
@@ -65,9 +66,9 @@ func (c *Call) onAttemptResult(cmd *command, r wire.Result, epoch *grace.Epoch, 
 }
 
 // repeat queues the next attempt without a back-off. If the attempt in b did nothing only because it was
-// late or its script was missing, the call keeps its place before those that were made after it.
+// late or skipped, or its script was missing, the call keeps its place before those that were made after it.
 func (c *Call) repeat(b *batch, err error, now time.Time) {
-	if errors.Is(err, errLate) || isNoScript(err) {
+	if errors.Is(err, errLate) || errors.Is(err, errSkipped) || isNoScript(err) {
 		b.again = append(b.again, c)
 		return
 	}
@@ -95,7 +96,7 @@ func (c *Call) finishWith(b *batch, r wire.Result) {
 
 // needsAnotherAttempt reports whether to retry at once, without telling the caller: after
 // too few acknowledgements from replicas, after NOSCRIPT, after an error of a shared command,
-// or after an attempt that came too late or had too long a reply.
+// or after an attempt that came too late, was skipped, or had too long a reply.
 func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) bool {
 	_, renews := c.Op.(*wire.Renew)
 	switch {
@@ -111,6 +112,9 @@ func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) 
 		return needsReplicas && !r.Replicated && now.Sub(c.firstAnswered) < c.Replicas.Timeout
 	case cmd.shared != nil && isErrorReply(r.Err) && !isNoScript(r.Err):
 		c.goesAlone = true // The error may be about another call, such as one whose key this user may not touch.
+		return true
+	case r.Status == wire.Skipped:
+		c.goesAlone = true
 		return true
 	case isNoScript(r.Err) && !cmd.withSource:
 		c.missedScript = true

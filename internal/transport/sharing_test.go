@@ -124,6 +124,17 @@ func TestEachCallOfASharedScriptGetsItsOwnReply(t *testing.T) {
 	})
 }
 
+func TestSkippedCallsGoAloneAndCountAsNotRun(t *testing.T) {
+	runSharing(t, hookedClient, func(f *fixture) {
+		f.answerWith(func(r request) reply { return answerEach(r, map[string]string{"1": "skipped", "2": "skipped"}) })
+		for _, c := range f.sendInOneBatch(plainReleases("x", "x", "x")) {
+			expectOutcome(f, c.final(), outcome{final: true})
+			expect(f, "results", len(c.reported()), 1)
+		}
+		expectList(f, "scripts", f.releaseScripts(), "0 1 2", "1", "2")
+	})
+}
+
 func TestCallsGoAloneAfterTheirSharedScriptWasRefused(t *testing.T) {
 	runSharing(t, hookedClient, func(f *fixture) {
 		f.answerWith(func(r request) reply {

@@ -58,7 +58,7 @@ type Call struct {
 	timeouts     int // attempts that were sent because another got no reply in time
 	failures     int
 	mayHaveRun   bool // an attempt that failed may have run
-	goesAlone    bool // it has shared a command that failed
+	goesAlone    bool // it has shared a command that failed, or that skipped it
 	missedScript bool // the server did not have the script
 }
 

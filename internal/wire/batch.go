@@ -8,7 +8,7 @@ import (
 	"github.com/interlock/interlock/scripts"
 )
 
-// MaxBatchCalls keeps the script of a batch under a millisecond, since it blocks the server.
+// MaxBatchCalls keeps the script of a batch short, since it blocks the server. The script has a lower limit for calls that are slow.
 const MaxBatchCalls = 128
 
 // CanBatch reports whether an operation is plain enough for a [Batch], and likely to take a fast path there.

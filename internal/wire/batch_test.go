@@ -1,12 +1,16 @@
 package wire_test
 
 import (
+	"maps"
 	"slices"
+	"strings"
+	"testing"
 	"time"
 
 	"pgregory.net/rapid"
 
 	"github.com/interlock/interlock/internal/testing/model"
+	"github.com/interlock/interlock/internal/testing/redistest"
 	"github.com/interlock/interlock/internal/wire"
 )
 
@@ -64,11 +68,7 @@ func (l *lab) stepBatch(t *rapid.T, modes []wire.Mode) {
 	for _, op := range ops {
 		batch.Add(op, at)
 	}
-	args := []any{batch.Script().Name}
-	for _, arg := range batch.List() {
-		data, _ := arg.MarshalBinary()
-		args = append(args, string(data))
-	}
+	args := batchArgs(&batch)
 	t.Logf("at %d: %q", l.now, args)
 
 	after := l.lock.Clone()
@@ -101,4 +101,39 @@ func (l *lab) stepBatch(t *rapid.T, modes []wire.Mode) {
 	}
 	l.checkExpiry(t)
 	l.granted = append(l.granted, l.lock.Holders...)
+}
+
+// A call that must wait takes several times as long as one that is granted, and a batch blocks the server.
+func TestBatchSkipsSlowCallsAboveItsLimit(t *testing.T) {
+	const limit = 16
+	l := newLab(t, redistest.Start(t).Admin, false)
+	at := wire.Attempt{Key: labKey, Server: &l.server, Now: time.UnixMicro(l.now)}
+	params := wire.Params{Mode: wire.Exclusive, Client: "a", TTL: time.Minute}
+	var batch wire.Batch
+	batch.Reset(at.NotAfter(), 0)
+	for i := range wire.MaxBatchCalls {
+		batch.Add(&wire.Acquire{Token: fastToken(i), Params: params.Encode(), TTL: params.TTL, Limit: 1000}, at)
+	}
+
+	counts := map[wire.Status]int{}
+	for line := range strings.SplitSeq(l.eval(t, batch.Script(), 1, batchArgs(&batch), allSteps), "\n") {
+		counts[l.parse(t, &wire.Acquire{}, line).Status]++
+	}
+	want := map[wire.Status]int{wire.Held: 1, wire.Queued: limit, wire.Skipped: wire.MaxBatchCalls - 1 - limit}
+	if !maps.Equal(counts, want) {
+		t.Fatalf("the replies are %v, want %v", counts, want)
+	}
+	l.load(t)
+	if len(l.lock.Waiters) != limit {
+		t.Fatalf("the lock has %d waiters", len(l.lock.Waiters))
+	}
+}
+
+func batchArgs(batch *wire.Batch) []any {
+	args := []any{batch.Script().Name}
+	for _, arg := range batch.List() {
+		data, _ := arg.MarshalBinary() // It does not fail.
+		args = append(args, string(data))
+	}
+	return args
 }

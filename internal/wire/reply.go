@@ -28,6 +28,7 @@ const (
 	InGrace         Status = "grace"     // the attempt did nothing, because the server is in its grace period
 	UnknownEpoch    Status = "unknown"   // the attempt did nothing, because its rules did not have the server's epoch
 	Evicts          Status = "evicts"    // the attempt did nothing, because the server may evict any key
+	Skipped         Status = "skipped"   // the attempt did nothing, because its batch had too many slow calls
 	MustRenew       Status = "renew"     // only in a message: another holder has reclaimed the lock
 	Done            Status = "done"
 	Gone            Status = "gone"
@@ -58,7 +59,7 @@ type Reply struct {
 	Subscribers int64
 	// Of a page: the capacity that is set, unless CapacityEnds is 0.
 	Capacity, CapacityEnds int64
-	// Text is a holder's owner, a result, the head of the queue after a heartbeat, a page, the size of a hold after a transfer, or what is wrong.
+	// Text is a holder's owner, a result, the head of the queue after a heartbeat, a page, the params after a transfer, or what is wrong.
 	Text string
 
 	More           bool // the script stopped at its limit on work, and an Advance must follow
@@ -114,7 +115,7 @@ func ParseReply(op Op, text string, err error) (Reply, error) {
 		r.RecordedAt = a
 	case Done:
 		r.Subscribers = a
-	case Forgotten, DuplicateServer, Late, InGrace, UnknownEpoch, Evicts, Gone, Wrong:
+	case Forgotten, DuplicateServer, Late, InGrace, UnknownEpoch, Evicts, Skipped, Gone, Wrong:
 	default:
 		ok = false
 	}
