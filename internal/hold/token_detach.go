@@ -12,6 +12,8 @@ const (
 	MaxExtension = 30 * 24 * time.Hour
 	// maxGivingBack limits how many failed Resumes of one handle may be waiting for Redis.
 	maxGivingBack = 16
+	// transferReplySize allows for the longest metadata. That has 4 KiB, and URL encoding may triple it.
+	transferReplySize = 13 << 10
 )
 
 func (h *hold) detach(commit func() error) *Task {
@@ -61,7 +63,8 @@ func (h *hold) resume(handle wire.Handle) {
 	h.grant.info = handle.Grant
 	h.renewal.longest = MaxExtension // The earlier holder may have extended the hold by any amount.
 	op := &wire.Transfer{From: from, To: h.token, Params: h.params}
-	h.entry.request = t.send(wire.Call{Key: h.spec.Key, Op: op, Priority: wire.PriorityAcquire}, nil, h.onTransferReply)
+	call := wire.Call{Key: h.spec.Key, Op: op, Priority: wire.PriorityAcquire, ReplySize: transferReplySize}
+	h.entry.request = t.send(call, nil, h.onTransferReply)
 }
 
 func (h *hold) onTransferReply(r *wire.Result) {

@@ -119,10 +119,10 @@ func (cmd *command) appendHead(values []any, calls []*Call) []any {
 	return append(values, scriptName{cmd})
 }
 
-// sentKey returns the first key of a command that has been sent. It differs from its call's key if a hook has rewritten it.
-func (cmd *command) sentKey() string {
+// wasRewritten reports whether a hook has changed the first key of a command that has been sent.
+func (cmd *command) wasRewritten() bool {
 	key, _ := cmd.Args()[3].(string) // It follows the command's name, the script and the number of keys.
-	return key
+	return key != cmd.calls[0].Key
 }
 
 // NoRetry tells go-redis to send the command at most once.

@@ -89,7 +89,9 @@ func (ln *lane) finishCommand(cmd *command, o *outcome, now time.Time) {
 			ranIn = report.Epoch
 			epoch = ln.onChecked(cmd, report, now)
 		}
-		ln.transport.proof.markSeen(ranIn.ID, cmd.sentKey(), now)
+		if !cmd.wasRewritten() {
+			ln.transport.proof.markSeen(ranIn.ID, cmd.calls[0].Key, now)
+		}
 	} else if v.kind == unchecked && isNoScript(cmd.Err()) {
 		ln.onUncheckedMissing(now)
 	}

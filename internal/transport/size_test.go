@@ -1,8 +1,11 @@
 package transport_test
 
 import (
+	"slices"
 	"testing"
 	"time"
+
+	"github.com/interlock/interlock/internal/wire"
 )
 
 func (f *fixture) batchSizes() []int {
@@ -42,6 +45,15 @@ func TestBatchesThatAreNotFullLeaveTheSizeAsItIs(t *testing.T) {
 		f.start(acquire)
 		f.succeed(f.sendMany(250, acquire)...)
 		expectList(f, "sizes", f.batchSizes(), 1, 250)
+	})
+}
+
+// The reply to a transfer has the hold's metadata, which its request need not have.
+func TestBatchOfTransfersAllowsForTheirReplies(t *testing.T) {
+	setup{roundTrip: 100 * ms}.run(t, func(f *fixture) {
+		transfer := wire.Call{Key: "x", Op: &wire.Transfer{From: []string{"a"}, To: "b"}, Priority: wire.PriorityAcquire, ReplySize: 16 << 10}
+		f.succeed(f.sendMany(100, transfer)...)
+		expect(f, "calls in the largest batch", slices.Max(f.batchSizes()), 16)
 	})
 }
 

@@ -64,7 +64,7 @@ func Size(op Op) (request int, hasText bool) {
 	case *Reclaim:
 		return fixed + len(op.Params), false
 	case *Transfer:
-		return fixed + len(op.Params), false
+		return fixed + len(op.Params), true
 	case *Renew:
 		return fixed + len(op.Office), false
 	case *Record:

@@ -119,13 +119,17 @@ func TestBusyClientTakesANewNameAsAHookRewritesIt(t *testing.T) {
 	connect := func() *redis.Client {
 		rdb := clientAt(w.Server.Addr)
 		rdb.AddHook(scriptHook(func(_ string, keys []any) {
-			if len(keys) > 0 && keys[0] == "interlock:eu:job" {
-				keys[0] = "tenant:interlock:eu:job"
+			renames := map[any]string{"interlock:old": "interlock:eu:job", "interlock:eu:job": "tenant:interlock:eu:job"}
+			if len(keys) > 0 && renames[keys[0]] != "" {
+				keys[0] = renames[keys[0]]
 			}
 		}))
 		return rdb
 	}
-	newBusyNode(w, connect()).takeNewName(w.NodeOn(connect()))
+	n := newBusyNode(w, connect())
+	n.workUntil("calls on several keys share a script", &n.severalKeys)
+	w.Free(n.Mutex("old")) // This script has the new name as its key, but says nothing about that name's own.
+	n.takeNewName(w.NodeOn(connect()))
 }
 
 func TestBusyClientNoticesThatItsServerHasGotShards(t *testing.T) {
