@@ -54,7 +54,7 @@ func TestHooksRunWhenReplicasMayTakeLongerThanTheReadTimeout(t *testing.T) {
 	w := locktest.RealWorld(t)
 	redistest.StartReplica(w, w.Server, w.Server.Port)
 	rdb := redis.NewClient(&redis.Options{Addr: w.Server.Addr, ReadTimeout: 1500 * ms})
-	rdb.AddHook(keyPrefixer("tenant:"))
+	rdb.AddHook(tenantHook)
 	lease := w.Lock(w.NodeOn(rdb, longTTL).Mutex("job", interlock.WithReplicas(1, 10*time.Second)))
 	w.OK(lease.Extend(background, 2*time.Hour))
 	w.Assert(w.Admin.TTL(background, "tenant:interlock:job").Val() > time.Hour, "the extension missed the key")

@@ -1,9 +1,7 @@
 package faulttest
 
 import (
-	"context"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -24,7 +22,7 @@ func TestRestartKeepsEveryKindOfLock(t *testing.T) {
 			connect := s.with(oneSecond).connect
 			s.connect = func() redis.UniversalClient {
 				rdb := connect()
-				rdb.AddHook(keyPrefixer("tenant:"))
+				rdb.AddHook(tenantHook)
 				return rdb
 			}
 		},
@@ -39,33 +37,6 @@ func TestRestartKeepsEveryKindOfLock(t *testing.T) {
 			s.Server.Restart()
 			c.finish()
 		})
-	}
-}
-
-// A keyPrefixer is a hook that puts its text before the key of each script.
-type keyPrefixer string
-
-func (p keyPrefixer) rewrite(cmds ...redis.Cmder) {
-	for _, cmd := range cmds {
-		if args := cmd.Args(); strings.HasPrefix(cmd.Name(), "eval") && len(args) > 3 {
-			args[3] = fmt.Sprint(p, args[3])
-		}
-	}
-}
-
-func (keyPrefixer) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (p keyPrefixer) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		p.rewrite(cmd)
-		return next(ctx, cmd)
-	}
-}
-
-func (p keyPrefixer) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		p.rewrite(cmds...)
-		return next(ctx, cmds)
 	}
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -107,34 +106,6 @@ func passesTheWrapper(w *locktest.World, rdb redis.UniversalClient) {
 	}
 }
 
-// tenantHook puts "tenant:" before the key of each script.
-type tenantHook struct{}
-
-func (tenantHook) DialHook(next redis.DialHook) redis.DialHook { return next }
-
-func (h tenantHook) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
-	return func(ctx context.Context, cmd redis.Cmder) error {
-		h.rewrite(cmd)
-		return next(ctx, cmd)
-	}
-}
-
-func (h tenantHook) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
-	return func(ctx context.Context, cmds []redis.Cmder) error {
-		for _, cmd := range cmds {
-			h.rewrite(cmd)
-		}
-		return next(ctx, cmds)
-	}
-}
-
-func (tenantHook) rewrite(cmd redis.Cmder) {
-	args := cmd.Args()
-	if strings.HasPrefix(cmd.Name(), "eval") {
-		args[3] = fmt.Sprintf("tenant:%s", args[3])
-	}
-}
-
 func TestWrappedClient(t *testing.T) {
 	t.Parallel()
 	w := locktest.RealWorld(t)
@@ -143,7 +114,7 @@ func TestWrappedClient(t *testing.T) {
 
 	rdb := redis.NewClient(&redis.Options{Addr: w.Server.Addr})
 	defer rdb.Close()
-	rdb.AddHook(tenantHook{})
+	rdb.AddHook(tenantHook)
 	eachWrapping(t, rdb, func(w *locktest.World, c *interlock.Client) {
 		lease := w.Lock(c.Mutex("job", oneReplica))
 		w.Assert(replica.Do("exists", "tenant:interlock:job") == "1", "the replica lacks the key that the hook wrote")
@@ -218,7 +189,7 @@ func TestWrappedClusterWaitsOnTheKeysShard(t *testing.T) {
 
 	hooked := redis.NewClusterClient(&redis.ClusterOptions{Addrs: []string{cluster.Primaries[0].Addr}})
 	defer hooked.Close()
-	hooked.AddHook(tenantHook{})
+	hooked.AddHook(tenantHook)
 	for name, rdb := range map[string]redis.UniversalClient{"hook": hooked, "hook and wrapper": wrapper{hooked}} {
 		t.Run(name, func(t *testing.T) {
 			c := interlock.New(rdb, longTTL)
