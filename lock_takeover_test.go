@@ -44,6 +44,10 @@ func TestLeaseThatWasTakenOverIsLikeAnyOther(t *testing.T) {
 			w.OK(lease.Do(background, "set", "data", "written").Err())
 			hasValue(w, "data", "written")
 		},
+		"Eval": func(w *locktest.World, _ *locktest.Node, lease *interlock.Lease) {
+			w.OK(lease.Eval(background, "return redis.call('SET', KEYS[1], 'written')", []string{"data"}).Err())
+			hasValue(w, "data", "written")
+		},
 		"Extend": func(w *locktest.World, n *locktest.Node, lease *interlock.Lease) {
 			w.OK(lease.Extend(background, 2*time.Hour))
 			w.HeldInRedis(n, lease)
