@@ -123,6 +123,7 @@ func (c *Client) appendIfContended(locks []*deadlock.Lock, lock scan.Lock) []*de
 const maxNotedHolds = 16
 
 // deadlockNote names the holds that the caller cannot release while it waits, the latest first.
+// A part of an Any names none, and is marked so that Deadlocks leaves it out.
 func (s *singleLease) deadlockNote() string {
 	if s.part.isCandidate() {
 		return deadlock.AnyNote

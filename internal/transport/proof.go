@@ -75,7 +75,7 @@ func (p *proof) onEpoch(epoch, key string, now time.Time) {
 	}
 }
 
-// markSeen is called for each script that has run in a known epoch. key is its first one, by which it was routed.
+// markSeen notes that a script has run in an epoch, which is empty if it is not known. key is the script's first, by which it was routed.
 func (p *proof) markSeen(epoch, key string, now time.Time) {
 	if p.holds(now) && epoch == p.epoch {
 		p.seen.add(key)

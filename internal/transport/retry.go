@@ -114,7 +114,7 @@ func (c *Call) needsAnotherAttempt(cmd *command, r *wire.Result, now time.Time) 
 		c.goesAlone = true // The error may be about another call, such as one whose key this user may not touch.
 		return true
 	case r.Status == wire.Skipped:
-		c.goesAlone = true
+		c.goesAlone = true // Another shared script could skip it again.
 		return true
 	case isNoScript(r.Err) && !cmd.withSource:
 		c.missedScript = true

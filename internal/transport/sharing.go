@@ -29,10 +29,10 @@ type sharing struct {
 type sharingScope uint8
 
 const (
-	noSharing sharingScope = iota
-	sameKey
-	seenKeysOnly // and calls on the same key
-	allKeys
+	noSharing    sharingScope = iota // none
+	sameKey                          // the calls on one key
+	seenKeysOnly                     // those, and calls on different keys if each key is in proof.seen
+	allKeys                          // calls on any keys
 )
 
 // plan counts the groups of the calls, and returns how many commands they need.
